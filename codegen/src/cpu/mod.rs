@@ -1,0 +1,5 @@
+//! The CPU back end.
+
+mod isa;
+
+pub use isa::Isa;

@@ -1,0 +1,5 @@
+//! Running CPU artifacts.
+
+mod executable;
+
+pub use executable::{CpuExecutable, CpuOptions, Stage};

@@ -1,0 +1,3 @@
+//! What runs: tensors, the interpreter, the thread pool and compiled artifacts.
+
+pub mod cpu;

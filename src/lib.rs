@@ -1,0 +1,1 @@
+//! A JIT compiler that lowers einsum programs to native code.
