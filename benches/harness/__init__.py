@@ -1,0 +1,1 @@
+"""The parts of the benchmark that `run.py` drives."""
