@@ -1,0 +1,39 @@
+//! The order in which a tensor network is contracted, pair by pair. Nothing here depends on the rest of the crate.
+
+mod auto;
+mod exact;
+mod graph;
+mod greedy;
+mod meter;
+mod path;
+mod random;
+
+pub use auto::auto;
+pub use path::{from_path, to_path};
+
+/// The labels of an einsum's operands and result.
+///
+/// Every label indexes `extents`, and none occurs twice in a term. A label may occur in any number of terms.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Network {
+    /// The labels of each operand.
+    pub inputs: Vec<Vec<u32>>,
+    /// The labels of the result.
+    pub output: Vec<u32>,
+    /// The extent of each label.
+    pub extents: Vec<usize>,
+}
+
+/// Pairwise contractions in SSA form: the operands are `0..n`, and step `k` of the `n - 1` defines `n + k`.
+pub type Steps = Vec<[usize; 2]>;
+
+/// What an order should minimise.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Objective {
+    /// Multiply-adds alone.
+    #[default]
+    Flops,
+    /// Estimated run time: multiply-adds, plus ten for each element that a step reads or writes.
+    Time,
+}
