@@ -1,3 +1,7 @@
 //! What runs: tensors, the interpreter, the thread pool and compiled artifacts.
 
 pub mod cpu;
+pub mod memory;
+mod tensor;
+
+pub use tensor::{Element, OutputBuffer, Strides, Tensor, normalized_strides, row_major_strides};

@@ -1,0 +1,263 @@
+//! Fallible, aligned allocation, with a small cache of freed blocks.
+
+use std::alloc::{Layout, alloc, dealloc};
+use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+use std::sync::Mutex;
+
+use einjit_ir::{Error, ErrorKind, Result};
+
+/// A cache line, and the widest vector.
+const ALIGNMENT: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
+/// From this size the system allocator tends to return pages to the kernel, and faulting them back in costs more
+/// than the arithmetic that fills them.
+const CACHED_FROM: usize = 64 << 10;
+const CACHE_BYTES: usize = 512 << 20;
+const CACHE_ENTRIES: usize = 64;
+
+/// Only ever locked with `try_lock`: nobody waits, and a child forked while it was held just goes without.
+static CACHE: Mutex<Cache> = Mutex::new(Cache::new());
+
+/// Uninitialized memory, aligned to 64 bytes, or to 2 MiB if it is at least that long.
+#[derive(Debug)]
+pub struct Block(ManuallyDrop<Allocation>);
+
+impl Block {
+    /// Allocates `bytes` bytes, or gives a [`ErrorKind::Memory`] error.
+    #[inline]
+    pub fn new(bytes: usize) -> Result<Self> {
+        let cached = if bytes >= CACHED_FROM { CACHE.try_lock().ok().and_then(|mut c| c.take(bytes)) } else { None };
+        let mut allocation = match cached.or_else(|| Allocation::new(bytes)) {
+            Some(allocation) => allocation,
+            None => retry_without_cache(bytes)?,
+        };
+        allocation.set_len(bytes);
+        Ok(Self(ManuallyDrop::new(allocation)))
+    }
+
+    /// The first byte. It is never null, even in an empty block.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.0.data.as_ptr()
+    }
+
+    /// The length that was asked for.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.header().len
+    }
+
+    /// Whether the length is 0.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Gives up ownership. The address alone is enough for [`Self::from_raw`].
+    #[inline]
+    pub fn into_raw(self) -> *mut u8 {
+        ManuallyDrop::new(self).as_ptr()
+    }
+
+    /// Takes ownership back.
+    ///
+    /// # Safety
+    /// `data` came from [`Self::into_raw`], and is passed here once.
+    #[inline]
+    pub unsafe fn from_raw(data: *mut u8) -> Self {
+        // SAFETY: `into_raw` never returns null.
+        Self(ManuallyDrop::new(Allocation { data: unsafe { NonNull::new_unchecked(data) } }))
+    }
+}
+
+impl Drop for Block {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let allocation = unsafe { ManuallyDrop::take(&mut self.0) };
+        if allocation.capacity() >= CACHED_FROM
+            && let Ok(mut cache) = CACHE.try_lock()
+        {
+            cache.put(allocation);
+        }
+    }
+}
+
+#[cold]
+fn retry_without_cache(bytes: usize) -> Result<Allocation> {
+    if let Ok(mut cache) = CACHE.try_lock() {
+        *cache = Cache::new();
+    }
+    Allocation::new(bytes).ok_or_else(|| out_of_memory(bytes))
+}
+
+fn out_of_memory(bytes: usize) -> Error {
+    Error::new(ErrorKind::Memory, format!("cannot allocate {bytes} bytes"))
+}
+
+/// An empty vector with room for `len` items, or a memory error where `Vec::with_capacity` would abort.
+pub(crate) fn try_vec<T>(len: usize) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    items.try_reserve_exact(len).map_err(|_| out_of_memory(len.saturating_mul(size_of::<T>())))?;
+    Ok(items)
+}
+
+/// What lies just before an allocation's data.
+#[derive(Clone, Copy)]
+struct Header {
+    start: *mut u8,
+    layout: Layout,
+    capacity: usize,
+    len: usize,
+}
+
+/// Memory from the system allocator, which goes back there on drop.
+#[derive(Debug)]
+struct Allocation {
+    data: NonNull<u8>,
+}
+
+// SAFETY: an allocation is the only owner of plain bytes.
+unsafe impl Send for Allocation {}
+// SAFETY: the header changes only through `&mut self`, and the data only through raw pointers.
+unsafe impl Sync for Allocation {}
+
+impl Allocation {
+    #[inline]
+    fn new(bytes: usize) -> Option<Self> {
+        let alignment = alignment_for(bytes);
+        let capacity = bytes.checked_next_multiple_of(alignment)?;
+        // Aligning by hand keeps small blocks on the allocator's fast path. Padding is never touched.
+        let layout = Layout::array::<u8>(capacity.checked_add(size_of::<Header>() + alignment)?).ok()?;
+        // SAFETY: the layout is not empty.
+        let start = NonNull::new(unsafe { alloc(layout) })?;
+        let padding = (start.addr().get() + size_of::<Header>()).next_multiple_of(alignment) - start.addr().get();
+        // SAFETY: the padding holds a header, is less than a header plus `alignment`, and ends at an aligned address.
+        let data = unsafe {
+            let data = start.add(padding);
+            data.cast::<Header>().sub(1).write(Header { start: start.as_ptr(), layout, capacity, len: bytes });
+            data
+        };
+        #[cfg(all(target_os = "linux", not(miri)))]
+        if alignment == HUGE_PAGE {
+            // SAFETY: the range is ours and page-aligned. The advice changes no contents, and may be refused.
+            unsafe { libc::madvise(data.as_ptr().cast(), capacity, libc::MADV_HUGEPAGE) };
+        }
+        Some(Self { data })
+    }
+
+    #[inline]
+    fn header(&self) -> Header {
+        // SAFETY: `new` wrote it there.
+        unsafe { self.data.cast::<Header>().sub(1).read() }
+    }
+
+    #[inline]
+    fn capacity(&self) -> usize {
+        self.header().capacity
+    }
+
+    #[inline]
+    fn set_len(&mut self, len: usize) {
+        // SAFETY: `new` wrote a header there, and `&mut self` excludes other readers.
+        unsafe { self.data.cast::<Header>().sub(1).as_mut().len = len }
+    }
+}
+
+impl Drop for Allocation {
+    #[inline]
+    fn drop(&mut self) {
+        let Header { start, layout, .. } = self.header();
+        // SAFETY: these are what `new` allocated.
+        unsafe { dealloc(start, layout) }
+    }
+}
+
+#[inline]
+fn alignment_for(bytes: usize) -> usize {
+    if bytes >= HUGE_PAGE { HUGE_PAGE } else { ALIGNMENT }
+}
+
+/// Freed allocations, the most recent first, since those are likeliest to be in the processor's caches.
+struct Cache {
+    entries: VecDeque<Allocation>,
+    bytes: usize,
+}
+
+impl Cache {
+    const fn new() -> Self {
+        Self { entries: VecDeque::new(), bytes: 0 }
+    }
+
+    fn take(&mut self, bytes: usize) -> Option<Allocation> {
+        let alignment = alignment_for(bytes);
+        // A long-lived small array must not pin a much larger block.
+        let most = bytes.checked_add(bytes / 4)?.checked_next_multiple_of(alignment)?;
+        let position = self.entries.iter().position(|entry| {
+            (bytes..=most).contains(&entry.capacity()) && entry.data.addr().get().is_multiple_of(alignment)
+        })?;
+        let allocation = self.entries.remove(position)?;
+        self.bytes -= allocation.capacity();
+        Some(allocation)
+    }
+
+    fn put(&mut self, allocation: Allocation) {
+        if allocation.capacity() > CACHE_BYTES || self.entries.try_reserve(1).is_err() {
+            return;
+        }
+        self.bytes += allocation.capacity();
+        self.entries.push_front(allocation);
+        while (self.bytes > CACHE_BYTES || self.entries.len() > CACHE_ENTRIES)
+            && let Some(oldest) = self.entries.pop_back()
+        {
+            self.bytes -= oldest.capacity();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_are_aligned_and_survive_a_raw_round_trip() {
+        for (bytes, alignment) in [(0, 64), (1, 64), (100_000, 64), (HUGE_PAGE - 1, 64), (HUGE_PAGE, HUGE_PAGE)] {
+            let data = Block::new(bytes).unwrap().into_raw();
+            assert_eq!(data.addr() % alignment, 0);
+            // SAFETY: the block has `bytes` bytes, and came from `into_raw`.
+            let block = unsafe {
+                data.write_bytes(0xff, bytes);
+                Block::from_raw(data)
+            };
+            assert_eq!((block.as_ptr(), block.len()), (data, bytes));
+        }
+    }
+
+    #[test]
+    fn impossible_sizes_are_errors() {
+        for bytes in [1 << 60, isize::MAX as usize, usize::MAX] {
+            assert_eq!(Block::new(bytes).unwrap_err().kind(), ErrorKind::Memory);
+        }
+    }
+
+    #[test]
+    fn the_cache_returns_the_newest_block_that_fits_closely() {
+        let mut cache = Cache::new();
+        let blocks = [100_000, 100_000, 400_000].map(|bytes| Allocation::new(bytes).unwrap());
+        let newest_fit = blocks[1].data;
+        blocks.into_iter().for_each(|block| cache.put(block));
+        assert_eq!(cache.take(90_000).unwrap().data, newest_fit);
+        assert!(cache.take(200_000).is_none());
+        assert!(cache.take(400_001).is_none());
+    }
+
+    #[test]
+    fn the_cache_is_bounded() {
+        let mut cache = Cache::new();
+        (0..2 * CACHE_ENTRIES).for_each(|_| cache.put(Allocation::new(CACHED_FROM).unwrap()));
+        assert_eq!((cache.entries.len(), cache.bytes), (CACHE_ENTRIES, CACHE_ENTRIES * CACHED_FROM));
+        (0..3).for_each(|_| cache.put(Allocation::new(CACHE_BYTES / 2).unwrap()));
+        assert_eq!((cache.entries.len(), cache.bytes), (2, CACHE_BYTES));
+    }
+}

@@ -1,0 +1,97 @@
+//! Arithmetic on shapes and strides.
+
+use einjit_ir::{DType, Error, ErrorKind, Result};
+use smallvec::{SmallVec, smallvec};
+
+/// The distance between neighbours along each axis, in elements.
+pub type Strides = SmallVec<[isize; 4]>;
+
+/// The strides of a row-major array. An extent of 0 counts as 1.
+#[inline]
+pub fn row_major_strides(shape: &[usize]) -> Strides {
+    let mut strides: Strides = smallvec![0; shape.len()];
+    let mut step = 1isize;
+    for (stride, &extent) in strides.iter_mut().zip(shape).rev() {
+        *stride = step;
+        step = step.wrapping_mul(extent.max(1) as isize);
+    }
+    strides
+}
+
+/// `strides`, with the row-major value wherever a stride cannot matter: on an axis of extent 1, and in an empty array.
+pub fn normalized_strides(shape: &[usize], strides: &[isize]) -> Strides {
+    let mut normal = row_major_strides(shape);
+    if !shape.contains(&0) {
+        for ((normal, &stride), &extent) in normal.iter_mut().zip(strides).zip(shape) {
+            if extent > 1 {
+                *normal = stride;
+            }
+        }
+    }
+    normal
+}
+
+/// The number of elements, if a row-major array of them could be addressed.
+#[inline]
+pub(crate) fn element_count(dtype: DType, shape: &[usize]) -> Result<usize> {
+    let bytes = shape.iter().try_fold(dtype.size(), |bytes, &extent| bytes.checked_mul(extent.max(1)));
+    match bytes {
+        Some(bytes) if isize::try_from(bytes).is_ok() => Ok(shape.iter().product()),
+        _ => Err(Error::new(ErrorKind::Memory, format!("an array of shape {shape:?} is too large to address"))),
+    }
+}
+
+/// Calls `visit` for every index of `axes`, in row-major order, with the offset that the index has in each of `N`
+/// arrays. An axis is its extent and its stride in each array.
+#[inline]
+pub(crate) fn walk<const N: usize>(axes: &[(usize, [isize; N])], start: [isize; N], mut visit: impl FnMut([isize; N])) {
+    let advance = |offsets: &mut [isize; N], strides: &[isize; N], steps: isize| {
+        for array in 0..N {
+            offsets[array] += strides[array] * steps;
+        }
+    };
+    let Some(((inner_extent, inner_strides), outer)) = axes.split_last() else { return visit(start) };
+    if axes.iter().any(|axis| axis.0 == 0) {
+        return;
+    }
+    let mut index: SmallVec<[usize; 8]> = smallvec![0; outer.len()];
+    let mut row = start;
+    'rows: loop {
+        let mut offsets = row;
+        for _ in 0..*inner_extent {
+            visit(offsets);
+            advance(&mut offsets, inner_strides, 1);
+        }
+        for (position, (extent, strides)) in index.iter_mut().zip(outer).rev() {
+            if *position + 1 < *extent {
+                *position += 1;
+                advance(&mut row, strides, 1);
+                continue 'rows;
+            }
+            advance(&mut row, strides, -(*position as isize));
+            *position = 0;
+        }
+        return;
+    }
+}
+
+/// The axes of `N` arrays of one shape, for [`walk`].
+pub(crate) fn zip_axes<const N: usize>(shape: &[usize], strides: [&[isize]; N]) -> Vec<(usize, [isize; N])> {
+    let axes = shape.iter().enumerate().filter(|&(_, &extent)| extent != 1);
+    axes.map(|(axis, &extent)| (extent, strides.map(|strides| strides[axis]))).collect()
+}
+
+/// The strides that stretch an array to `target`, by NumPy's rule.
+pub(crate) fn broadcast_strides(shape: &[usize], strides: &[isize], target: &[usize]) -> Result<Strides> {
+    let refuse = || Error::new(ErrorKind::Value, format!("cannot broadcast shape {shape:?} to {target:?}"));
+    let added = target.len().checked_sub(shape.len()).ok_or_else(refuse)?;
+    let mut stretched: Strides = smallvec![0; target.len()];
+    for (axis, &extent) in shape.iter().enumerate() {
+        if extent == target[added + axis] {
+            stretched[added + axis] = strides[axis];
+        } else if extent != 1 {
+            return Err(refuse());
+        }
+    }
+    Ok(stretched)
+}
