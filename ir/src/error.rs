@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use crate::Label;
+use crate::source::Place;
+
 /// The result of anything in einjit that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -29,17 +32,35 @@ pub enum ErrorKind {
     Internal,
 }
 
+/// Returns an error of the given kind, with a formatted message.
+macro_rules! bail {
+    ($kind:ident, $($message:tt)*) => {
+        return Err($crate::Error::new($crate::ErrorKind::$kind, format!($($message)*)))
+    };
+}
+pub(crate) use bail;
+
 /// A failure, with its cause and, where known, its place in the program.
-#[derive(Clone, Debug)]
-pub struct Error {
+///
+/// It displays as its message, followed by the line that it points at.
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
     kind: ErrorKind,
     message: String,
+    place: Option<Place>,
+    /// Shown beside the place.
+    remark: Option<String>,
+    /// The einsum label at fault, which narrows the place.
+    label: Option<Label>,
 }
 
 impl Error {
     /// An error with no place in a program.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self(Box::new(Details { kind, message: message.into(), place: None, remark: None, label: None }))
     }
 
     /// An index that is outside `-extent..extent`.
@@ -49,13 +70,56 @@ impl Error {
 
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.kind
+    }
+
+    /// The cause, without the place.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The line and column that it points at, both counted from 1.
+    pub fn line_and_column(&self) -> Option<(usize, usize)> {
+        self.0.place.as_ref().map(|place| place.line_and_column(self.0.label))
+    }
+
+    /// Sets the place, unless a more exact one is already there.
+    pub(crate) fn at(mut self, place: Option<Place>) -> Self {
+        self.0.place = self.0.place.take().or(place);
+        self
+    }
+
+    pub(crate) fn with_remark(mut self, remark: String) -> Self {
+        self.0.remark = Some(remark);
+        self
+    }
+
+    pub(crate) fn about_label(mut self, label: Label) -> Self {
+        self.0.label = Some(label);
+        self
+    }
+
+    pub(crate) fn with_hint(mut self, hint: impl fmt::Display) -> Self {
+        self.0.message = format!("{}; {hint}", self.0.message);
+        self
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        let Details { message, place, remark, label, .. } = &*self.0;
+        match (place, remark) {
+            (Some(place), _) => f.write_str(&place.render(message, remark.as_deref(), *label)),
+            (None, Some(remark)) => write!(f, "{message} ({remark})"),
+            (None, None) => f.write_str(message),
+        }
+    }
+}
+
+// `main` and `unwrap` show this form, so it reads as well as the other.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.0.kind)
     }
 }
 

@@ -1,18 +1,33 @@
 //! einjit's programs: their types, builder, text format and verifier, and the passes from program to program.
 #![forbid(unsafe_code)]
 
+mod builder;
+mod constant;
 mod dtype;
 mod error;
+mod infer;
+mod literal;
+mod names;
 mod op;
+pub mod passes;
 mod program;
+mod source;
 mod specialize;
 mod subscripts;
+mod suggest;
+mod transform;
 mod types;
+mod verify;
 
+pub use builder::{Builder, Operand};
+pub use constant::Constant;
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
-pub use op::{Axes, BinaryOp, CompareOp, Constant, Op, ReduceOp, Role, Semiring, UnaryOp};
+pub use literal::Literal;
+pub use op::{Axes, BinaryOp, CompareOp, Op, ReduceOp, Role, Semiring, UnaryOp};
 pub use program::{BackendProgram, Instruction, Value};
 pub use specialize::Specialized;
 pub use subscripts::{Label, Subscripts, Term};
+pub use suggest::unknown_name;
+pub use transform::{Stability, Transform};
 pub use types::{Extent, Shape, TensorType};

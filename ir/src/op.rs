@@ -1,10 +1,12 @@
 //! The operations of a program.
 
+use std::fmt;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{DType, Extent, Shape, Subscripts};
+use crate::{Constant, DType, Error, Extent, Result, Subscripts, suggest};
 
 /// A list of non-negative axis numbers.
 pub type Axes = SmallVec<[usize; 4]>;
@@ -143,27 +145,155 @@ pub enum ReduceOp {
     LogSumExp,
 }
 
-/// A fixed array.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Constant {
-    dtype: DType,
-    shape: Shape,
-    bytes: Arc<[u8]>,
+impl Op {
+    /// The function or operator that spells this operation in a program's text.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Input { role: Role::Input, .. } => "input",
+            Self::Input { role: Role::Param, .. } => "param",
+            Self::Constant(_) => "const",
+            Self::Einsum { .. } => "einsum",
+            Self::Unary(op) => op.name(),
+            Self::Binary(op) => op.name(),
+            Self::Compare(op) => op.name(),
+            Self::Where => "where",
+            Self::Cast(_) => "cast",
+            Self::Reduce { op, .. } => op.name(),
+            Self::Softmax { .. } => "softmax",
+            Self::Reshape { .. } => "reshape",
+            Self::BroadcastTo { .. } => "broadcast_to",
+            Self::Transpose { .. } => "transpose",
+            Self::Stack { .. } => "stack",
+            Self::Concat { .. } => "concat",
+            Self::Take { .. } => "take",
+            Self::TakeAlongAxis { .. } => "take_along_axis",
+            Self::ScatterAdd { .. } => "scatter_add",
+            Self::Select { .. } => "select",
+            Self::Slice { .. } => "slice",
+            Self::NonNegative { .. } => "non_negative",
+        }
+    }
 }
 
-impl Constant {
-    /// The element type.
-    pub fn dtype(&self) -> DType {
-        self.dtype
-    }
+impl UnaryOp {
+    /// Every function of one array.
+    pub const ALL: &[Self] = &[
+        Self::Negate,
+        Self::Exp,
+        Self::Log,
+        Self::Sqrt,
+        Self::Tanh,
+        Self::Sin,
+        Self::Cos,
+        Self::Tan,
+        Self::Abs,
+        Self::Conj,
+        Self::StopGradient,
+    ];
 
-    /// The extents.
-    pub fn shape(&self) -> &[usize] {
-        &self.shape
+    /// How a program's text spells it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Negate => "-",
+            Self::Exp => "exp",
+            Self::Log => "log",
+            Self::Sqrt => "sqrt",
+            Self::Tanh => "tanh",
+            Self::Sin => "sin",
+            Self::Cos => "cos",
+            Self::Tan => "tan",
+            Self::Abs => "abs",
+            Self::Conj => "conj",
+            Self::StopGradient => "stop_gradient",
+        }
     }
+}
 
-    /// The elements, row-major, in this machine's byte order.
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+impl BinaryOp {
+    /// Every function of two arrays.
+    pub const ALL: &[Self] = &[
+        Self::Add,
+        Self::Subtract,
+        Self::Multiply,
+        Self::Divide,
+        Self::Maximum,
+        Self::Minimum,
+        Self::ChainMultiply,
+        Self::ChainDivide,
+    ];
+
+    /// How a program's text spells it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Add => "+",
+            Self::Subtract => "-",
+            Self::Multiply => "*",
+            Self::Divide => "/",
+            Self::Maximum => "maximum",
+            Self::Minimum => "minimum",
+            Self::ChainMultiply => "chain_multiply",
+            Self::ChainDivide => "chain_divide",
+        }
+    }
+}
+
+impl CompareOp {
+    /// Every comparison.
+    pub const ALL: &[Self] =
+        &[Self::Equal, Self::NotEqual, Self::Less, Self::LessEqual, Self::Greater, Self::GreaterEqual];
+
+    /// How a program's text spells it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Equal => "==",
+            Self::NotEqual => "!=",
+            Self::Less => "<",
+            Self::LessEqual => "<=",
+            Self::Greater => ">",
+            Self::GreaterEqual => ">=",
+        }
+    }
+}
+
+impl ReduceOp {
+    /// Every reduction.
+    pub const ALL: &[Self] = &[Self::Sum, Self::Max, Self::Min, Self::LogSumExp];
+
+    /// How a program's text spells it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Sum => "sum",
+            Self::Max => "max",
+            Self::Min => "min",
+            Self::LogSumExp => "logsumexp",
+        }
+    }
+}
+
+impl Semiring {
+    /// Every semiring.
+    pub const ALL: &[Self] = &[Self::Sum, Self::Log, Self::Max];
+
+    /// How a program's text spells it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Sum => "sum",
+            Self::Log => "log",
+            Self::Max => "max",
+        }
+    }
+}
+
+impl fmt::Display for Semiring {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Semiring {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        suggest::choose("semiring", text, Self::ALL, Self::name)
     }
 }

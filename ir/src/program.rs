@@ -1,8 +1,11 @@
 //! A program: a typed SSA list of operations.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
-use crate::{Error, Op, TensorType};
+use crate::source::{Place, Source, Span};
+use crate::{Builder, Error, Op, Result, Role, Semiring, TensorType, Transform};
 
 /// A handle to the result of one instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -28,14 +31,44 @@ pub struct Instruction {
 }
 
 /// A typed SSA list of operations with any number of inputs and outputs.
-#[derive(Clone, Debug, PartialEq)]
+///
+/// Programs are equal when their instructions, transforms and the names of their inputs and outputs are.
+#[derive(Clone, Debug)]
 pub struct BackendProgram {
     pub(crate) instructions: Vec<Instruction>,
     pub(crate) inputs: Vec<Value>,
     pub(crate) outputs: Vec<Value>,
+    /// One per output, all distinct.
+    pub(crate) output_names: Vec<Arc<str>>,
+    pub(crate) transforms: Vec<Transform>,
+    /// One per instruction.
+    pub(crate) origins: Vec<Origin>,
+    pub(crate) source: Option<Arc<Source>>,
+}
+
+/// What people know an instruction by.
+#[derive(Clone, Debug)]
+pub(crate) struct Origin {
+    pub name: Option<Arc<str>>,
+    pub span: Option<Span>,
 }
 
 impl BackendProgram {
+    /// A program of one einsum, over inputs named `operand0`, `operand1` and so on.
+    pub fn einsum(
+        subscripts: &str,
+        operands: &[TensorType],
+        semiring: Semiring,
+        path: Option<&[Vec<usize>]>,
+    ) -> Result<Self> {
+        let mut builder = Builder::new();
+        let operands = (operands.iter().enumerate())
+            .map(|(position, ty)| builder.declare(format!("operand{position}"), Role::Input, ty.clone()))
+            .collect::<Result<Vec<_>>>()?;
+        let result = builder.einsum_with(subscripts, &operands, semiring, path)?;
+        builder.finish_named(&[("result", result)])
+    }
+
     /// Every instruction with its value, in order.
     pub fn instructions(&self) -> impl DoubleEndedIterator<Item = (Value, &Instruction)> + ExactSizeIterator {
         self.instructions.iter().enumerate().map(|(index, instruction)| (Value(index as u32), instruction))
@@ -51,13 +84,37 @@ impl BackendProgram {
         &self.inputs
     }
 
-    /// The results, in order.
+    /// The results, in order, before any [`Transform`].
     pub fn outputs(&self) -> &[Value] {
         &self.outputs
     }
 
-    /// Points `error` at the place where `value` is defined.
-    pub fn locate(&self, _value: Value, error: Error) -> Error {
-        error
+    /// The name that `value` was declared with or first assigned to. Every input has one.
+    pub fn name(&self, value: Value) -> Option<&str> {
+        self.origins[value.index()].name.as_deref()
+    }
+
+    /// The names of the inputs and params, in order.
+    pub fn input_names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.inputs.iter().map(|&input| self.name(input).unwrap_or_default())
+    }
+
+    /// Points `error` at the place where `value` is defined, unless it has a place already.
+    pub fn locate(&self, value: Value, error: Error) -> Error {
+        error.at(self.place(self.origins.get(value.index()).and_then(|origin| origin.span)))
+    }
+
+    pub(crate) fn place(&self, span: Option<Span>) -> Option<Place> {
+        Some(Place { source: self.source.clone()?, span: span? })
+    }
+}
+
+impl PartialEq for BackendProgram {
+    fn eq(&self, other: &Self) -> bool {
+        self.instructions == other.instructions
+            && self.outputs == other.outputs
+            && self.output_names == other.output_names
+            && self.transforms == other.transforms
+            && self.input_names().eq(other.input_names())
     }
 }

@@ -1,15 +1,134 @@
 //! Binding a program to the shapes of its inputs.
 
-use crate::{BackendProgram, DType, Shape, Value};
+use std::sync::Arc;
 
-/// A verified program in which every extent is known.
+use rustc_hash::FxHashMap;
+
+use crate::error::bail;
+use crate::infer::{self, Operands, slice_bounds};
+use crate::types::{comma_separated, counted};
+use crate::{BackendProgram, DType, Error, ErrorKind, Extent, Op, Result, Shape, TensorType, Value, passes};
+
+/// A verified program in which every extent is known and no transform is pending.
 #[derive(Clone, Debug)]
 pub struct Specialized {
     program: BackendProgram,
     shapes: Vec<Shape>,
 }
 
+/// Each named extent's length, and the input that bound it.
+type Bindings = FxHashMap<Arc<str>, (usize, Value)>;
+
+impl BackendProgram {
+    /// Checks the types and shapes of the inputs, binds the named extents to them, and applies the transforms.
+    pub fn specialize(&self, inputs: &[(DType, &[usize])]) -> Result<Specialized> {
+        if inputs.len() != self.inputs.len() {
+            let expected = counted(self.inputs.len(), "input");
+            let names = if self.inputs.len() > 8 { "...".into() } else { comma_separated(self.input_names()) };
+            bail!(Value, "the program takes {expected} ({names}), but got {}", inputs.len());
+        }
+        let mut bindings = Bindings::default();
+        for (&input, &(dtype, shape)) in self.inputs.iter().zip(inputs) {
+            self.bind(input, dtype, shape, &mut bindings).map_err(|error| self.locate(input, error))?;
+        }
+        Specialized::bound(self.clone(), &bindings)
+    }
+
+    fn bind(&self, input: Value, dtype: DType, shape: &[usize], bindings: &mut Bindings) -> Result<()> {
+        let name = |value| self.name(value).unwrap_or_default();
+        let declared = &self.instruction(input).ty;
+        let mismatch = |kind| {
+            let given = TensorType::new(dtype, shape);
+            Err(Error::new(kind, format!("`{}` is declared as {declared}, but the array is {given}", name(input))))
+        };
+        if dtype != declared.dtype {
+            return mismatch(ErrorKind::Type);
+        }
+        if shape.len() != declared.rank() {
+            return mismatch(ErrorKind::Value);
+        }
+        for (extent, &length) in declared.extents.iter().zip(shape) {
+            if let Extent::Named(extent) = extent {
+                let (bound, first) = *bindings.entry(extent.clone()).or_insert((length, input));
+                if bound != length {
+                    bail!(Value, "`{extent}` is {bound} in `{}` but {length} in `{}`", name(first), name(input));
+                }
+            } else if extent.known() != Some(length) {
+                return mismatch(ErrorKind::Value);
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces the names in one instruction, whose operands have none left, and infers its type again.
+    fn substitute(&mut self, value: Value, bindings: &Bindings) -> Result<()> {
+        let instruction = &mut self.instructions[value.index()];
+        let extents = match &mut instruction.op {
+            Op::Input { .. } => &mut instruction.ty.extents[..],
+            Op::Reshape { extents } | Op::BroadcastTo { extents } => extents,
+            _ => &mut [],
+        };
+        for extent in extents {
+            if let Extent::Named(name) = extent
+                && let Some(&(length, _)) = bindings.get(name)
+            {
+                *extent = Extent::Known(length);
+            }
+        }
+        let instruction = self.instruction(value);
+        if let Op::Input { .. } = instruction.op {
+            return instruction.ty.check_size();
+        }
+        self.instructions[value.index()].ty =
+            infer::result_type(&instruction.op, Operands::new(self, &instruction.operands))?;
+        Ok(())
+    }
+}
+
 impl Specialized {
+    /// Specializes a program whose inputs have no named extents.
+    pub fn of(program: BackendProgram) -> Result<Self> {
+        Self::bound(program, &Bindings::default())
+    }
+
+    fn bound(mut program: BackendProgram, bindings: &Bindings) -> Result<Self> {
+        let mut shapes: Vec<Shape> = Vec::with_capacity(program.instructions.len());
+        for value in (0..program.instructions.len() as u32).map(Value) {
+            // Without names, the builder has already made every check.
+            if !bindings.is_empty() {
+                program.substitute(value, bindings).map_err(|error| program.locate(value, error))?;
+            }
+            let instruction = &mut program.instructions[value.index()];
+            let Some(shape) = instruction.ty.shape() else {
+                let message = format!("the type {} has an extent that nothing binds", instruction.ty);
+                return Err(program.locate(value, Error::new(ErrorKind::Value, message)));
+            };
+            let operand_length = |axis: usize| shapes[instruction.operands[0].index()][axis];
+            match &mut instruction.op {
+                Op::Reshape { extents } => extents.clone_from(&instruction.ty.extents),
+                Op::Select { axis, index } if *index < 0 => *index += operand_length(*axis) as i64,
+                Op::Slice { axis, start, stop } => (*start, *stop) = slice_bounds(*start, *stop, operand_length(*axis)),
+                _ => {}
+            }
+            shapes.push(shape);
+        }
+        if cfg!(debug_assertions) {
+            program.verify()?;
+        }
+        if program.transforms.is_empty() {
+            return Ok(Self { program, shapes });
+        }
+
+        let names = program.output_names();
+        let transforms = std::mem::take(&mut program.transforms);
+        let mut result = transforms.iter().try_fold(Self { program, shapes }, passes::apply)?;
+        if names.len() != result.program.outputs.len() {
+            bail!(Internal, "a transform gave {} outputs instead of {}", result.program.outputs.len(), names.len());
+        }
+        result.program.output_names = names.into_iter().map(Arc::from).collect();
+        Ok(result)
+    }
+
     /// The program.
     pub fn program(&self) -> &BackendProgram {
         &self.program
