@@ -1,10 +1,17 @@
 //! The best order of a few operands, outer products included, by dynamic programming over their subsets.
 
 use super::Steps;
-use super::graph::{Graph, LARGEST_SIZE};
+use super::graph::{Graph, LARGEST_SIZE, Legs};
 
 /// The most operands that are solved exactly: 21 million splits.
-pub(super) const MOST_OPERANDS: usize = 16;
+const MOST_OPERANDS: usize = 16;
+
+/// This many take about ten microseconds, which no other method would beat.
+const ALWAYS_SOLVED: usize = 8;
+
+pub(super) fn is_affordable(operands: usize, allowance: f64) -> bool {
+    operands <= ALWAYS_SOLVED || operands <= MOST_OPERANDS && work(operands) as f64 <= allowance
+}
 
 /// The work that solving for this many operands takes.
 pub(super) fn work(operands: usize) -> usize {
@@ -13,10 +20,14 @@ pub(super) fn work(operands: usize) -> usize {
 
 /// Solves a whole graph. Returns `None` if its sizes are too large to compare.
 pub(super) fn order(graph: &Graph) -> Option<Steps> {
-    let terms: Vec<&[u32]> = graph.terms.iter().map(|term| &term[..]).collect();
+    match graph.terms.len() {
+        0 | 1 => return Some(Vec::new()),
+        2 => return Some(vec![[0, 1]]),
+        _ => {}
+    }
     let output: Vec<u32> = (0..graph.extents.len() as u32).filter(|&label| graph.in_output[label as usize]).collect();
     let mut solver = Solver::new(graph);
-    solver.solve(&terms, &output)?;
+    solver.solve(&graph.terms, &output)?;
     Some(solver.steps())
 }
 
@@ -47,7 +58,7 @@ impl<'a> Solver<'a> {
     }
 
     /// The least cost of contracting `terms` to `output`, or `None` if the sizes are too large to compare.
-    pub fn solve(&mut self, terms: &[&[u32]], output: &[u32]) -> Option<f64> {
+    pub fn solve(&mut self, terms: &[Legs], output: &[u32]) -> Option<f64> {
         debug_assert!((2..=MOST_OPERANDS).contains(&terms.len()));
         self.multiply_extents(terms, output);
         let all = self.subsets.len() - 1;
@@ -70,7 +81,7 @@ impl<'a> Solver<'a> {
     }
 
     /// Fills in `private` and `shrink`, which give the cost of any step in two multiplications.
-    fn multiply_extents(&mut self, terms: &[&[u32]], output: &[u32]) {
+    fn multiply_extents(&mut self, terms: &[Legs], output: &[u32]) {
         const OUTPUT: u32 = 1 << MOST_OPERANDS;
         self.operands = terms.len();
         let count = 1 << terms.len();
@@ -78,11 +89,11 @@ impl<'a> Solver<'a> {
         self.private.resize(count, 1.0);
         self.subsets.clear();
         self.subsets.resize(count, Subset { cost: 0.0, shrink: 1.0, span: 1.0 });
-        let with_bits = terms.iter().enumerate().map(|(index, &term)| (term, 1 << index)).chain([(output, OUTPUT)]);
+        let with_bits = terms.iter().enumerate().map(|(index, term)| (&term[..], 1 << index)).chain([(output, OUTPUT)]);
         for (term, bit) in with_bits {
             term.iter().for_each(|&label| self.holders[label as usize] |= bit);
         }
-        for &label in terms.iter().copied().flatten().chain(output) {
+        for &label in terms.iter().flatten().chain(output) {
             let holders = std::mem::take(&mut self.holders[label as usize]);
             let (set, extent) = ((holders & !OUTPUT) as usize, self.graph.extents[label as usize]);
             if set != 0 {

@@ -42,6 +42,15 @@ impl Graph {
         }
     }
 
+    /// For each label, how many operands have it. The output counts as one.
+    pub fn users(&self) -> Vec<u32> {
+        let mut users: Vec<u32> = self.in_output.iter().map(|&kept| u32::from(kept)).collect();
+        for &label in self.terms.iter().flatten() {
+            users[label as usize] += 1;
+        }
+        users
+    }
+
     pub fn size(&self, legs: &[u32]) -> f64 {
         legs.iter().map(|&label| self.extents[label as usize]).product::<f64>().min(LARGEST_SIZE)
     }
@@ -80,10 +89,7 @@ pub(super) struct Contraction<'a> {
 
 impl<'a> Contraction<'a> {
     pub fn new(graph: &'a Graph) -> Self {
-        let mut users: Vec<u32> = graph.in_output.iter().map(|&kept| u32::from(kept)).collect();
-        for &label in graph.terms.iter().flatten() {
-            users[label as usize] += 1;
-        }
+        let users = graph.users();
         Self {
             graph,
             legs: graph.terms.clone(),
@@ -93,6 +99,14 @@ impl<'a> Contraction<'a> {
             marks: vec![0; users.len()],
             users,
         }
+    }
+
+    pub fn after(graph: &'a Graph, steps: &[[usize; 2]]) -> Self {
+        let mut state = Self::new(graph);
+        for &[a, b] in steps {
+            state.contract(a, b);
+        }
+        state
     }
 
     /// Calls `visit(label, holders, users)` once for each label of `a` or `b`, where `holders` is 1 or 2.

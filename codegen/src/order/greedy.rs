@@ -26,6 +26,10 @@ pub(super) struct Greedy {
 impl Greedy {
     pub const PLAIN: Self = Self { reward: 1.0, noise: 0.0 };
 
+    pub fn random(random: &mut Random) -> Self {
+        Self { reward: 4.0 * random.unit() * random.unit(), noise: random.mostly_small() }
+    }
+
     pub fn order(self, graph: &Graph, random: &mut Random, meter: &mut Meter) -> Steps {
         let mut state = Contraction::new(graph);
         self.contract_while(&mut state, random, meter, |_, _, _| true);

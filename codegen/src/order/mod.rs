@@ -1,15 +1,32 @@
 //! The order in which a tensor network is contracted, pair by pair. Nothing here depends on the rest of the crate.
 
+mod anneal;
 mod auto;
+mod bisect;
+mod eliminate;
 mod exact;
 mod graph;
 mod greedy;
+mod memory;
 mod meter;
+mod partition;
 mod path;
+mod portfolio;
 mod random;
+mod reconfigure;
+mod search;
+mod simplify;
+mod slice;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod tree;
 
 pub use auto::auto;
 pub use path::{from_path, to_path};
+pub use search::{ProgressCallback, SearchOptions, SearchProgress, search};
+pub use slice::slice;
+pub use summary::{Summary, summarize};
 
 /// The labels of an einsum's operands and result.
 ///

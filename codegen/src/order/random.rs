@@ -16,9 +16,25 @@ impl Random {
         mixed ^ (mixed >> 31)
     }
 
+    pub fn below(&mut self, bound: usize) -> usize {
+        ((u128::from(self.bits()) * bound as u128) >> 64) as usize
+    }
+
+    pub fn permutation(&mut self, length: usize) -> Vec<usize> {
+        let mut items: Vec<usize> = (0..length).collect();
+        (1..length).for_each(|last| items.swap(last, self.below(last + 1)));
+        items
+    }
+
     /// Uniform in `(0, 1]`.
     pub fn unit(&mut self) -> f64 {
         ((self.bits() >> 11) + 1) as i64 as f64 / (1u64 << 53) as f64
+    }
+
+    /// In `(0, 1]`, with a median of 1/16.
+    pub fn mostly_small(&mut self) -> f64 {
+        let unit = self.unit();
+        (unit * unit) * (unit * unit)
     }
 
     /// A non-negative number that exceeds `x` with a probability of about `2^-x`.
