@@ -1,7 +1,8 @@
 //! What runs: tensors, the interpreter, the thread pool and compiled artifacts.
 
 pub mod cpu;
+pub mod interpreter;
 pub mod memory;
 mod tensor;
 
-pub use tensor::{Element, OutputBuffer, Strides, Tensor, normalized_strides, row_major_strides};
+pub use tensor::{Element, OutputBuffer, Strides, Tensor, element_count, normalized_strides, row_major_strides};

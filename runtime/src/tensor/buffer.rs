@@ -29,7 +29,7 @@ impl<'a> OutputBuffer<'a> {
     #[inline]
     pub fn check(&self, dtype: DType, shape: &[usize]) -> Result<()> {
         if dtype != self.dtype {
-            let message = format!("the buffer holds {:?}, but the result is {dtype:?}", self.dtype).to_lowercase();
+            let message = format!("the buffer holds {}, but the result is {dtype}", self.dtype);
             return Err(Error::new(ErrorKind::Type, message));
         }
         let (len, needed) = (self.bytes.len(), super::element_count(dtype, shape)? * dtype.size());

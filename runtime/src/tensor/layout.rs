@@ -33,7 +33,7 @@ pub fn normalized_strides(shape: &[usize], strides: &[isize]) -> Strides {
 
 /// The number of elements, if a row-major array of them could be addressed.
 #[inline]
-pub(crate) fn element_count(dtype: DType, shape: &[usize]) -> Result<usize> {
+pub fn element_count(dtype: DType, shape: &[usize]) -> Result<usize> {
     let bytes = shape.iter().try_fold(dtype.size(), |bytes, &extent| bytes.checked_mul(extent.max(1)));
     match bytes {
         Some(bytes) if isize::try_from(bytes).is_ok() => Ok(shape.iter().product()),

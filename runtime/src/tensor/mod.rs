@@ -6,16 +6,17 @@ pub(crate) mod layout;
 
 use std::any::Any;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use einjit_ir::{DType, Error, ErrorKind, Result, Shape};
 
 pub use buffer::OutputBuffer;
 pub use element::Element;
-pub use layout::{Strides, normalized_strides, row_major_strides};
+pub use layout::{Strides, element_count, normalized_strides, row_major_strides};
 
 use crate::memory::{Block, try_vec};
-use layout::{broadcast_strides, element_count, walk, zip_axes};
+use layout::{broadcast_strides, walk, zip_axes};
 
 /// An immutable array in host memory, of any element type, shape, strides and alignment. Clones share the elements.
 ///
@@ -146,6 +147,14 @@ impl Tensor {
         Ok(source.view(0, shape, &row_major_strides(shape)))
     }
 
+    /// A view of the entries in `range` along `axis`.
+    pub(crate) fn narrow(&self, axis: usize, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.shape[axis]);
+        let mut shape = self.shape.clone();
+        shape[axis] = range.len();
+        self.view(range.start as isize * self.strides[axis], &shape, &self.strides)
+    }
+
     /// The caller shows that the view's elements are among this array's.
     fn view(&self, offset: isize, shape: &[usize], strides: &[isize]) -> Self {
         Self {
@@ -235,7 +244,7 @@ impl Tensor {
     /// Converts the elements whose index is within `corner`, which is no larger than the shape, in row-major order.
     pub(crate) fn collect<T: Element, U>(&self, corner: &[usize], convert: impl Fn(T) -> U) -> Result<Vec<U>> {
         if T::DTYPE != self.dtype {
-            let message = format!("the array holds {:?}, not {:?}", self.dtype, T::DTYPE).to_lowercase();
+            let message = format!("the array holds {}, not {}", self.dtype, T::DTYPE);
             return Err(Error::new(ErrorKind::Type, message));
         }
         assert!(corner.len() == self.shape.len() && corner.iter().zip(&self.shape).all(|(a, b)| a <= b));

@@ -1,0 +1,202 @@
+//! Operations on each element.
+
+use std::cmp::Ordering;
+
+use einjit_ir::{BinaryOp, CompareOp, DType, Error, ErrorKind, Result, UnaryOp};
+use num_complex::Complex64;
+
+use super::array::{Array, room_for};
+use super::number::{Number, store, with_number};
+use super::{broadcast_shapes, common_dtype, not_defined, value_error};
+use crate::Tensor;
+use crate::tensor::layout::{walk, zip_axes};
+
+/// `op(x)`
+pub fn unary(op: UnaryOp, x: &Tensor) -> Result<Tensor> {
+    let dtype = x.dtype();
+    let refuse = || not_defined(op, dtype);
+    if op == UnaryOp::StopGradient {
+        Ok(x.clone())
+    } else if dtype.is_complex() {
+        let result = match (op, dtype) {
+            (UnaryOp::Abs, DType::C64) => DType::F32,
+            (UnaryOp::Abs, _) => DType::F64,
+            _ => dtype,
+        };
+        map(x, result, complex_function(op).ok_or_else(refuse)?)
+    } else if dtype.is_float() {
+        map(x, dtype, real_function(op).ok_or_else(refuse)?)
+    } else {
+        match op {
+            UnaryOp::Negate if dtype != DType::Bool => map(x, dtype, i128::wrapping_neg),
+            UnaryOp::Abs => map(x, dtype, i128::abs),
+            UnaryOp::Conj => Ok(x.clone()),
+            _ => Err(refuse()),
+        }
+    }
+}
+
+fn real_function(op: UnaryOp) -> Option<fn(f64) -> f64> {
+    Some(match op {
+        UnaryOp::Negate => |x| -x,
+        UnaryOp::Exp => f64::exp,
+        UnaryOp::Log => f64::ln,
+        UnaryOp::Sqrt => f64::sqrt,
+        UnaryOp::Tanh => f64::tanh,
+        UnaryOp::Sin => f64::sin,
+        UnaryOp::Cos => f64::cos,
+        UnaryOp::Tan => f64::tan,
+        UnaryOp::Abs => f64::abs,
+        UnaryOp::Conj => |x| x,
+        _ => return None,
+    })
+}
+
+fn complex_function(op: UnaryOp) -> Option<fn(Complex64) -> Complex64> {
+    Some(match op {
+        UnaryOp::Negate => |z| -z,
+        UnaryOp::Exp => |z| if z.im == 0.0 { Complex64::new(z.re.exp(), z.im) } else { z.exp() },
+        UnaryOp::Log => Complex64::ln,
+        UnaryOp::Sqrt => complex_sqrt,
+        UnaryOp::Tanh => complex_tanh,
+        UnaryOp::Sin => Complex64::sin,
+        UnaryOp::Cos => Complex64::cos,
+        UnaryOp::Tan => |z| {
+            let turned = complex_tanh(Complex64::new(-z.im, z.re));
+            Complex64::new(turned.im, -turned.re)
+        },
+        UnaryOp::Abs => |z| z.norm().into(),
+        UnaryOp::Conj => |z| z.conj(),
+        _ => return None,
+    })
+}
+
+/// Unlike the polar form, this keeps the smaller part accurate near the axes.
+fn complex_sqrt(z: Complex64) -> Complex64 {
+    if z.im.is_infinite() || z == <Complex64 as Number>::ZERO {
+        return Complex64::new(z.im.abs(), z.im);
+    }
+    let larger = match z.re.abs() + z.norm() {
+        sum if sum.is_infinite() => 2.0 * (z.re.abs() / 8.0 + (z / 8.0).norm()).sqrt(),
+        sum => sum.sqrt() * std::f64::consts::FRAC_1_SQRT_2,
+    };
+    let smaller = z.im.abs() / (2.0 * larger);
+    let (re, im) = if z.re >= 0.0 { (larger, smaller) } else { (smaller, larger) };
+    Complex64::new(re, im.copysign(z.im))
+}
+
+/// Kahan's form, which neither cancels near the poles nor overflows.
+fn complex_tanh(z: Complex64) -> Complex64 {
+    const SATURATED: f64 = 22.0;
+    if z.re.abs() > SATURATED {
+        return Complex64::new(z.re.signum(), 4.0 * z.im.sin() * z.im.cos() * (-2.0 * z.re.abs()).exp());
+    }
+    let (tangent, sinh) = (z.im.tan(), z.re.sinh());
+    let secant_squared = 1.0 + tangent * tangent;
+    Complex64::new(secant_squared * z.re.cosh() * sinh, tangent) / (1.0 + secant_squared * sinh * sinh)
+}
+
+/// Smith's method, which does not square the divisor.
+fn complex_divide(x: Complex64, y: Complex64) -> Complex64 {
+    if y == <Complex64 as Number>::ZERO {
+        x / 0.0
+    } else if y.re.abs() >= y.im.abs() {
+        let ratio = y.im / y.re;
+        Complex64::new(x.re + x.im * ratio, x.im - x.re * ratio) / (y.re + y.im * ratio)
+    } else {
+        let ratio = y.re / y.im;
+        Complex64::new(x.re * ratio + x.im, x.im * ratio - x.re) / (y.re * ratio + y.im)
+    }
+}
+
+/// `op(x, y)`, with broadcasting.
+pub fn binary(op: BinaryOp, x: &Tensor, y: &Tensor) -> Result<Tensor> {
+    let dtype = common_dtype([x, y])?;
+    if dtype.is_complex() {
+        arithmetic(op, x, y, Some(complex_divide))
+    } else if dtype.is_float() {
+        arithmetic::<f64>(op, x, y, Some(|a, b| a / b))
+    } else {
+        arithmetic::<i128>(op, x, y, None)
+    }
+}
+
+fn arithmetic<N: Number>(op: BinaryOp, x: &Tensor, y: &Tensor, divide: Option<fn(N, N) -> N>) -> Result<Tensor> {
+    let dtype = x.dtype();
+    let (function, zero_wins): (fn(N, N) -> N, bool) = match (op, divide) {
+        (BinaryOp::Add, _) => (N::plus, false),
+        (BinaryOp::Subtract, _) if dtype != DType::Bool => (N::minus, false),
+        (BinaryOp::Multiply, _) => (N::times, false),
+        (BinaryOp::Divide, Some(divide)) => (divide, false),
+        (BinaryOp::Maximum, _) => (N::maximum, false),
+        (BinaryOp::Minimum, _) => (N::minimum, false),
+        (BinaryOp::ChainMultiply, Some(_)) => (N::times, true),
+        (BinaryOp::ChainDivide, Some(divide)) => (divide, true),
+        _ => return Err(not_defined(op, dtype)),
+    };
+    zip(x, y, dtype, &|a, b| if zero_wins && a == N::ZERO { N::ZERO } else { function(a, b) })
+}
+
+/// `x op y`, with broadcasting.
+pub fn compare(op: CompareOp, x: &Tensor, y: &Tensor) -> Result<Tensor> {
+    let dtype = common_dtype([x, y])?;
+    let holds: fn(Ordering) -> bool = match op {
+        CompareOp::Equal => Ordering::is_eq,
+        CompareOp::NotEqual => Ordering::is_ne,
+        CompareOp::Less => Ordering::is_lt,
+        CompareOp::LessEqual => Ordering::is_le,
+        CompareOp::Greater => Ordering::is_gt,
+        CompareOp::GreaterEqual => Ordering::is_ge,
+        _ => return Err(not_defined(op, dtype)),
+    };
+    with_number!(dtype, N => zip(x, y, DType::Bool, &|a: N, b| {
+        if a.order(b).map_or(op == CompareOp::NotEqual, holds) { Number::ONE } else { Number::ZERO }
+    }))
+}
+
+/// `x` where `condition` is true and `y` elsewhere, with broadcasting.
+pub fn where_(condition: &Tensor, x: &Tensor, y: &Tensor) -> Result<Tensor> {
+    if condition.dtype() != DType::Bool {
+        return Err(Error::new(ErrorKind::Type, format!("a condition must be bool, not {}", condition.dtype())));
+    }
+    let dtype = common_dtype([x, y])?;
+    let shape = broadcast_shapes(condition.shape(), &broadcast_shapes(x.shape(), y.shape())?)?;
+    let condition = Array::<i128>::load(condition)?;
+    with_number!(dtype, N => {
+        let (x, y) = (Array::<N>::load(x)?, Array::<N>::load(y)?);
+        let strides = [condition.strides_for(&shape)?, x.strides_for(&shape)?, y.strides_for(&shape)?];
+        let mut values = room_for(&shape)?;
+        walk(&zip_axes(&shape, strides.each_ref().map(|strides| &strides[..])), [0; 3], |[c, i, j]| {
+            values.push(if condition.at(c) != 0 { x.at(i) } else { y.at(j) });
+        });
+        store(&values, dtype, &shape)
+    })
+}
+
+/// `x` as `dtype`. Integers wrap; floats go to integers toward zero and saturate, with 0 for NaN.
+pub fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
+    if x.dtype() == dtype { Ok(x.clone()) } else { with_number!(x.dtype(), N => map(x, dtype, |value: N| value)) }
+}
+
+/// An error that quotes `name`, if an entry of `x` is negative.
+pub fn check_non_negative(x: &Tensor, name: &str) -> Result<()> {
+    let negative = with_number!(x.dtype(), N => {
+        Array::<N>::load(x)?.values.iter().any(|value| value.order(Number::ZERO) == Some(Ordering::Less))
+    });
+    if negative { Err(value_error(format!("`{name}` has a negative entry"))) } else { Ok(()) }
+}
+
+fn map<N: Number>(x: &Tensor, dtype: DType, function: fn(N) -> N) -> Result<Tensor> {
+    let mut values = N::load(x, x.shape())?;
+    values.iter_mut().for_each(|value| *value = function(*value));
+    store(&values, dtype, x.shape())
+}
+
+fn zip<N: Number>(x: &Tensor, y: &Tensor, dtype: DType, function: &dyn Fn(N, N) -> N) -> Result<Tensor> {
+    let shape = broadcast_shapes(x.shape(), y.shape())?;
+    let mut values = room_for(&shape)?;
+    let (x, y) = (Array::<N>::load(x)?, Array::<N>::load(y)?);
+    let axes = zip_axes(&shape, [&x.strides_for(&shape)?, &y.strides_for(&shape)?]);
+    walk(&axes, [0; 2], |[i, j]| values.push(function(x.at(i), y.at(j))));
+    store(&values, dtype, &shape)
+}

@@ -1,0 +1,154 @@
+//! Running a program call by call on a backend's functions.
+
+use std::sync::Arc;
+
+use super::array::specialize;
+use crate::{
+    BackendArray, BackendFunctions, BackendProgram, BinaryOp, Error, ErrorKind, Op, ReduceOp, Report, Result, Semiring,
+    Specialized, Tensor, UnaryOp, Value,
+};
+
+/// Checks `inputs` against `program`, and runs it with one call to `functions` per operation.
+///
+/// A value is dropped after its last use, and one that no output needs is not computed.
+pub fn run_program<F: BackendFunctions>(
+    functions: &F,
+    program: &BackendProgram,
+    inputs: &[F::Array],
+) -> Result<Vec<F::Array>> {
+    Schedule::new(Arc::new(specialize(program, inputs)?)).run(functions, inputs)
+}
+
+/// The values that a program's outputs need, in order, each with the values that are dead after it.
+pub(super) struct Schedule {
+    program: Arc<Specialized>,
+    steps: Vec<(Value, Vec<Value>)>,
+}
+
+impl Schedule {
+    pub fn new(specialized: Arc<Specialized>) -> Self {
+        let program = specialized.program();
+        let mut needed = vec![false; program.instructions().len()];
+        program.outputs().iter().for_each(|output| needed[output.index()] = true);
+        let mut steps = Vec::new();
+        for (value, instruction) in program.instructions().rev() {
+            if needed[value.index()] {
+                let operands = instruction.operands.iter().copied();
+                let dead = operands.filter(|operand| !std::mem::replace(&mut needed[operand.index()], true));
+                steps.push((value, dead.collect()));
+            }
+        }
+        steps.reverse();
+        Self { program: specialized, steps }
+    }
+
+    pub fn describe(&self, report: &mut Report) {
+        let program = self.program.program();
+        let is_computed = |value| !matches!(program.instruction(value).op, Op::Input { .. } | Op::Constant(_));
+        let mut is_output = vec![false; program.instructions().len()];
+        program.outputs().iter().for_each(|output| is_output[output.index()] = true);
+        let bytes = |value: Value| {
+            let size =
+                if is_computed(value) && !is_output[value.index()] { self.program.dtype(value).size() } else { 0 };
+            self.program.shape(value).iter().fold(size, |bytes, &extent| bytes.saturating_mul(extent))
+        };
+        let mut live = 0usize;
+        for (value, dead) in &self.steps {
+            live = live.saturating_add(bytes(*value));
+            report.kernels += usize::from(is_computed(*value));
+            report.peak_bytes = report.peak_bytes.max(live);
+            live = dead.iter().fold(live, |live, &value| live.saturating_sub(bytes(value)));
+        }
+    }
+
+    /// `inputs` match the program.
+    pub fn run<F: BackendFunctions>(&self, functions: &F, inputs: &[F::Array]) -> Result<Vec<F::Array>> {
+        let program = self.program.program();
+        let mut arrays: Vec<Option<F::Array>> = vec![None; program.instructions().len()];
+        let read = |arrays: &[Option<F::Array>], values: &[Value]| -> Vec<F::Array> {
+            values
+                .iter()
+                .map(|value| arrays[value.index()].clone().expect("a value lives until its last use"))
+                .collect()
+        };
+        for &(value, ref dead) in &self.steps {
+            let instruction = program.instruction(value);
+            let operands = read(&arrays, &instruction.operands);
+            dead.iter().for_each(|dead| arrays[dead.index()] = None);
+            let result = apply(functions, &instruction.op, &operands, self.program.shape(value), inputs);
+            let result = result.and_then(|array| self.check_result(value, array));
+            arrays[value.index()] = Some(result.map_err(|error| program.locate(value, error))?);
+        }
+        read(&arrays, program.outputs()).iter().map(|output| functions.finish_output(output)).collect()
+    }
+
+    /// Stops a backend's mistake where it happens, before broadcasting can hide it.
+    fn check_result<A: BackendArray>(&self, value: Value, array: A) -> Result<A> {
+        let (dtype, shape) = (self.program.dtype(value), self.program.shape(value));
+        if (array.dtype(), array.shape()) == (dtype, shape) {
+            return Ok(array);
+        }
+        let message = format!("the backend returned {}{:?} in place of {dtype}{shape:?}", array.dtype(), array.shape());
+        Err(Error::new(ErrorKind::Internal, message))
+    }
+}
+
+fn apply<F: BackendFunctions>(
+    functions: &F,
+    op: &Op,
+    operands: &[F::Array],
+    shape: &[usize],
+    inputs: &[F::Array],
+) -> Result<F::Array> {
+    match (op, operands) {
+        (Op::Input { position, .. }, []) => Ok(inputs[*position].clone()),
+        (Op::Constant(constant), []) => {
+            F::Array::from_tensor(&Tensor::from_bytes(constant.dtype(), constant.bytes(), constant.shape())?)
+        }
+        (Op::Einsum { subscripts, semiring: Semiring::Sum, path }, _) => {
+            functions.einsum(subscripts, operands, path.as_deref())
+        }
+        (Op::Einsum { subscripts, semiring, path }, _) => {
+            functions.semiring_einsum(*semiring, subscripts, operands, path.as_deref())
+        }
+        (Op::Unary(UnaryOp::Negate), [x]) => functions.negate(x),
+        (Op::Unary(UnaryOp::Exp), [x]) => functions.exp(x),
+        (Op::Unary(UnaryOp::Log), [x]) => functions.log(x),
+        (Op::Unary(UnaryOp::Sqrt), [x]) => functions.sqrt(x),
+        (Op::Unary(UnaryOp::Tanh), [x]) => functions.tanh(x),
+        (Op::Unary(UnaryOp::Sin), [x]) => functions.sin(x),
+        (Op::Unary(UnaryOp::Cos), [x]) => functions.cos(x),
+        (Op::Unary(UnaryOp::Tan), [x]) => functions.tan(x),
+        (Op::Unary(UnaryOp::Abs), [x]) => functions.abs(x),
+        (Op::Unary(UnaryOp::Conj), [x]) => functions.conj(x),
+        (Op::Unary(UnaryOp::StopGradient), [x]) => functions.stop_gradient(x),
+        (Op::Binary(BinaryOp::Add), [x, y]) => functions.add(x, y),
+        (Op::Binary(BinaryOp::Subtract), [x, y]) => functions.subtract(x, y),
+        (Op::Binary(BinaryOp::Multiply), [x, y]) => functions.multiply(x, y),
+        (Op::Binary(BinaryOp::Divide), [x, y]) => functions.divide(x, y),
+        (Op::Binary(BinaryOp::Maximum), [x, y]) => functions.maximum(x, y),
+        (Op::Binary(BinaryOp::Minimum), [x, y]) => functions.minimum(x, y),
+        (Op::Binary(BinaryOp::ChainMultiply), [x, y]) => functions.chain_multiply(x, y),
+        (Op::Binary(BinaryOp::ChainDivide), [x, y]) => functions.chain_divide(x, y),
+        (Op::Compare(op), [x, y]) => functions.compare(*op, x, y),
+        (Op::Where, [condition, x, y]) => functions.where_(condition, x, y),
+        (Op::Cast(dtype), [x]) => functions.cast(x, *dtype),
+        (Op::Reduce { op: ReduceOp::Sum, axes, keepdims }, [x]) => functions.sum(x, axes, *keepdims),
+        (Op::Reduce { op: ReduceOp::Max, axes, keepdims }, [x]) => functions.max(x, axes, *keepdims),
+        (Op::Reduce { op: ReduceOp::Min, axes, keepdims }, [x]) => functions.min(x, axes, *keepdims),
+        (Op::Reduce { op: ReduceOp::LogSumExp, axes, keepdims }, [x]) => functions.logsumexp(x, axes, *keepdims),
+        (Op::Softmax { axes }, [x]) => functions.softmax(x, axes),
+        (Op::Reshape { .. }, [x]) => functions.reshape(x, shape),
+        (Op::BroadcastTo { .. }, [x]) => functions.broadcast_to(x, shape),
+        (Op::Transpose { axes }, [x]) => functions.transpose(x, axes),
+        (Op::Stack { axis }, _) => functions.stack(operands, *axis),
+        (Op::Concat { axis }, _) => functions.concat(operands, *axis),
+        (Op::Take { axis }, [x, indices]) => functions.take(x, indices, *axis),
+        (Op::TakeAlongAxis { axis }, [x, indices]) => functions.take_along_axis(x, indices, *axis),
+        (Op::ScatterAdd { axis }, [x, indices, values]) => functions.scatter_add(x, indices, values, *axis),
+        (Op::Select { axis, index }, [x]) => functions.select(x, *axis, *index as usize),
+        (Op::Slice { axis, start, stop }, [x]) => functions.slice(x, *start as usize, *stop as usize, *axis),
+        (Op::NonNegative { name }, [x]) => functions.non_negative(x, name),
+        _ => Err(Error::new(ErrorKind::Unsupported, format!("the interpreter does not know {op:?}"))),
+    }
+}

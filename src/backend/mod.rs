@@ -1,0 +1,17 @@
+//! Backends: an array type, functions on it, and optionally a compiler, under a name.
+
+mod array;
+mod compiler;
+mod functions;
+mod interpret;
+mod jit;
+mod reference;
+mod registry;
+
+pub use array::BackendArray;
+pub use compiler::{BackendCompiler, DefaultCompiler};
+pub use functions::BackendFunctions;
+pub use interpret::run_program;
+pub use reference::ReferenceFunctions;
+pub(crate) use registry::{INTERPRETER, find_backend};
+pub use registry::{register_backend, registered_backends};

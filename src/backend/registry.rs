@@ -1,0 +1,122 @@
+//! The process-wide table of backends by name.
+
+use std::any::{Any, type_name};
+use std::sync::{Arc, LazyLock, PoisonError, RwLock};
+
+use super::jit::JitCompiler;
+use crate::{
+    BackendArray, BackendCompiler, BackendFunctions, DefaultCompiler, Error, ErrorKind, ReferenceFunctions, Result,
+};
+
+pub(crate) const INTERPRETER: &str = "interpreter";
+
+/// The oldest first.
+static REGISTRY: LazyLock<RwLock<Vec<Arc<dyn AnyBackend>>>> = LazyLock::new(|| {
+    RwLock::new(vec![
+        Backend::erased(INTERPRETER, ReferenceFunctions, None, None),
+        Backend::erased("jit", ReferenceFunctions, Some(Box::new(JitCompiler)), Some(|_| true)),
+    ])
+});
+
+/// A registered backend for arrays of type `A`.
+pub(crate) struct Backend<A> {
+    pub name: String,
+    pub compiler: Arc<dyn BackendCompiler<A>>,
+    /// What runs when `compiler` cannot take a program.
+    pub interpreter: Arc<dyn BackendCompiler<A>>,
+    is_array: Option<fn(&A) -> bool>,
+}
+
+impl<A: BackendArray> Backend<A> {
+    fn erased(
+        name: &str,
+        functions: impl BackendFunctions<Array = A>,
+        compiler: Option<Box<dyn BackendCompiler<A>>>,
+        is_array: Option<fn(&A) -> bool>,
+    ) -> Arc<dyn AnyBackend> {
+        let interpreter: Arc<dyn BackendCompiler<A>> = Arc::new(DefaultCompiler::new(functions));
+        let compiler = compiler.map_or_else(|| interpreter.clone(), Arc::from);
+        Arc::new(Self { name: name.to_owned(), compiler, interpreter, is_array })
+    }
+}
+
+/// A [`Backend`] of any array type.
+pub(super) trait AnyBackend: Any + Send + Sync {
+    fn name(&self) -> &str;
+    fn array_type(&self) -> &'static str;
+}
+
+impl<A: BackendArray> AnyBackend for Backend<A> {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn array_type(&self) -> &'static str {
+        type_name::<A>()
+    }
+}
+
+/// Registers a backend under a name, which must not be empty, in place of any other of that name.
+///
+/// Without a `compiler` it gets [`DefaultCompiler`]; with one, `functions` run what that cannot take. `is_array` lets
+/// the backend be chosen without its name: among the backends of the inputs' array type, the newest whose predicate
+/// holds for every input wins.
+pub fn register_backend<A: BackendArray>(
+    name: &str,
+    functions: impl BackendFunctions<Array = A>,
+    compiler: Option<Box<dyn BackendCompiler<A>>>,
+    is_array: Option<fn(&A) -> bool>,
+) -> Result<()> {
+    if name.trim().is_empty() {
+        return Err(Error::new(ErrorKind::Value, "a backend's name must not be empty"));
+    }
+    let backend = Backend::erased(name, functions, compiler, is_array);
+    let mut registry = REGISTRY.write().unwrap_or_else(PoisonError::into_inner);
+    let replaced = registry.iter().position(|old| old.name() == name).map(|position| registry.remove(position));
+    registry.push(backend);
+    // A destructor may come back here.
+    drop(registry);
+    drop(replaced);
+    Ok(())
+}
+
+/// The names of the registered backends, the oldest first.
+pub fn registered_backends() -> Vec<String> {
+    snapshot().iter().map(|backend| backend.name().to_owned()).collect()
+}
+
+/// A copy, so that no lock is held while a backend's own code runs.
+fn snapshot() -> Vec<Arc<dyn AnyBackend>> {
+    REGISTRY.read().unwrap_or_else(PoisonError::into_inner).clone()
+}
+
+pub(super) fn named(name: &str) -> Result<Arc<dyn AnyBackend>> {
+    snapshot().into_iter().find(|backend| backend.name() == name).ok_or_else(|| {
+        let registered = registered_backends().join(", ");
+        Error::new(ErrorKind::Value, format!("unknown backend `{name}`; the registered ones are {registered}"))
+    })
+}
+
+fn typed<A: BackendArray>(backend: Arc<dyn AnyBackend>) -> Option<Arc<Backend<A>>> {
+    (backend as Arc<dyn Any + Send + Sync>).downcast().ok()
+}
+
+/// The backend called `name`, or else the one that recognizes `inputs`.
+pub(crate) fn find_backend<A: BackendArray>(name: Option<&str>, inputs: &[A]) -> Result<Arc<Backend<A>>> {
+    if let Some(name) = name {
+        let backend = named(name)?;
+        let (takes, given) = (backend.array_type(), type_name::<A>());
+        return typed(backend)
+            .ok_or_else(|| Error::new(ErrorKind::Type, format!("backend `{name}` takes {takes}, not {given}")));
+    }
+    let mut matching = snapshot()
+        .into_iter()
+        .filter_map(typed::<A>)
+        .filter(|backend| backend.is_array.is_some_and(|is_array| inputs.iter().all(is_array)));
+    // No inputs satisfy every predicate, and that is no reason to prefer a newcomer.
+    if inputs.is_empty() { matching.next() } else { matching.next_back() }.ok_or_else(|| {
+        let (array, registered) = (type_name::<A>(), registered_backends().join(", "));
+        let message = format!("no backend recognizes these {array} inputs; name one of {registered}");
+        Error::new(ErrorKind::Type, message)
+    })
+}

@@ -1,0 +1,73 @@
+//! The entry points: choose a backend, compile, and fall back if need be.
+
+use std::io::Write;
+use std::time::Instant;
+
+use einjit_runtime::{Strides, row_major_strides};
+
+use crate::backend::{INTERPRETER, find_backend};
+use crate::{
+    BackendArray, BackendProgram, Compiled, DType, Device, Dispatcher, Error, ErrorKind, Options, Result, Stage,
+};
+
+/// Validates `program`, specializes it to `inputs`, and compiles it to a closure.
+///
+/// The closure takes any inputs of the same types and shapes, whatever their strides, and returns new arrays.
+pub fn compile<A: BackendArray>(
+    program: &BackendProgram,
+    inputs: &[A],
+) -> Result<impl Fn(&[A]) -> Result<Vec<A>> + Clone + Send + Sync + use<A>> {
+    let compiled = compile_with(program, inputs, &Options::default())?;
+    Ok(move |inputs: &[A]| compiled.run(inputs))
+}
+
+/// Like [`compile`], with options and a handle that can do more than run.
+pub fn compile_with<A: BackendArray>(program: &BackendProgram, inputs: &[A], options: &Options) -> Result<Compiled<A>> {
+    let start = Instant::now();
+    let options = options.resolved()?;
+    let backend = find_backend(options.backend.as_deref(), inputs)?;
+    let mut compiled = match backend.compiler.compile_with(program, inputs, &options) {
+        Err(error) if options.fallback && matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Internal) => {
+            let mut compiled = backend.interpreter.compile(program, inputs)?;
+            let reason = fallback_reason(&error, &options);
+            if options.warn {
+                // A closed standard error is no reason to fail.
+                let _ = writeln!(std::io::stderr(), "warning: einjit falls back to the interpreter: {reason}");
+            }
+            compiled.report.backend = INTERPRETER.to_owned();
+            compiled.report.fallback = Some(reason);
+            compiled
+        }
+        result => {
+            let mut compiled = result?;
+            compiled.report.backend.clone_from(&backend.name);
+            compiled
+        }
+    };
+    compiled.report.compile_seconds = start.elapsed().as_secs_f64();
+    Ok(compiled)
+}
+
+fn fallback_reason(error: &Error, options: &Options) -> String {
+    match options.memory_limit {
+        Some(_) => format!("{error}; the interpreter does not keep to memory_limit"),
+        None => error.to_string(),
+    }
+}
+
+/// Shows one stage of compiling `program` for row-major inputs of these types and shapes. It needs no data.
+pub fn explain(
+    program: &BackendProgram,
+    inputs: &[(DType, &[usize])],
+    options: &Options,
+    stage: Stage,
+) -> Result<String> {
+    let specialized = program.specialize(inputs)?;
+    if stage == Stage::Ir {
+        return Ok(format!("{:#?}", specialized.program()));
+    }
+    let strides: Vec<Strides> = inputs.iter().map(|(_, shape)| row_major_strides(shape)).collect();
+    let strides: Vec<&[isize]> = strides.iter().map(Strides::as_slice).collect();
+    let backend = Dispatcher::global().for_device(options.device.unwrap_or(Device::Cpu))?;
+    backend.explain(&specialized, &strides, &options.resolved()?, stage)
+}

@@ -1,0 +1,193 @@
+//! The built-in CPU backend: safe calls into generated code, which is compiled once per set of input strides.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, PoisonError, RwLock};
+
+use einjit_runtime::cpu::{self, CpuExecutable, CpuOptions};
+use einjit_runtime::memory::Block;
+use einjit_runtime::{Strides, element_count, normalized_strides};
+use smallvec::SmallVec;
+
+use super::{DeviceBackend, Executable, no_such_stage};
+use crate::compiled::{Signature, copy_results};
+use crate::{DType, Error, ErrorKind, Isa, Op, Options, OutputBuffer, Report, Result, Specialized, Stage, Tensor};
+
+/// Callers rarely alternate between more layouts than this, and each one holds on to its code and scratch memory.
+const OTHER_LAYOUTS: usize = 8;
+
+type Operands = SmallVec<[*mut u8; 8]>;
+
+pub(super) struct CpuBackend;
+
+impl DeviceBackend for CpuBackend {
+    fn compile(&self, program: &Specialized, strides: &[&[isize]], options: &Options) -> Result<Arc<dyn Executable>> {
+        let (signature, options) = (Signature::new(Arc::new(program.clone())), cpu_options(options));
+        let bytes = signature.outputs.iter().map(|(dtype, shape)| Ok(element_count(*dtype, shape)? * dtype.size()));
+        let checks_values = program.program().instructions().any(|(_, instruction)| {
+            matches!(
+                instruction.op,
+                Op::Take { .. } | Op::TakeAlongAxis { .. } | Op::ScatterAdd { .. } | Op::NonNegative { .. }
+            )
+        });
+        Ok(Arc::new(CpuProgram {
+            output_bytes: bytes.collect::<Result<_>>()?,
+            first: Variant::new(program, normalize(program, strides)?, options)?,
+            others: RwLock::default(),
+            signature,
+            options,
+            checks_values,
+        }))
+    }
+
+    fn explain(&self, program: &Specialized, strides: &[&[isize]], options: &Options, stage: Stage) -> Result<String> {
+        explain(program, &normalize(program, strides)?, cpu_options(options), stage)
+    }
+}
+
+fn cpu_options(options: &Options) -> CpuOptions {
+    let threads = options.threads.unwrap_or(1).max(1);
+    CpuOptions { isa: Isa::select(options.isa), threads, memory_limit: options.memory_limit }
+}
+
+fn normalize(program: &Specialized, strides: &[&[isize]]) -> Result<Vec<Strides>> {
+    let shapes = program.program().inputs().iter().map(|&input| program.shape(input));
+    if !shapes.clone().map(<[usize]>::len).eq(strides.iter().map(|strides| strides.len())) {
+        return Err(Error::new(ErrorKind::Value, "there must be one stride for each axis of each input"));
+    }
+    Ok(shapes.zip(strides).map(|(shape, strides)| normalized_strides(shape, strides)).collect())
+}
+
+fn explain(program: &Specialized, strides: &[Strides], options: CpuOptions, stage: Stage) -> Result<String> {
+    let stage = match stage {
+        Stage::Plan => cpu::Stage::Plan,
+        Stage::Clif => cpu::Stage::Clif,
+        Stage::Asm => cpu::Stage::Asm,
+        Stage::Ir => return Err(no_such_stage(stage)),
+    };
+    catch_bugs(|| CpuExecutable::explain(program, &slices(strides), options, stage))
+}
+
+fn slices(strides: &[Strides]) -> Vec<&[isize]> {
+    strides.iter().map(Strides::as_slice).collect()
+}
+
+/// Turns a panic in the compiler into an error, so that the interpreter can take over.
+fn catch_bugs<T>(compile: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(compile)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+        Err(Error::new(ErrorKind::Internal, format!("a bug in the CPU compiler: {}", text.unwrap_or("it panicked"))))
+    })
+}
+
+/// The code for one set of normalized input strides.
+struct Variant {
+    strides: Vec<Strides>,
+    code: Arc<CpuExecutable>,
+}
+
+impl Variant {
+    fn new(program: &Specialized, strides: Vec<Strides>, options: CpuOptions) -> Result<Self> {
+        let code = catch_bugs(|| CpuExecutable::new(program, &slices(&strides), options))?;
+        Ok(Self { strides, code: Arc::new(code) })
+    }
+
+    #[inline]
+    fn fits<'a>(&self, strides: impl Iterator<Item = &'a [isize]>) -> bool {
+        self.strides.iter().zip(strides).all(|(compiled, given)| compiled.iter().eq(given))
+    }
+}
+
+struct CpuProgram {
+    signature: Signature,
+    options: CpuOptions,
+    output_bytes: Vec<usize>,
+    /// Whether a bad input value can stop a run after it has begun to write its outputs.
+    checks_values: bool,
+    /// For the example inputs. It is reached without a lock.
+    first: Variant,
+    /// The newest first.
+    others: RwLock<VecDeque<Variant>>,
+}
+
+impl CpuProgram {
+    fn other_code<'a>(&self, strides: impl Iterator<Item = &'a [isize]> + Clone) -> Result<Arc<CpuExecutable>> {
+        let find = |variants: &VecDeque<Variant>| {
+            variants.iter().find(|variant| variant.fits(strides.clone())).map(|variant| variant.code.clone())
+        };
+        if let Some(code) = find(&self.others.read().unwrap_or_else(PoisonError::into_inner)) {
+            return Ok(code);
+        }
+        // Compiling takes no lock, so it holds up no other caller.
+        let variant =
+            Variant::new(&self.signature.program, strides.clone().map(Strides::from).collect(), self.options)?;
+        let code = variant.code.clone();
+        let mut others = self.others.write().unwrap_or_else(PoisonError::into_inner);
+        if find(&others).is_none() {
+            others.truncate(OTHER_LAYOUTS - 1);
+            others.push_front(variant);
+        }
+        Ok(code)
+    }
+
+    /// # Safety
+    /// `inputs` match the signature. `outputs` point to separate, writable memory of each output's size.
+    #[inline]
+    unsafe fn call(&self, inputs: &[Tensor], outputs: impl Iterator<Item = *mut u8>) -> Result<()> {
+        let mut operands = Operands::new();
+        inputs.iter().map(|input| input.as_ptr().cast_mut()).chain(outputs).for_each(|address| operands.push(address));
+        let strides = inputs.iter().map(Tensor::strides);
+        let other;
+        let code = if self.first.fits(strides.clone()) {
+            &self.first.code
+        } else {
+            other = self.other_code(strides)?;
+            &other
+        };
+        // SAFETY: the code was compiled for these strides, and the caller vouches for the rest.
+        unsafe { code.run(&operands, None) }
+    }
+}
+
+impl Executable for CpuProgram {
+    fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.signature.check_inputs(inputs)?;
+        let mut blocks = SmallVec::<[Block; 4]>::new();
+        for &bytes in &self.output_bytes {
+            blocks.push(Block::new(bytes)?);
+        }
+        // SAFETY: the inputs are checked, and the blocks are new.
+        unsafe { self.call(inputs, blocks.iter().map(Block::as_ptr)) }?;
+        let outputs = blocks.into_iter().zip(&self.signature.outputs);
+        // SAFETY: a run that succeeds writes every element, and `compile` checked that the sizes can be addressed.
+        Ok(outputs.map(|(block, (dtype, shape))| unsafe { Tensor::from_block(*dtype, shape, block) }).collect())
+    }
+
+    fn run_into(&self, inputs: &[Tensor], outputs: &mut [OutputBuffer<'_>]) -> Result<()> {
+        // Generated code may pass on any nonzero byte as true, which a Rust `bool` must never hold.
+        if self.checks_values || self.signature.outputs.iter().any(|output| output.0 == DType::Bool) {
+            return copy_results(&self.run(inputs)?, outputs);
+        }
+        self.signature.check_inputs(inputs)?;
+        self.signature.check_outputs(outputs)?;
+        // SAFETY: both are checked, and buffers are borrowed mutably, so they overlap nothing.
+        unsafe { self.call(inputs, outputs.iter_mut().map(OutputBuffer::as_mut_ptr)) }
+    }
+
+    fn describe(&self, report: &mut Report) {
+        report.isa = Some(self.options.isa);
+        report.threads = self.options.threads;
+        report.kernels = self.first.code.kernels();
+        report.peak_bytes = self.first.code.scratch_bytes();
+    }
+
+    fn explain(&self, stage: Stage) -> Result<String> {
+        explain(&self.signature.program, &self.first.strides, self.options, stage)
+    }
+
+    fn cpu_executable(&self, strides: &[&[isize]]) -> Result<Option<Arc<CpuExecutable>>> {
+        let strides = normalize(&self.signature.program, strides)?;
+        let strides = strides.iter().map(Strides::as_slice);
+        if self.first.fits(strides.clone()) { Ok(self.first.code.clone()) } else { self.other_code(strides) }.map(Some)
+    }
+}
