@@ -31,7 +31,7 @@ impl Graph {
         for &label in &network.output {
             in_output[label as usize] = true;
         }
-        Self {
+        let mut graph = Self {
             terms: network.inputs.iter().map(|term| term.iter().copied().filter(matters).collect()).collect(),
             extents: network.extents.iter().map(|&extent| extent.max(1) as f64).collect(),
             in_output,
@@ -39,7 +39,12 @@ impl Graph {
                 Objective::Flops => 0.0,
                 Objective::Time => MULTIPLY_ADDS_PER_ELEMENT,
             },
+        };
+        if objective == Objective::Time {
+            let users = graph.users();
+            graph.terms.iter_mut().for_each(|term| term.retain(|label| users[*label as usize] > 1));
         }
+        graph
     }
 
     /// For each label, how many operands have it. The output counts as one.

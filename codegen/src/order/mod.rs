@@ -48,9 +48,10 @@ pub type Steps = Vec<[usize; 2]>;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Objective {
-    /// Multiply-adds alone.
+    /// Multiply-adds alone, counted as opt_einsum does: a step loops over all labels of both its operands.
     #[default]
     Flops,
-    /// Estimated run time: multiply-adds, plus ten for each element that a step reads or writes.
+    /// Estimated run time: multiply-adds, plus ten for each element that a step reads or writes. A label
+    /// that nothing else has is summed out of its operand beforehand, as the compiler does.
     Time,
 }

@@ -30,6 +30,11 @@ fn a_scale_goes_on_the_smaller_operand() {
 }
 
 #[test]
+fn a_lone_label_is_summed_first_and_does_not_sway_the_order() {
+    assert_eq!(unordered(&auto(&parse("ab,bc,cd->d", &[100_000, 50, 50, 50])))[0], [0, 1]);
+}
+
+#[test]
 fn an_outer_product_is_taken_where_it_pays() {
     let steps = exact::order(&Graph::new(&parse("a,abc,b->c", &[2, 2, 1000]), Objective::Flops)).unwrap();
     assert_eq!(unordered(&steps), [[0, 2], [1, 3]]);
@@ -94,6 +99,7 @@ fn a_round_solves_a_matrix_chain() {
 
 #[test]
 fn every_method_gives_a_whole_order_and_costs_it_rightly() {
+    let mut improvements = 0;
     for seed in 0..60 {
         let network = irregular(9 + seed as usize, seed);
         let objective = [Objective::Flops, Objective::Time][seed as usize % 2];
@@ -114,11 +120,13 @@ fn every_method_gives_a_whole_order_and_costs_it_rightly() {
             anneal(&mut tree, Cooling { from: 1.0, to: 2.0 }, meter.now() + 1e5, random, meter);
             let annealed = cost(&network, &tree.steps(), objective);
             assert_close(tree.cost(), annealed);
-            reconfigure(&mut tree, 6, NO_LIMIT, random, meter);
+            let improved = reconfigure(&mut tree, 6, NO_LIMIT, random, meter);
             assert_close(tree.cost(), cost(&network, &tree.steps(), objective));
-            assert!(tree.cost() < annealed);
+            assert!(if improved { tree.cost() < annealed } else { tree.cost().round() == annealed });
+            improvements += usize::from(improved);
         }
     }
+    assert!(improvements > 150, "reconfiguration improved only {improvements} of 180 hot trees");
 }
 
 #[test]

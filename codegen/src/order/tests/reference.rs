@@ -37,8 +37,18 @@ pub fn figures(network: &Network, steps: &Steps) -> Figures {
 }
 
 pub fn cost(network: &Network, steps: &Steps, objective: Objective) -> f64 {
-    let figures = figures(network, steps);
-    figures.multiply_adds + if objective == Objective::Time { 10.0 * figures.accesses } else { 0.0 }
+    if objective == Objective::Flops {
+        return figures(network, steps).multiply_adds;
+    }
+    let figures = figures(&without_lone_labels(network), steps);
+    figures.multiply_adds + 10.0 * figures.accesses
+}
+
+pub fn without_lone_labels(network: &Network) -> Network {
+    let shared =
+        |label: &u32| network.inputs.iter().chain([&network.output]).filter(|term| term.contains(label)).count() > 1;
+    let inputs = network.inputs.iter().map(|term| term.iter().copied().filter(shared).collect()).collect();
+    Network { inputs, ..network.clone() }
 }
 
 /// The least cost over every sequence of steps.

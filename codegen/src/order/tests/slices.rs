@@ -1,5 +1,5 @@
 use super::networks::{irregular, lattice, matrix_chain, parse};
-use super::reference::figures;
+use super::reference::{figures, without_lone_labels};
 use crate::order::{Network, Steps, auto, slice};
 
 /// The peak of one slice, and the estimated time of all of them.
@@ -37,7 +37,7 @@ fn slices_fit_and_need_every_label() {
 fn slices_cost_little_more_than_the_best() {
     let mut ratios = Vec::new();
     for seed in 0..100 {
-        let mut network = irregular(6, seed);
+        let mut network = without_lone_labels(&irregular(6, seed));
         network.extents.iter_mut().for_each(|extent| *extent *= 2);
         let steps = auto(&network);
         let limit = (figures(&network, &steps).peak as usize / 12).max(5);
