@@ -15,6 +15,7 @@ mod source;
 mod specialize;
 mod subscripts;
 mod suggest;
+mod text;
 mod transform;
 mod types;
 mod verify;

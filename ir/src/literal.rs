@@ -1,8 +1,10 @@
 //! Numbers that have no element type yet.
 
+use std::fmt;
+
 use num_complex::Complex64;
 
-use crate::DType;
+use crate::{BinaryOp, DType};
 
 /// A number as Python has it. Beside an array it takes the array's type, unless it is of a higher kind.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,6 +57,36 @@ impl Literal {
         }
     }
 
+    /// `-self`, or `None` if it overflows.
+    pub(crate) fn negate(self) -> Option<Self> {
+        match self {
+            Self::Bool(_) | Self::Int(_) => self.to_i128().checked_neg().map(Self::Int),
+            Self::Float(float) => Some(Self::Float(-float)),
+            Self::Complex(complex) => Some(Self::Complex(-complex)),
+        }
+    }
+
+    /// One of `+ - * /`, or `None` if an integer overflows.
+    pub(crate) fn combine(self, op: BinaryOp, other: Self) -> Option<Self> {
+        fn apply<T: num_complex::ComplexFloat>(op: BinaryOp, x: T, y: T) -> T {
+            match op {
+                BinaryOp::Add => x + y,
+                BinaryOp::Subtract => x - y,
+                BinaryOp::Multiply => x * y,
+                _ => x / y,
+            }
+        }
+        let (x, y) = (self.to_complex(), other.to_complex());
+        match (self, op, other) {
+            (Self::Complex(_), _, _) | (_, _, Self::Complex(_)) => Some(Self::Complex(apply(op, x, y))),
+            (Self::Float(_), _, _) | (_, _, Self::Float(_)) => Some(Self::Float(apply(op, x.re, y.re))),
+            (_, BinaryOp::Add, _) => self.to_i128().checked_add(other.to_i128()).map(Self::Int),
+            (_, BinaryOp::Subtract, _) => self.to_i128().checked_sub(other.to_i128()).map(Self::Int),
+            (_, BinaryOp::Multiply, _) => self.to_i128().checked_mul(other.to_i128()).map(Self::Int),
+            _ => Some(Self::Float(x.re / y.re)),
+        }
+    }
+
     /// Whether `dtype` holds it, up to a float's rounding.
     pub(crate) fn fits(self, dtype: DType) -> bool {
         let Complex64 { re, im } = self.to_complex();
@@ -65,9 +97,9 @@ impl Literal {
     }
 }
 
-impl std::fmt::Display for Literal {
+impl fmt::Display for Literal {
     /// Writes it as a program's text does.
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Bool(flag) => f.write_str(if flag { "True" } else { "False" }),
             Self::Int(int) => write!(f, "{int}"),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-use crate::Label;
+use crate::{Error, ErrorKind, Label};
 
 /// More carets than this point at nothing in particular.
 const MOST_CARETS: usize = 4;
@@ -15,6 +15,12 @@ pub(crate) struct Source {
     pub file: String,
     /// Lines end in `\n` alone.
     pub text: String,
+}
+
+impl Source {
+    pub fn error(self: &Arc<Self>, kind: ErrorKind, span: Span, message: impl Into<String>) -> Error {
+        Error::new(kind, message).at(Some(Place { source: self.clone(), span }))
+    }
 }
 
 impl fmt::Debug for Source {
@@ -31,6 +37,11 @@ pub(crate) struct Span {
 }
 
 impl Span {
+    /// From the start of this one to the end of `last`.
+    pub fn to(self, last: Self) -> Self {
+        Self { start: self.start, end: last.end }
+    }
+
     pub fn range(self) -> Range<usize> {
         self.start as usize..self.end as usize
     }

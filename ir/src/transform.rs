@@ -102,8 +102,8 @@ impl BackendProgram {
         for name in &names {
             let input = *inputs.get(&**name).ok_or_else(|| suggest::unknown_name("input", name, self.input_names()))?;
             let ty = &self.instruction(input).ty;
-            if !ty.dtype.is_inexact() {
-                bail!(Type, "`{name}` is {ty}, but only floating-point inputs have gradients");
+            if !ty.dtype.is_float() {
+                bail!(Type, "`{name}` is {ty}, but only real floating-point inputs have gradients");
             }
             if !seen.insert(input) {
                 bail!(Value, "the gradient for `{name}` is asked for twice");

@@ -42,7 +42,7 @@ pub struct Builder {
     /// The place of the next instruction.
     pub(crate) span: Option<Span>,
     input_names: FxHashSet<Arc<str>>,
-    extent_names: FxHashSet<Arc<str>>,
+    pub(crate) extent_names: FxHashSet<Arc<str>>,
     /// The place of each instruction in the program that this one derives from.
     original_spans: Vec<Option<Span>>,
     original_output_names: Vec<Arc<str>>,

@@ -64,7 +64,7 @@ impl Builder {
     }
 
     /// Sorted and distinct axes of `x`; all of them for `None`.
-    pub(super) fn axis_set(&self, x: Value, axes: Option<&[i64]>) -> Result<Axes> {
+    pub(crate) fn axis_set(&self, x: Value, axes: Option<&[i64]>) -> Result<Axes> {
         let rank = self.checked_ty(x)?.rank();
         let Some(axes) = axes else { return Ok((0..rank).collect()) };
         let mut axes = axes.iter().map(|&axis| self.axis(x, axis)).collect::<Result<Axes>>()?;
