@@ -66,7 +66,7 @@ def numpy_operations() -> Operations:
 
     def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
         weights, shift = shifted_exp(x, axis)
-        return np.log(np.sum(weights, axis, keepdims=keepdims)) + (shift if keepdims else np.squeeze(shift, axis))
+        return np.log(weights.sum(axis, keepdims=keepdims)) + (shift if keepdims else np.squeeze(shift, axis))
 
     def einsum(subscripts: str, *operands: Any) -> Any:
         contract = np.einsum if subscripts.isascii() else opt_einsum.contract

@@ -1,0 +1,92 @@
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal, TypeAlias, final
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+__all__ = [
+    "Compiled",
+    "ContractExpression",
+    "Program",
+    "__version__",
+    "compile",
+    "contract",
+    "einsum",
+    "explain",
+    "expression",
+    "find_path",
+]
+__version__: str
+
+_Stage: TypeAlias = Literal["ir", "plan", "clif", "asm"]
+
+@final
+class Program:
+    @staticmethod
+    def parse(text: str) -> Program: ...
+    def stabilize(self, mode: str) -> Program: ...
+    def value_and_grad(self, names: Sequence[str]) -> Program: ...
+    @property
+    def input_names(self) -> list[str]: ...
+    @property
+    def output_names(self) -> list[str]: ...
+    def __eq__(self, other: object, /) -> bool: ...
+    __hash__: ClassVar[None]  # type: ignore[assignment]
+
+@final
+class Compiled:
+    def __call__(self, inputs: Sequence[ArrayLike]) -> Any: ...
+    @property
+    def report(self) -> dict[str, Any]: ...
+    def explain(self, emit: _Stage = "plan") -> str: ...
+
+@final
+class ContractExpression:
+    def __call__(self, *arrays: ArrayLike) -> Any: ...
+
+def einsum(
+    *operands: Any,
+    out: NDArray[Any] | None = None,
+    dtype: DTypeLike | None = None,
+    order: Literal["C", "F", "A", "K"] | None = "K",
+    casting: Literal["no", "equiv", "safe", "same_kind", "unsafe"] = "safe",
+    optimize: bool | str | Sequence[Any] | None = False,
+    semiring: Literal["sum", "log", "max"] = "sum",
+) -> Any: ...
+def compile(
+    program: Program,
+    inputs: Sequence[ArrayLike],
+    backend: str | None = None,
+    device: Literal["auto", "cpu", "gpu"] = "auto",
+    fallback: bool = True,
+    threads: int | None = None,
+    memory_limit: int | None = None,
+) -> Compiled: ...
+def explain(
+    program: Program,
+    inputs: Sequence[ArrayLike] | None = None,
+    emit: _Stage = "plan",
+    threads: int | None = None,
+    memory_limit: int | None = None,
+) -> str: ...
+
+# For the package's own modules.
+def contract(
+    subscripts: str,
+    arrays: list[NDArray[Any]],
+    semiring: str,
+    dtype: np.dtype[Any] | None,
+    column_major: bool,
+    path: list[list[int]] | None,
+    out: NDArray[Any] | None,
+) -> Any: ...
+def expression(
+    subscripts: str, shapes: list[list[int]], semiring: str, path: list[list[int]] | None, memory_limit: int | None
+) -> ContractExpression: ...
+def find_path(
+    subscripts: str,
+    shapes: list[list[int]],
+    given: list[list[int]] | None,
+    search: tuple[float, int, int | None, str] | None,
+    max_elements: int | None,
+) -> tuple[list[list[int]], dict[str, Any]]: ...

@@ -1,0 +1,102 @@
+"""Contraction orders, and expressions that keep to one."""
+
+import operator
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._errors import DTypeError, InputError
+from ._subscripts import split_arguments
+
+# The searches that NumPy and opt_einsum know by name. einjit's own search stands in for each.
+_SEARCH_NAMES = ("auto", "auto-hq", "branch-1", "branch-2", "branch-all", "dp", "greedy", "optimal", "random-greedy")
+
+
+@dataclass(frozen=True)
+class PathInfo:
+    """What a contraction order costs. Logarithms keep the figures of any network in range."""
+
+    log2_multiply_adds: float
+    """The multiply-adds of all steps together, in all slices."""
+    log2_naive_multiply_adds: float
+    """The multiply-adds of one loop nest over every label."""
+    log2_largest_intermediate: float
+    """The elements in the largest result of any step."""
+    peak_elements: float
+    """The most elements held in intermediate results at once, in one slice."""
+    sliced_labels: list[str]
+    """The labels that are sliced to meet `max_elements`."""
+    slices: int
+    """The product of their extents."""
+
+
+def contract_path(
+    *arguments: Any,
+    shapes: bool = False,
+    optimize: Any = "auto",
+    seconds: float | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    objective: str = "flops",
+    max_elements: int | None = None,
+) -> tuple[list[tuple[int, ...]], PathInfo]:
+    """Finds an order for `einsum(*arguments)`, in opt_einsum's convention, and what it costs.
+
+    With `shapes=True`, shapes stand in for the operands. Without `seconds`, the search is the quick, repeatable one
+    that `einsum` makes. Otherwise it runs for up to that long and minimises `objective`: "flops", or "time", which
+    also counts memory traffic. A path in `optimize` is costed instead. `max_elements` shows how to slice the
+    contraction so that its intermediates fit.
+    """
+    subscripts, operands = split_arguments(arguments)
+    extents = _read_shapes(operands if shapes else map(np.shape, operands))
+    search = None if seconds is None else (seconds, operator.index(seed) % 2**64, threads, objective)
+    path, costs = _native.find_path(subscripts, extents, explicit_path(optimize), search, max_elements)
+    return [tuple(step) for step in path], PathInfo(**costs)
+
+
+def contract_expression(
+    subscripts: str, *shapes: Any, optimize: Any = "auto", memory_limit: int | None = None, semiring: str = "sum"
+) -> _native.ContractExpression:
+    """Returns a callable that contracts operands of these shapes. Its first call with given types compiles it.
+
+    `optimize` takes a path in opt_einsum's convention. `memory_limit` bounds all scratch memory, in bytes.
+    """
+    return _native.expression(subscripts, _read_shapes(shapes), semiring, explicit_path(optimize), memory_limit)
+
+
+def explicit_path(optimize: Any) -> list[list[int]] | None:
+    """The path that an `optimize=` argument spells out, or None if it leaves the order to einjit."""
+    match optimize:
+        case None | bool() | np.bool_() | []:
+            return None
+        case ["einsum_path", *steps]:
+            return _read_path(steps)
+        case str(name) | [str(name), _]:
+            if name not in _SEARCH_NAMES:
+                raise InputError(f"optimize must be a path or one of {', '.join(_SEARCH_NAMES)}, not {name!r}")
+            return None
+        case _:
+            return _read_path(optimize)
+
+
+def _read_path(steps: Any) -> list[list[int]]:
+    if not np.iterable(steps):
+        raise DTypeError(f"optimize must be a bool, a name or a path, not {steps!r}")
+    return [_read_naturals(step, f"step {number} of the path") for number, step in enumerate(steps)]
+
+
+def _read_shapes(shapes: Any) -> list[list[int]]:
+    return [_read_naturals(shape, f"the shape of operand {position}") for position, shape in enumerate(shapes)]
+
+
+def _read_naturals(items: Any, what: str) -> list[int]:
+    try:
+        numbers = [operator.index(item) for item in items]
+    except TypeError:
+        raise DTypeError(f"{what} must be a tuple of integers, not {items!r}") from None
+    if not all(0 <= number <= sys.maxsize for number in numbers):
+        raise InputError(f"{what} has a number that is negative or too large: {items!r}")
+    return numbers

@@ -1,0 +1,203 @@
+//! Makes the NumPy arrays and scalars that calls return.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::{NonNull, null_mut};
+
+use einjit::{DType, ErrorKind};
+use einjit_ir::Shape;
+use einjit_runtime::element_count;
+use einjit_runtime::memory::Block;
+use numpy::npyffi::{NpyTypes, get_type_object};
+use numpy::{PY_ARRAY_API, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyMemoryError;
+use pyo3::ffi::PyObject;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyCapsule;
+
+use crate::errors::{OrRaise, exception};
+use crate::operands::{dtype_of, is_writable};
+
+/// NumPy's limit on an array's rank.
+const MOST_AXES: usize = 64;
+/// From here on, reusing freed pages saves more than switching NumPy's allocator costs.
+const RECYCLED_FROM_BYTES: usize = 64 << 10;
+
+/// Room for one element of any type.
+#[derive(Default)]
+#[repr(C, align(16))]
+pub struct Element(pub [u8; 16]);
+
+/// All that is needed to make the array for one of a program's outputs.
+pub struct ResultType {
+    dtype: DType,
+    descriptor: Py<PyArrayDescr>,
+    shape: Shape,
+    bytes: usize,
+    column_major: bool,
+}
+
+impl ResultType {
+    /// The array is `shape`, row-major. With `transposed` it is the same memory with its axes reversed.
+    pub fn new(py: Python<'_>, dtype: DType, shape: &[usize], transposed: bool) -> PyResult<Self> {
+        if dtype == DType::BF16 {
+            return Err(exception(ErrorKind::Type, "NumPy has no bf16; cast the result to f32"));
+        }
+        if shape.len() > MOST_AXES {
+            let message = format!("the result has {} axes, but NumPy allows {MOST_AXES}", shape.len());
+            return Err(exception(ErrorKind::Value, message));
+        }
+        let bytes = element_count(dtype, shape).or_raise()? * dtype.size();
+        let descriptor = PyArrayDescr::new(py, dtype.numpy_name())?.unbind();
+        let shape = if transposed { shape.iter().rev().copied().collect() } else { shape.into() };
+        Ok(Self { dtype, descriptor, shape, bytes, column_major: transposed })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    #[inline]
+    pub fn has_axes(&self) -> bool {
+        !self.shape.is_empty()
+    }
+
+    /// Whether `array` is writable, and laid out exactly as a new one would be.
+    pub fn describes(&self, array: &Bound<'_, PyUntypedArray>) -> bool {
+        let contiguous = if self.column_major { array.is_fortran_contiguous() } else { array.is_c_contiguous() };
+        contiguous
+            && is_writable(array)
+            && *array.shape() == *self.shape
+            && dtype_of(&array.dtype()) == Some(self.dtype)
+    }
+
+    /// An array that owns its data, which is not initialized.
+    #[inline]
+    pub fn new_array<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyUntypedArray>> {
+        if self.bytes < RECYCLED_FROM_BYTES {
+            return self.new_array_from_current_allocator(py);
+        }
+        let allocator = Allocator::get(py)?;
+        let previous = allocator.install(allocator.capsule.bind(py))?;
+        let array = self.new_array_from_current_allocator(py);
+        allocator.install(&previous)?;
+        array
+    }
+
+    #[inline]
+    fn new_array_from_current_allocator<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyUntypedArray>> {
+        // SAFETY: NumPy takes over the new reference to the descriptor, only reads the extents, which `new` checked,
+        // and returns a new reference to an array, or null.
+        let array = unsafe {
+            let array = PY_ARRAY_API.PyArray_NewFromDescr(
+                py,
+                get_type_object(py, NpyTypes::PyArray_Type),
+                self.descriptor.bind(py).clone().into_dtype_ptr(),
+                self.shape.len() as c_int,
+                self.shape.as_ptr().cast_mut().cast(),
+                null_mut(),
+                null_mut(),
+                c_int::from(self.column_major),
+                null_mut(),
+            );
+            Bound::from_owned_ptr_or_err(py, array).map(|array| array.cast_into_unchecked())
+        };
+        array.map_err(|error| match error.is_instance_of::<PyMemoryError>(py) {
+            true => exception(ErrorKind::Memory, format!("cannot allocate {} bytes for the result", self.bytes)),
+            false => error,
+        })
+    }
+
+    /// A NumPy scalar of this type.
+    #[inline]
+    pub fn new_scalar<'py>(&self, py: Python<'py>, element: &mut Element) -> PyResult<Bound<'py, PyAny>> {
+        let (data, descriptor) = (element.0.as_mut_ptr().cast(), self.descriptor.bind(py).as_dtype_ptr());
+        // SAFETY: NumPy copies one element, borrows the descriptor, and returns a new reference or null.
+        unsafe { Bound::from_owned_ptr_or_err(py, PY_ARRAY_API.PyArray_Scalar(py, data, descriptor, null_mut())) }
+    }
+}
+
+/// einjit's [`Block`]s as a NumPy memory handler. An array remembers its handler, and frees or resizes through it.
+struct Allocator {
+    capsule: Py<PyAny>,
+    set_handler: SetHandler,
+}
+
+type SetHandler = unsafe extern "C" fn(*mut PyObject) -> *mut PyObject;
+
+impl Allocator {
+    fn get(py: Python<'_>) -> PyResult<&'static Self> {
+        /// The place of `PyDataMem_SetHandler`, which the `numpy` crate does not bind, in NumPy's table of functions.
+        const SET_HANDLER: usize = 304;
+        static ALLOCATOR: PyOnceLock<Allocator> = PyOnceLock::new();
+        ALLOCATOR.get_or_try_init(py, || {
+            let table = py.import("numpy._core.multiarray")?.getattr("_ARRAY_API")?.cast_into::<PyCapsule>()?;
+            // SAFETY: every NumPy with a `_core` has this entry, and Python never unloads an extension.
+            let set_handler = unsafe { table.pointer_checked(None)?.cast::<SetHandler>().add(SET_HANDLER).read() };
+            // SAFETY: the handler is static, and NumPy only reads it.
+            let capsule = unsafe { PyCapsule::new_with_pointer(py, NonNull::from(&HANDLER).cast(), c"mem_handler") }?;
+            Ok(Self { capsule: capsule.into_any().unbind(), set_handler })
+        })
+    }
+
+    /// Makes `capsule`, which is ours or came from here, the handler of this thread. Returns the one before.
+    fn install<'py>(&self, capsule: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        // SAFETY: the capsule holds a handler, and NumPy returns a new reference or null.
+        unsafe { Bound::from_owned_ptr_or_err(capsule.py(), (self.set_handler)(capsule.as_ptr())) }
+    }
+}
+
+/// NumPy's `PyDataMem_Handler`, version 1.
+#[repr(C)]
+struct Handler {
+    name: [u8; 127],
+    version: u8,
+    context: Option<&'static ()>,
+    malloc: extern "C" fn(*mut c_void, usize) -> *mut u8,
+    calloc: extern "C" fn(*mut c_void, usize, usize) -> *mut u8,
+    realloc: unsafe extern "C" fn(*mut c_void, *mut u8, usize) -> *mut u8,
+    free: unsafe extern "C" fn(*mut c_void, *mut u8, usize),
+}
+
+static HANDLER: Handler = {
+    let mut name = [0; 127];
+    name.split_at_mut(6).0.copy_from_slice(b"einjit");
+    Handler { name, version: 1, context: None, malloc: allocate, calloc: zeroed, realloc: reallocate, free: release }
+};
+
+extern "C" fn allocate(_context: *mut c_void, bytes: usize) -> *mut u8 {
+    Block::new(bytes).map_or(null_mut(), Block::into_raw)
+}
+
+extern "C" fn zeroed(context: *mut c_void, count: usize, size: usize) -> *mut u8 {
+    let bytes = count.saturating_mul(size);
+    let data = allocate(context, bytes);
+    if !data.is_null() {
+        // SAFETY: the block is new, and this long.
+        unsafe { data.write_bytes(0, bytes) };
+    }
+    data
+}
+
+/// # Safety
+/// `old` is null, or a live block from this handler.
+unsafe extern "C" fn reallocate(context: *mut c_void, old: *mut u8, bytes: usize) -> *mut u8 {
+    let new = allocate(context, bytes);
+    if !new.is_null() && !old.is_null() {
+        // SAFETY: the caller gives up `old`, and the copy stays within both blocks.
+        unsafe {
+            let old = Block::from_raw(old);
+            new.copy_from_nonoverlapping(old.as_ptr(), old.len().min(bytes));
+        }
+    }
+    new
+}
+
+/// # Safety
+/// `data` is null, or a live block from this handler.
+unsafe extern "C" fn release(_context: *mut c_void, data: *mut u8, _bytes: usize) {
+    if !data.is_null() {
+        // SAFETY: the caller gives it up.
+        drop(unsafe { Block::from_raw(data) });
+    }
+}

@@ -1,0 +1,32 @@
+//! Arguments that several functions take, checked so that a bad one raises an einjit error.
+
+use einjit::{ErrorKind, Options};
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+
+use crate::errors::exception;
+
+/// A contraction order in opt_einsum's convention.
+pub type Path = Vec<Vec<usize>>;
+
+/// The text of `string`, which the error calls `what`.
+#[inline]
+pub fn text<'a>(string: &'a Bound<'_, PyString>, what: &str) -> PyResult<&'a str> {
+    string.to_str().map_err(|_| exception(ErrorKind::Syntax, format!("there is a lone surrogate in {what}")))
+}
+
+/// The default options, with these limits.
+pub fn options(threads: Option<i128>, memory_limit: Option<i128>) -> PyResult<Options> {
+    let mut options = Options::default().warn(false);
+    options.threads = threads.map(|count| at_least(1, count, "threads")).transpose()?;
+    options.memory_limit = memory_limit.map(|bytes| at_least(0, bytes, "memory_limit")).transpose()?;
+    Ok(options)
+}
+
+/// The argument `name`, as a count.
+pub fn at_least(least: i128, value: i128, name: &str) -> PyResult<usize> {
+    if value < least {
+        return Err(exception(ErrorKind::Value, format!("{name} must be at least {least}, not {value}")));
+    }
+    Ok(value.try_into().unwrap_or(usize::MAX))
+}

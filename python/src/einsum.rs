@@ -1,0 +1,208 @@
+//! `einsum` and contraction expressions: one contraction, compiled once for each layout of its operands.
+
+use std::borrow::Cow;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use einjit::{BackendProgram, Builder, DType, ErrorKind, Options, Semiring, TensorType};
+use numpy::{PyArrayDescr, PyUntypedArray};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyList, PyString, PyTuple};
+use rustc_hash::FxBuildHasher;
+
+use crate::arguments::{self, Path};
+use crate::cache::Cache;
+use crate::call::{self, Call};
+use crate::errors::{OrRaise, exception};
+use crate::operands::{Operands, dtype_of};
+
+/// Enough for every step of a large tensor network that another library drives pair by pair.
+static EINSUMS: Cache<(Contraction<'static>, Call)> = Cache::new(1024);
+/// An expression has fixed shapes, so only types and strides vary.
+const LAYOUTS_PER_EXPRESSION: usize = 16;
+
+/// Everything that decides an einsum's code, but for its operands.
+#[derive(Default, PartialEq, Eq, Hash)]
+struct Contraction<'a> {
+    subscripts: Cow<'a, str>,
+    /// `None` has the defaults, and makes the commonest calls the quickest to hash and compare.
+    choices: Option<Arc<Choices>>,
+}
+
+#[derive(Default, PartialEq, Eq, Hash)]
+struct Choices {
+    semiring: Semiring,
+    /// What every operand is cast to, in place of promotion.
+    dtype: Option<DType>,
+    column_major: bool,
+    path: Option<Path>,
+}
+
+impl Contraction<'_> {
+    /// The call for `operands`, from the cache that the process shares.
+    #[inline]
+    fn cached(&self, py: Python<'_>, operands: &Operands<'_>) -> PyResult<Arc<(Contraction<'static>, Call)>> {
+        EINSUMS.get_or_make(
+            FxBuildHasher.hash_one((self, operands.layouts())),
+            |(contraction, call)| contraction == self && call.fits(operands),
+            || {
+                let owned =
+                    Contraction { subscripts: self.subscripts.to_string().into(), choices: self.choices.clone() };
+                Ok((owned, self.compile(py, operands, &arguments::options(None, None)?)?))
+            },
+        )
+    }
+
+    fn compile(&self, py: Python<'_>, operands: &Operands<'_>, options: &Options) -> PyResult<Call> {
+        let inputs = operands.tensors()?;
+        let program = self.program(inputs.iter().map(|input| TensorType::new(input.dtype(), input.shape())));
+        let compiled = call::compile(py, &program.or_raise()?, &inputs, options)?;
+        Call::new(py, compiled, operands, self.choices.as_ref().is_some_and(|choices| choices.column_major))
+    }
+
+    /// A column-major result is computed as its row-major transpose.
+    fn program(&self, types: impl Iterator<Item = TensorType>) -> einjit::Result<BackendProgram> {
+        let Choices { semiring, dtype, column_major, path } = &*self.choices.clone().unwrap_or_default();
+        let mut builder = Builder::new();
+        let operands = types.enumerate().map(|(position, ty)| {
+            let needs_cast = dtype.filter(|&dtype| dtype != ty.dtype);
+            let input = builder.input(format!("operand{position}"), ty)?;
+            needs_cast.map_or(Ok(input), |dtype| builder.cast(input, dtype))
+        });
+        let operands = operands.collect::<einjit::Result<Vec<_>>>()?;
+        let mut result = builder.einsum_with(&self.subscripts, &operands, *semiring, path.as_deref())?;
+        if *column_major {
+            let reversed: Vec<i64> = (0..builder.ty(result).rank() as i64).rev().collect();
+            result = builder.transpose(result, &reversed)?;
+        }
+        builder.finish_named(&[("result", result)])
+    }
+}
+
+/// Evaluates an Einstein summation, as `numpy.einsum` does.
+///
+/// The first call with given subscripts, types, shapes and strides compiles native code, and later calls reuse it.
+/// The result is always a new array, row-major unless `order` or `out` says otherwise, or a scalar if it has no axes.
+/// `optimize` takes an explicit path; any other setting leaves the order to einjit.
+/// `semiring` is "sum", "log" for the log-sum-exp of sums, or "max" for the maximum of sums.
+#[pyfunction]
+#[pyo3(
+    signature = (*arguments, **keywords),
+    text_signature = "(*operands, out=None, dtype=None, order='K', casting='safe', optimize=False, semiring='sum')"
+)]
+pub fn einsum<'py>(
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Option<&Bound<'py, PyDict>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    static GENERAL_FORM: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let (py, mut items) = (arguments.py(), arguments.iter());
+    if keywords.is_none()
+        && items.len() > 1
+        && let Some(Ok(subscripts)) = items.next().map(Bound::cast_into::<PyString>)
+    {
+        let contraction =
+            Contraction { subscripts: arguments::text(&subscripts, "the subscripts")?.into(), choices: None };
+        let mut operands = Operands::default();
+        operands.read(items)?;
+        return contraction.cached(py, &operands)?.1.run_as_einsum(py, &operands);
+    }
+    GENERAL_FORM.import(py, "einjit._einsum", "einsum")?.call(arguments, keywords)
+}
+
+/// `einsum` with its keywords checked. Returns `out` if it could write there, and otherwise a new result.
+#[pyfunction]
+pub fn contract<'py>(
+    subscripts: &Bound<'py, PyString>,
+    arrays: &Bound<'py, PyList>,
+    semiring: &str,
+    dtype: Option<&Bound<'py, PyArrayDescr>>,
+    column_major: bool,
+    path: Option<Path>,
+    out: Option<Bound<'py, PyUntypedArray>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let py = arrays.py();
+    let unsupported = |dtype| exception(ErrorKind::Type, format!("einjit cannot compute in {dtype}"));
+    let dtype = dtype.map(|dtype| dtype_of(dtype).ok_or_else(|| unsupported(dtype))).transpose()?;
+    let choices = Choices { semiring: semiring.parse().or_raise()?, dtype, column_major, path };
+    if choices.semiring != Semiring::Sum
+        && let Some(dtype) = dtype.filter(|dtype| !dtype.is_float())
+    {
+        let message = format!("the {semiring} semiring needs a real floating-point dtype, not {}", dtype.numpy_name());
+        return Err(exception(ErrorKind::Type, message));
+    }
+    let contraction = Contraction {
+        subscripts: arguments::text(subscripts, "the subscripts")?.into(),
+        choices: (choices != Choices::default()).then(|| Arc::new(choices)),
+    };
+    let mut operands = Operands::default();
+    operands.read(arrays)?;
+    let (_, call) = &*contraction.cached(py, &operands)?;
+    match out {
+        Some(out) if call.try_run_into(&operands, &out)? => Ok(out.into_any()),
+        _ => call.run_as_einsum(py, &operands),
+    }
+}
+
+/// A contraction of operands with fixed shapes, made by `contract_expression`. Call it with the operands.
+#[pyclass(frozen, module = "einjit")]
+pub struct ContractExpression {
+    contraction: Contraction<'static>,
+    shapes: Vec<Vec<usize>>,
+    options: Options,
+    calls: Cache<Call>,
+}
+
+/// `contract_expression` with its shapes and path checked.
+#[pyfunction]
+pub fn expression(
+    subscripts: &Bound<'_, PyString>,
+    shapes: Vec<Vec<usize>>,
+    semiring: &str,
+    path: Option<Path>,
+    memory_limit: Option<i128>,
+) -> PyResult<ContractExpression> {
+    let contraction = Contraction {
+        subscripts: arguments::text(subscripts, "the subscripts")?.to_owned().into(),
+        choices: Some(Arc::new(Choices { semiring: semiring.parse().or_raise()?, path, ..Choices::default() })),
+    };
+    // The types come with the first call, but subscripts, shapes and path can be refused now.
+    contraction.program(shapes.iter().map(|shape| TensorType::new(DType::F32, shape))).or_raise()?;
+    let options = arguments::options(None, memory_limit)?;
+    Ok(ContractExpression { contraction, shapes, options, calls: Cache::new(LAYOUTS_PER_EXPRESSION) })
+}
+
+#[pymethods]
+impl ContractExpression {
+    #[pyo3(signature = (*arrays))]
+    fn __call__<'py>(&self, arrays: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, mut operands) = (arrays.py(), Operands::default());
+        operands.read(arrays)?;
+        let compile = || {
+            self.check_shapes(&operands)?;
+            self.contraction.compile(py, &operands, &self.options)
+        };
+        let hash = FxBuildHasher.hash_one(operands.layouts());
+        self.calls.get_or_make(hash, |call| call.fits(&operands), compile)?.run_as_einsum(py, &operands)
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<einjit.ContractExpression {:?}>", self.contraction.subscripts)
+    }
+}
+
+impl ContractExpression {
+    fn check_shapes(&self, operands: &Operands<'_>) -> PyResult<()> {
+        let inputs = operands.tensors()?;
+        let message = if inputs.len() != self.shapes.len() {
+            format!("wrong number of operands: expected {}, got {}", self.shapes.len(), inputs.len())
+        } else if let Some(position) = inputs.iter().zip(&self.shapes).position(|(input, shape)| input.shape() != shape)
+        {
+            let (given, wanted) = (inputs[position].shape(), &self.shapes[position]);
+            format!("operand {position} has shape {given:?}, but the expression was made for {wanted:?}")
+        } else {
+            return Ok(());
+        };
+        Err(exception(ErrorKind::Value, message))
+    }
+}

@@ -1,0 +1,34 @@
+//! `einjit._native`: the calls that must be fast, and the bridge to the Rust crates. Whatever is rare and easier to
+//! say in Python is in the package around it.
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code)]
+mod allocate;
+mod arguments;
+mod cache;
+#[allow(unsafe_code)]
+mod call;
+mod einsum;
+mod errors;
+mod interrupt;
+#[allow(unsafe_code)]
+mod operands;
+mod paths;
+mod program;
+
+use pyo3::prelude::*;
+
+// The GIL is what keeps an array's header still while a call reads it.
+#[pymodule(gil_used = true)]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<einsum::ContractExpression>()?;
+    module.add_class::<program::Compiled>()?;
+    module.add_class::<program::Program>()?;
+    module.add_function(wrap_pyfunction!(einsum::contract, module)?)?;
+    module.add_function(wrap_pyfunction!(einsum::einsum, module)?)?;
+    module.add_function(wrap_pyfunction!(einsum::expression, module)?)?;
+    module.add_function(wrap_pyfunction!(paths::find_path, module)?)?;
+    module.add_function(wrap_pyfunction!(program::compile, module)?)?;
+    module.add_function(wrap_pyfunction!(program::explain, module)?)
+}

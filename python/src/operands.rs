@@ -1,0 +1,159 @@
+//! Reads NumPy arrays in place.
+
+use std::ffi::c_long;
+use std::ops::Range;
+use std::sync::Arc;
+
+use einjit::{DType, ErrorKind, Tensor};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+use smallvec::SmallVec;
+
+use crate::errors::{OrRaise, exception};
+
+/// Calls with up to this many operands, of rank 3 on average, keep their bookkeeping on the stack.
+pub const INLINE_OPERANDS: usize = 8;
+
+/// The arrays of one call, with their addresses and layouts at the moment that they were read.
+///
+/// Another thread may reshape an array afterwards, but NumPy refuses to free or move its data while this holds it.
+#[derive(Default)]
+pub struct Operands<'py> {
+    arrays: SmallVec<[(Bound<'py, PyUntypedArray>, DType, *mut u8); INLINE_OPERANDS]>,
+    /// For each array: its type, its rank, and then each axis's extent and stride in elements.
+    layouts: SmallVec<[usize; 8 * INLINE_OPERANDS]>,
+}
+
+impl<'py> Operands<'py> {
+    /// Adds `objects`. What is not yet an array that generated code can read is converted to one.
+    #[inline]
+    pub fn read(&mut self, objects: impl IntoIterator<Item = Bound<'py, PyAny>>) -> PyResult<()> {
+        for object in objects {
+            if let Err(object) = self.push(object) {
+                self.convert_and_push(object)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn push(&mut self, object: Bound<'py, PyAny>) -> Result<(), Bound<'py, PyAny>> {
+        let array = object.cast_into::<PyUntypedArray>().map_err(|error| error.into_inner())?;
+        let Some(dtype) = dtype_of(&array.dtype()) else {
+            return Err(array.into_any());
+        };
+        let (start, shift) = (self.layouts.len(), dtype.size().trailing_zeros());
+        let mut stride_bits = 0;
+        self.layouts.push(dtype as usize);
+        self.layouts.push(array.ndim());
+        for (&extent, &stride) in array.shape().iter().zip(array.strides()) {
+            let stride = if extent > 1 { stride } else { 0 };
+            stride_bits |= stride;
+            self.layouts.push(extent);
+            self.layouts.push((stride >> shift).cast_unsigned());
+        }
+        if stride_bits.trailing_zeros() < shift {
+            self.layouts.truncate(start);
+            return Err(array.into_any());
+        }
+        let address = address_of(&array);
+        self.arrays.push((array, dtype, address));
+        Ok(())
+    }
+
+    #[cold]
+    fn convert_and_push(&mut self, object: Bound<'py, PyAny>) -> PyResult<()> {
+        let position = self.arrays.len();
+        let array = object.py().import("einjit._arrays")?.call_method1("as_readable", (object, position))?;
+        self.push(array).map_err(|_| exception(ErrorKind::Type, format!("operand {position} cannot be read")))
+    }
+
+    /// Equal for two lists of arrays exactly if their types, shapes and strides are.
+    #[inline]
+    pub fn layouts(&self) -> &[usize] {
+        &self.layouts
+    }
+
+    /// The first element of each array.
+    #[inline]
+    pub fn addresses(&self) -> impl Iterator<Item = *mut u8> {
+        self.arrays.iter().map(|&(_, _, address)| address)
+    }
+
+    /// The extent and stride of each axis of each array.
+    fn axes(&self) -> impl Iterator<Item = impl Iterator<Item = (usize, isize)>> {
+        let mut rest = self.layouts();
+        std::iter::from_fn(move || {
+            let [_, rank, tail @ ..] = rest else { return None };
+            let axes;
+            (axes, rest) = tail.split_at(2 * rank);
+            Some(axes.chunks_exact(2).map(|axis| (axis[0], axis[1].cast_signed())))
+        })
+    }
+
+    /// Views of the arrays, which keep them alive.
+    pub fn tensors(&self) -> PyResult<Vec<Tensor>> {
+        let tensors = self.arrays.iter().zip(self.axes()).map(|((array, dtype, address), axes)| {
+            let (shape, strides): (Vec<usize>, Vec<isize>) = axes.unzip();
+            // SAFETY: NumPy vouches for the layout, `push` for the byte order, and the owner keeps the data. As with
+            // NumPy's own functions, a thread that writes to an operand during a call gets unspecified values.
+            unsafe { Tensor::from_raw_parts(*dtype, *address, &shape, &strides, Arc::new(array.clone().unbind())) }
+        });
+        tensors.collect::<Result<_, _>>().or_raise()
+    }
+
+    /// Whether any array might have an element at one of the addresses in `bytes`.
+    pub fn may_overlap(&self, bytes: Range<usize>) -> bool {
+        self.arrays.iter().zip(self.axes()).any(|((_, dtype, address), axes)| {
+            let (mut start, size) = (address.addr() as i128, dtype.size() as i128);
+            let mut end = start + size;
+            for (extent, stride) in axes {
+                let reach = (extent as i128 - 1) * stride as i128 * size;
+                *(if reach < 0 { &mut start } else { &mut end }) += reach;
+            }
+            start < bytes.end as i128 && end > bytes.start as i128
+        })
+    }
+}
+
+/// The first element of `array`.
+#[inline]
+pub fn address_of(array: &Bound<'_, PyUntypedArray>) -> *mut u8 {
+    // SAFETY: the pointer is to a live array, and the GIL is held.
+    unsafe { (*array.as_array_ptr()).fields.data.cast() }
+}
+
+/// Whether NumPy lets `array` be written.
+pub fn is_writable(array: &Bound<'_, PyUntypedArray>) -> bool {
+    // SAFETY: the pointer is to a live array, and the GIL is held.
+    unsafe { (*array.as_array_ptr()).fields.flags & numpy::npyffi::NPY_ARRAY_WRITEABLE != 0 }
+}
+
+/// The element type, if einjit has it and the bytes are in this machine's order.
+#[inline]
+pub fn dtype_of(descriptor: &Bound<'_, PyArrayDescr>) -> Option<DType> {
+    const LONG_HAS_64_BITS: bool = size_of::<c_long>() == 8;
+    if descriptor.is_native_byteorder() == Some(false) {
+        return None;
+    }
+    // NumPy's `NPY_TYPES`, which its binary interface fixes.
+    Some(match descriptor.num() {
+        0 => DType::Bool,
+        1 => DType::I8,
+        2 => DType::U8,
+        3 => DType::I16,
+        4 => DType::U16,
+        7 if LONG_HAS_64_BITS => DType::I64,
+        8 if LONG_HAS_64_BITS => DType::U64,
+        5 | 7 => DType::I32,
+        6 | 8 => DType::U32,
+        9 => DType::I64,
+        10 => DType::U64,
+        11 => DType::F32,
+        12 => DType::F64,
+        14 => DType::C64,
+        15 => DType::C128,
+        23 => DType::F16,
+        _ => return None,
+    })
+}

@@ -1,0 +1,71 @@
+"""Threads, signals, forks and the command."""
+
+import multiprocessing
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import assert_identical, integers
+
+import einjit
+
+
+def check_product(side: int) -> None:
+    x = integers(side, side)
+    assert_identical(einjit.einsum("ij,jk->ik", x, x), np.einsum("ij,jk->ik", x, x))
+
+
+def test_threads_share_the_cache() -> None:
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(check_product, [2, 3, 90, 130] * 10))
+
+
+def test_a_long_call_lets_other_threads_run() -> None:
+    x = np.ones((700, 700))
+    einjit.einsum("ij,jk->ik", x, x)
+    started, returned = threading.Event(), []
+
+    def work() -> None:
+        started.set()
+        returned.append(einjit.einsum("ij,jk->ik", x, x))
+
+    # With no forced switches, this thread wakes before the result is in only if the call gives up the GIL.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    worker = threading.Thread(target=work)
+    try:
+        worker.start()
+        started.wait()
+        woke_early = not returned
+    finally:
+        sys.setswitchinterval(interval)
+        worker.join()
+    assert woke_early
+    assert (returned[0] == 700).all()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_computes() -> None:
+    check_product(300)
+    child = multiprocessing.get_context("fork").Process(target=check_product, args=(300,), daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
+def test_a_signal_interrupts_a_search() -> None:
+    script = """
+import signal, einjit
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+grid = [([2] * 4, [n, (n + 1) % 400, 400 + n, 400 + (n + 20) % 400]) for n in range(400)]
+signal.setitimer(signal.ITIMER_REAL, 0.2)
+einjit.contract_path(*[item for pair in grid for item in pair], shapes=True, seconds=3600)
+"""
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert "KeyboardInterrupt" in finished.stderr
