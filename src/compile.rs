@@ -64,7 +64,7 @@ pub fn explain(
 ) -> Result<String> {
     let specialized = program.specialize(inputs)?;
     if stage == Stage::Ir {
-        return Ok(format!("{:#?}", specialized.program()));
+        return Ok(specialized.program().to_string());
     }
     let strides: Vec<Strides> = inputs.iter().map(|(_, shape)| row_major_strides(shape)).collect();
     let strides: Vec<&[isize]> = strides.iter().map(Strides::as_slice).collect();

@@ -58,7 +58,7 @@ impl<A: BackendArray> Compiled<A> {
     /// Shows one stage of compilation. A program that is interpreted has only [`Stage::Ir`].
     pub fn explain(&self, stage: Stage) -> Result<String> {
         match (stage, &self.executable) {
-            (Stage::Ir, _) => Ok(format!("{:#?}", self.signature.program.program())),
+            (Stage::Ir, _) => Ok(self.signature.program.program().to_string()),
             (_, Some(executable)) => executable.explain(stage),
             (_, None) => Err(Error::new(
                 ErrorKind::Unsupported,

@@ -1,4 +1,20 @@
 //! A JIT compiler that lowers einsum programs to native code.
+//!
+//! ```
+//! use einjit::{BackendProgram, Tensor};
+//!
+//! let source = r#"
+//! input a: f32[m, k]
+//! input x: f32[k]
+//! y = einsum("mk,k->m", a, x)
+//! output y
+//! "#;
+//! let program: BackendProgram = source.parse()?;
+//! let inputs = [Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], &[2, 2])?, Tensor::from_vec(vec![10.0f32, 1.0], &[2])?];
+//! let run = einjit::compile(&program, &inputs)?;
+//! assert_eq!(run(&inputs)?[0].to_vec::<f32>()?, [12.0, 34.0]);
+//! # Ok::<(), einjit::Error>(())
+//! ```
 
 mod backend;
 mod compile;
@@ -18,8 +34,8 @@ pub use einjit_ir::{
 pub use einjit_runtime::{Element, OutputBuffer, Tensor};
 
 pub use backend::{
-    BackendArray, BackendCompiler, BackendFunctions, DefaultCompiler, ReferenceFunctions, register_backend,
-    registered_backends, run_program,
+    BackendArray, BackendCompiler, BackendFunctions, CheckOptions, CheckSummary, DefaultCompiler, ReferenceFunctions,
+    check_backend, register_backend, registered_backends, run_program,
 };
 pub use compile::{compile, compile_with, explain};
 pub use compiled::Compiled;
@@ -27,3 +43,8 @@ pub use device::{Device, DeviceBackend, Dispatcher, Executable};
 pub use options::Options;
 pub use paths::{PathInfo, PathOptions, PathStrategy, contract_path};
 pub use report::{Report, Stage};
+
+/// Runs the manual's examples as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+struct Manual;

@@ -1,6 +1,7 @@
 //! Backends: an array type, functions on it, and optionally a compiler, under a name.
 
 mod array;
+mod check;
 mod compiler;
 mod functions;
 mod interpret;
@@ -9,6 +10,7 @@ mod reference;
 mod registry;
 
 pub use array::BackendArray;
+pub use check::{CheckOptions, CheckSummary, check_backend};
 pub use compiler::{BackendCompiler, DefaultCompiler};
 pub use functions::BackendFunctions;
 pub use interpret::run_program;

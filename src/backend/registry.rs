@@ -5,7 +5,8 @@ use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
 use super::jit::JitCompiler;
 use crate::{
-    BackendArray, BackendCompiler, BackendFunctions, DefaultCompiler, Error, ErrorKind, ReferenceFunctions, Result,
+    BackendArray, BackendCompiler, BackendFunctions, BackendProgram, DefaultCompiler, Error, ErrorKind, Options,
+    ReferenceFunctions, Result, Tensor,
 };
 
 pub(crate) const INTERPRETER: &str = "interpreter";
@@ -40,10 +41,14 @@ impl<A: BackendArray> Backend<A> {
     }
 }
 
+type OnTensors = Box<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>>;
+
 /// A [`Backend`] of any array type.
 pub(super) trait AnyBackend: Any + Send + Sync {
     fn name(&self) -> &str;
     fn array_type(&self) -> &'static str;
+    /// The backend's own compiler, with conversions around it.
+    fn compile_for_tensors(&self, program: &BackendProgram, inputs: &[Tensor], options: &Options) -> Result<OnTensors>;
 }
 
 impl<A: BackendArray> AnyBackend for Backend<A> {
@@ -53,6 +58,12 @@ impl<A: BackendArray> AnyBackend for Backend<A> {
 
     fn array_type(&self) -> &'static str {
         type_name::<A>()
+    }
+
+    fn compile_for_tensors(&self, program: &BackendProgram, inputs: &[Tensor], options: &Options) -> Result<OnTensors> {
+        let convert = |inputs: &[Tensor]| inputs.iter().map(A::from_tensor).collect::<Result<Vec<_>>>();
+        let compiled = self.compiler.compile_with(program, &convert(inputs)?, options)?;
+        Ok(Box::new(move |inputs| compiled.run(&convert(inputs)?)?.iter().map(A::to_tensor).collect()))
     }
 }
 

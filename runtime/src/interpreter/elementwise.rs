@@ -183,7 +183,7 @@ pub fn check_non_negative(x: &Tensor, name: &str) -> Result<()> {
     let negative = with_number!(x.dtype(), N => {
         Array::<N>::load(x)?.values.iter().any(|value| value.order(Number::ZERO) == Some(Ordering::Less))
     });
-    if negative { Err(value_error(format!("`{name}` has a negative entry"))) } else { Ok(()) }
+    if negative { Err(value_error(format!("`{name}` has a negative entry, which has no logarithm"))) } else { Ok(()) }
 }
 
 fn map<N: Number>(x: &Tensor, dtype: DType, function: fn(N) -> N) -> Result<Tensor> {

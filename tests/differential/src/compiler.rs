@@ -1,0 +1,66 @@
+//! Checking the CPU compiler on one case.
+
+use einjit::{Compiled, Isa, Options, Result, Tensor};
+
+use crate::crash::while_running;
+use crate::guarded::{Edge, Guarded};
+use crate::{Case, Expectation, Tally};
+
+/// Compiles `case` for each instruction set of this machine, without fallback. Results must be within the
+/// interpreter's bounds, and the same for 1 and 3 threads. The error describes the case and what went wrong.
+pub fn check_compiler(case: &Case) -> Result<Tally, String> {
+    let expectation = Expectation::of(case);
+    let mut tally = Tally::default();
+    for isa in Isa::available() {
+        let description = format!("with {isa}:\n{case}");
+        let outcome = while_running(&description, || check_isa(case, &expectation, isa));
+        tally += outcome.map_err(|failure| format!("{failure}\n{description}"))?;
+    }
+    Ok(tally)
+}
+
+fn check_isa(case: &Case, expectation: &Expectation, isa: Isa) -> Result<Tally, String> {
+    let mut tally = Tally::default();
+    let mut all_bytes = Vec::new();
+    for (threads, edge) in [(1, case.edge), (3, case.edge.other())] {
+        let inputs = case.inputs_at(edge);
+        let options = Options::default().backend("jit").fallback(false).isa(isa).threads(threads);
+        let compiled = einjit::compile_with(&case.program, &inputs, &options).map_err(|error| error.to_string())?;
+        assert_eq!((compiled.report().isa, compiled.report().threads), (Some(isa), threads));
+        // The second call meets the scratch memory that the first left behind.
+        for outputs in [run_guarded(&compiled, &inputs, edge, case.output_shift)?, compiled.run(&inputs)] {
+            let bytes: Vec<_> = outputs.iter().flatten().map(|output| output.to_bytes().unwrap()).collect();
+            if !all_bytes.contains(&bytes) {
+                tally = expectation.check(&outputs).map_err(|failure| format!("on {threads} threads, {failure}"))?;
+                all_bytes.push(bytes);
+            }
+        }
+    }
+    if all_bytes.len() > 1 {
+        Err("the bits differ between calls, or between 1 and 3 threads".into())
+    } else {
+        Ok(tally)
+    }
+}
+
+/// Runs the generated code itself, since `run_into` may put memory of its own in between.
+fn run_guarded(
+    compiled: &Compiled,
+    inputs: &[Tensor],
+    edge: Edge,
+    shift: usize,
+) -> Result<Result<Vec<Tensor>>, String> {
+    let strides: Vec<&[isize]> = inputs.iter().map(Tensor::strides).collect();
+    let code = compiled.cpu_executable(&strides).unwrap().expect("the CPU compiler made it");
+    let sizes = compiled.outputs().map(|(dtype, shape)| dtype.size() * shape.iter().product::<usize>());
+    let mut outputs: Vec<Guarded> = sizes.map(|size| Guarded::new(size, edge, shift)).collect();
+    let inputs = inputs.iter().map(|input| input.as_ptr().cast_mut());
+    let operands: Vec<_> = inputs.chain(outputs.iter_mut().map(|output| output.bytes().as_mut_ptr())).collect();
+    // SAFETY: the code is for these inputs, and each output has its own memory of the right size.
+    let status = unsafe { code.run(&operands, None) };
+    if !outputs.iter_mut().all(Guarded::surroundings_are_intact) {
+        return Err("memory beside an output was written".into());
+    }
+    let outputs = outputs.into_iter().zip(compiled.outputs());
+    Ok(status.and_then(|()| outputs.map(|(memory, (dtype, shape))| memory.into_tensor(dtype).reshape(shape)).collect()))
+}

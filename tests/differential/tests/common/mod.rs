@@ -1,0 +1,36 @@
+//! Seeded runs of many cases.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
+
+/// More than any but the longest programs read.
+const CHOICES: usize = 768;
+
+fn variable(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+/// Calls `check` with `count` strings of choices, or as many as `EINJIT_TEST_CASES` says, drawn from
+/// `EINJIT_TEST_SEED`. It gives the failure of the simplest one that it can find in `shrinks` attempts.
+pub fn search(count: u32, shrinks: u32, check: impl Fn(&[u8]) -> Result<(), String>) -> Result<(), String> {
+    if let Ok(hex) = std::env::var("EINJIT_TEST_CASE") {
+        let digits = hex.trim_start_matches("0x").as_bytes().chunks(2);
+        let byte = |pair| u8::from_str_radix(std::str::from_utf8(pair).unwrap(), 16).expect("hexadecimal digits");
+        return check(&digits.map(byte).collect::<Vec<_>>());
+    }
+    let seed = variable("EINJIT_TEST_SEED").unwrap_or(0);
+    let config = Config {
+        cases: variable("EINJIT_TEST_CASES").map_or(count, |cases| cases as u32),
+        rng_seed: RngSeed::Fixed(seed),
+        max_shrink_iters: shrinks,
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let strategy = proptest::collection::vec(any::<u8>(), CHOICES);
+    match TestRunner::new(config).run(&strategy, |choices| check(&choices).map_err(TestCaseError::fail)) {
+        Ok(()) => Ok(()),
+        Err(TestError::Fail(reason, _) | TestError::Abort(reason)) => {
+            Err(format!("{reason}\n# EINJIT_TEST_SEED={seed}"))
+        }
+    }
+}
