@@ -17,6 +17,8 @@
 //! ```
 
 mod backend;
+#[cfg(feature = "cli")]
+pub mod cli;
 mod compile;
 mod compiled;
 mod device;
