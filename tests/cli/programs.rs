@@ -71,7 +71,7 @@ fn bad_input_is_status_1_and_bad_usage_is_2() {
     folder.fails("run m.ein --set batch", 2, "batch=64");
     folder.fails("run m.ein -o out.csv", 2, ".npy or .npz");
     folder.fails("explain m.ein --emit llvm", 2, "clif");
-    folder.fails("rnu", 2, "run");
+    folder.fails("explian", 2, "explain");
 }
 
 #[test]
