@@ -15,6 +15,7 @@ __all__ = [
     "explain",
     "expression",
     "find_path",
+    "main",
 ]
 __version__: str
 
@@ -90,3 +91,4 @@ def find_path(
     search: tuple[float, int, int | None, str] | None,
     max_elements: int | None,
 ) -> tuple[list[list[int]], dict[str, Any]]: ...
+def main(arguments: list[str]) -> int: ...

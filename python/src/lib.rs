@@ -16,7 +16,15 @@ mod operands;
 mod paths;
 mod program;
 
+use std::ffi::OsString;
+
 use pyo3::prelude::*;
+
+/// Runs the command line, whose first argument is its own name, and returns its exit status.
+#[pyfunction]
+fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| einjit::cli::main(arguments))
+}
 
 // The GIL is what keeps an array's header still while a call reads it.
 #[pymodule(gil_used = true)]
@@ -28,6 +36,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(einsum::contract, module)?)?;
     module.add_function(wrap_pyfunction!(einsum::einsum, module)?)?;
     module.add_function(wrap_pyfunction!(einsum::expression, module)?)?;
+    module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add_function(wrap_pyfunction!(paths::find_path, module)?)?;
     module.add_function(wrap_pyfunction!(program::compile, module)?)?;
     module.add_function(wrap_pyfunction!(program::explain, module)?)

@@ -4,8 +4,10 @@ import multiprocessing
 import signal
 import subprocess
 import sys
+import sysconfig
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,3 +71,15 @@ einjit.contract_path(*[item for pair in grid for item in pair], shapes=True, sec
 """
     finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
     assert "KeyboardInterrupt" in finished.stderr
+
+
+def test_the_command_is_installed(tmp_path: Path) -> None:
+    command = Path(sysconfig.get_path("scripts"), "einjit")
+    x = integers(3, 4)
+    np.save(tmp_path / "x.npy", x)
+    subprocess.run([command, "einsum", "ij,kj->ik", "x.npy", "x.npy", "-o", "y.npy"], cwd=tmp_path, check=True)
+    assert_identical(np.load(tmp_path / "y.npy"), x @ x.T)
+    for arguments, status in ((["run", "missing.ein"], 1), (["nonsense"], 2)):
+        finished = subprocess.run([command, *arguments], cwd=tmp_path, capture_output=True, text=True)
+        assert (finished.returncode, finished.stdout) == (status, "")
+        assert arguments[-1] in finished.stderr
