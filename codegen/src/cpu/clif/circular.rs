@@ -1,0 +1,154 @@
+//! `sin`, `cos` and `tan` of an `f64`, with a range reduction that is exact for arguments of any size.
+
+use std::f64::consts::{FRAC_PI_2, FRAC_PI_4};
+
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::types::{F64, I64};
+use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
+
+use super::Writer;
+use crate::kernel::Unary;
+
+/// The bits of `2 / pi`, from the word before its binary point.
+const TWO_OVER_PI: [u64; 20] = [
+    0,
+    0xa2f9836e4e441529,
+    0xfc2757d1f534ddc0,
+    0xdb6295993c439041,
+    0xfe5163abdebbc561,
+    0xb7246e3a424dd2e0,
+    0x06492eea09d1921c,
+    0xfe1deb1cb129a73e,
+    0xe88235f52ebb4484,
+    0xe99c7026b45f7e41,
+    0x3991d639835339f4,
+    0x9c845f8bbdf9283b,
+    0x1ff897ffde05980f,
+    0xef2f118b5a0a6d1f,
+    0x6d367ecf27cb09b7,
+    0x4f463f669e5fea2d,
+    0x7527bac7ebe5f17b,
+    0x3d0739f78a5292ea,
+    0x6bfb5fb11f8d5d08,
+    0x56033046fc7b6bab,
+];
+
+/// What `FRAC_PI_2` lacks.
+const HALF_PI_TAIL: f64 = 6.123233995736766e-17;
+
+/// `(sin(r) / r - 1) / r^2` and `(cos(r) - 1) / r^2`, in powers of `r^2`, for `|r| <= pi / 4`.
+const SINE: [f64; 7] =
+    [-0.16666666666666666, 0.008333333333333331, -0.0001984126984126504, 2.755731921932058e-6, -2.50521062259944e-8, 1.6058530596645953e-10, -7.586636882825159e-13];
+const COSINE: [f64; 7] =
+    [-0.5, 0.041666666666666664, -0.0013888888888887389, 2.48015872987544e-5, -2.755731726587808e-7, 2.087614504941318e-9, -1.138254464534925e-11];
+
+pub(super) fn emit(w: &mut Writer, op: Unary, x: Value) -> Value {
+    let size = w.b.ins().fabs(x);
+    let (quadrant, r) = (w.b.declare_var(I64), w.b.declare_var(F64));
+    let (zero, limit) = (w.word(0), w.b.ins().f64const(FRAC_PI_4));
+    w.b.def_var(quadrant, zero);
+    w.b.def_var(r, size);
+    let is_large = w.b.ins().fcmp(FloatCC::GreaterThan, size, limit);
+    let after = w.begin_if(is_large);
+    let reduced = reduce(w, size);
+    w.b.def_var(quadrant, reduced.0);
+    w.b.def_var(r, reduced.1);
+    w.go_on(after);
+
+    let (quadrant, r) = (w.b.use_var(quadrant), w.b.use_var(r));
+    let (square, one) = (w.b.ins().fmul(r, r), w.b.ins().f64const(1.0));
+    let [sine, cosine] = [(r, SINE), (one, COSINE)].map(|(first, coefficients)| {
+        let highest = w.b.ins().f64const(coefficients[6]);
+        let tail = coefficients[..6].iter().rfold(highest, |sum, &coefficient| {
+            let (product, coefficient) = (w.b.ins().fmul(sum, square), w.b.ins().f64const(coefficient));
+            w.b.ins().fadd(product, coefficient)
+        });
+        let factor = w.b.ins().fmul(first, square);
+        let tail = w.b.ins().fmul(tail, factor);
+        w.b.ins().fadd(first, tail)
+    });
+    let [sine, cosine] = [0, 1].map(|turns| {
+        let quadrant = w.plus(quadrant, turns);
+        let (is_odd, is_negative) = (w.b.ins().band_imm_u(quadrant, 1), w.b.ins().band_imm_u(quadrant, 2));
+        let value = w.b.ins().select(is_odd, cosine, sine);
+        let negated = w.b.ins().fneg(value);
+        w.b.ins().select(is_negative, negated, value)
+    });
+    let value = if op == Unary::Cos {
+        cosine
+    } else {
+        let (odd, sign) = (if op == Unary::Tan { w.b.ins().fdiv(sine, cosine) } else { sine }, w.b.ins().fcopysign(one, x));
+        w.b.ins().fmul(odd, sign)
+    };
+    // Zero for a finite argument, and NaN for any other.
+    let poison = w.b.ins().fsub(size, size);
+    w.b.ins().fsub(value, poison)
+}
+
+/// `x = quadrant * pi / 2 + r`, modulo a full turn, by Payne and Hanek's method: the significand times the 192 bits
+/// of `2 / pi` that matter at its exponent.
+fn reduce(w: &mut Writer, x: Value) -> (Value, Value) {
+    let table = w.array(TWO_OVER_PI.len());
+    let bits = w.b.ins().bitcast(I64, MemFlagsData::new(), x);
+    let (exponent, fraction) = (w.b.ins().ushr_imm_u(bits, 52), w.b.ins().band_imm_u(bits, (1_i64 << 52) - 1));
+    let (significand, first_bit) = (w.b.ins().bor_imm_u(fraction, 1_i64 << 52), w.plus(exponent, -1013));
+    let first_word = w.b.ins().ushr_imm_u(first_bit, 6);
+    // Arguments below 2^75 need only the start of the table.
+    let (near, far) = TWO_OVER_PI.split_at(5);
+    let fill = |w: &mut Writer, start: usize, words: &[u64]| {
+        for (index, &word) in words.iter().enumerate() {
+            let word = w.word(word as i64);
+            w.put(table, start + index, word);
+        }
+    };
+    fill(w, 0, near);
+    let is_huge = w.b.ins().icmp_imm_u(IntCC::UnsignedGreaterThan, first_word, 1);
+    let after = w.begin_if(is_huge);
+    fill(w, near.len(), far);
+    w.go_on(after);
+
+    let (window, other_bits) = (w.step(table, first_word, 8), w.b.ins().bnot(first_bit));
+    let [high, middle, low] = [0, 1, 2].map(|index| {
+        let (word, next) = (w.get(window, index), w.get(window, index + 1));
+        // Shifts count modulo 64, and a shift by 64 has to be made in two.
+        let (word, next) = (w.b.ins().ishl(word, first_bit), w.b.ins().ushr_imm_u(next, 1));
+        let next = w.b.ins().ushr(next, other_bits);
+        w.b.ins().bor(word, next)
+    });
+    let [top, centre, bottom] = [high, middle, low].map(|word| w.b.ins().imul(significand, word));
+    let [into_top, into_centre] = [middle, low].map(|word| w.b.ins().umulhi(significand, word));
+    let centre = w.b.ins().iadd(centre, into_centre);
+    let carry = w.b.ins().icmp(IntCC::UnsignedLessThan, centre, into_centre);
+    let (carry, top) = (w.b.ins().uextend(I64, carry), w.b.ins().iadd(top, into_top));
+    let top = w.b.ins().iadd(top, carry);
+
+    // The top two bits count quarter turns, and the rest, read as signed, is what is left over.
+    let rounded = w.plus(top, 1 << 61);
+    let quadrant = w.b.ins().ushr_imm_u(rounded, 62);
+    let field = |w: &mut Writer, word: Value, skipped: i64, length: i64| {
+        let shifted = w.b.ins().ishl_imm_u(word, skipped);
+        w.b.ins().ushr_imm_u(shifted, 64 - length)
+    };
+    let first = w.b.ins().ishl_imm_u(top, 2);
+    let first = w.b.ins().sshr_imm_u(first, 11);
+    let (second, second_tail) = (field(w, top, 55, 9), field(w, centre, 0, 44));
+    let second = w.step(second_tail, second, 1 << 44);
+    let (third, third_tail) = (field(w, centre, 44, 20), field(w, bottom, 0, 33));
+    let third = w.step(third_tail, third, 1 << 33);
+    let [first, second, third] = [(first, -53), (second, -106), (third, -159)].map(|(digits, weight)| {
+        let digits = w.b.ins().fcvt_from_sint(F64, digits);
+        times(w, digits, 2_f64.powi(weight))
+    });
+    let head = w.b.ins().fadd(first, second);
+    let lost = w.b.ins().fsub(first, head);
+    let lost = w.b.ins().fadd(lost, second);
+    let tail = w.b.ins().fadd(lost, third);
+    let (main, from_tail, from_pi) = (times(w, head, FRAC_PI_2), times(w, tail, FRAC_PI_2), times(w, head, HALF_PI_TAIL));
+    let small = w.b.ins().fadd(from_tail, from_pi);
+    (quadrant, w.b.ins().fadd(main, small))
+}
+
+fn times(w: &mut Writer, x: Value, factor: f64) -> Value {
+    let factor = w.b.ins().f64const(factor);
+    w.b.ins().fmul(x, factor)
+}

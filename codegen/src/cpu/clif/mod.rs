@@ -1,0 +1,173 @@
+//! Everything that Cranelift generates: loops over blocks, the walk through a program's steps, and portable leaves.
+
+mod circular;
+pub(super) mod driver;
+pub(super) mod portable;
+pub(super) mod walker;
+
+use std::fmt::Display;
+use std::sync::OnceLock;
+
+use cranelift_codegen::Context;
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{self, AbiParam, InstBuilder, MemFlagsData, Signature, StackSlotData, StackSlotKind, Value};
+use cranelift_codegen::isa::OwnedTargetIsa;
+use cranelift_codegen::settings::{self, Configurable};
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
+use einjit_ir::{Error, ErrorKind, Result};
+
+/// Cranelift's description of this machine. On x86-64 it stops at SSE4.2: anything wider is a leaf's business.
+pub fn target() -> Result<OwnedTargetIsa> {
+    static TARGET: OnceLock<Result<OwnedTargetIsa>> = OnceLock::new();
+    let build = || {
+        let unsupported = |cause: &dyn Display| Error::new(ErrorKind::Unsupported, format!("Cranelift cannot target this machine: {cause}"));
+        if !cfg!(all(target_pointer_width = "64", target_endian = "little")) {
+            return Err(unsupported(&"it is not 64-bit and little-endian"));
+        }
+        let mut machine = cranelift_native::builder().map_err(|cause| unsupported(&cause))?;
+        let wider = |name: &&str| ["has_avx", "has_fma", "has_bmi"].iter().any(|prefix| name.starts_with(prefix));
+        for name in machine.iter().map(|setting| setting.name).filter(wider).collect::<Vec<_>>() {
+            machine.set(name, "false").map_err(internal)?;
+        }
+        let mut flags = settings::builder();
+        // The code arrives already scheduled, and free of redundancy.
+        flags.set("opt_level", "none").map_err(internal)?;
+        flags.set("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" }).map_err(internal)?;
+        machine.finish(settings::Flags::new(flags)).map_err(|cause| unsupported(&cause))
+    };
+    TARGET.get_or_init(build).clone()
+}
+
+pub(super) fn internal(cause: impl Display) -> Error {
+    Error::new(ErrorKind::Internal, format!("Cranelift refused the generated code: {cause}"))
+}
+
+/// A signature of machine words.
+pub(super) fn signature(target: &OwnedTargetIsa, parameters: usize) -> Signature {
+    Signature { params: vec![AbiParam::new(I64); parameters], ..Signature::new(target.default_call_conv()) }
+}
+
+/// The text of a function, for `explain`.
+#[derive(Clone, Default)]
+pub(super) struct Listing {
+    pub clif: String,
+    pub assembly: String,
+}
+
+/// Compiles a function that refers to nothing outside itself.
+pub(super) fn compile(function: ir::Function, listing: Option<&mut Listing>) -> Result<Vec<u8>> {
+    let clif = listing.as_ref().map(|_| function.display().to_string());
+    let mut context = Context::for_function(function);
+    context.set_disasm(listing.is_some());
+    let compiled = context.compile(&*target()?, &mut ControlPlane::default()).map_err(|error| internal(format!("{:?}", error.inner)))?;
+    if !compiled.buffer.relocs().is_empty() {
+        return Err(Error::new(ErrorKind::Unsupported, "this processor lacks an instruction that the code needs"));
+    }
+    if let Some(listing) = listing {
+        *listing = Listing { clif: clif.unwrap_or_default(), assembly: compiled.vcode.clone().unwrap_or_default() };
+    }
+    Ok(compiled.code_buffer().to_vec())
+}
+
+/// A function under construction, with the idioms of structured code on 64-bit words.
+pub(super) struct Writer<'a> {
+    pub b: FunctionBuilder<'a>,
+}
+
+/// Builds a function from `body`, which gets its parameters and returns its results.
+pub(super) fn function(signature: Signature, body: impl FnOnce(&mut Writer, &[Value]) -> Vec<Value>) -> Result<ir::Function> {
+    let (mut function, mut context) = (ir::Function::with_name_signature(Default::default(), signature), FunctionBuilderContext::new());
+    let mut writer = Writer { b: FunctionBuilder::new(&mut function, &mut context) };
+    let entry = writer.b.create_block();
+    writer.b.append_block_params_for_function_params(entry);
+    writer.b.switch_to_block(entry);
+    let parameters = writer.b.block_params(entry).to_vec();
+    let results = body(&mut writer, &parameters);
+    writer.b.ins().return_(&results);
+    writer.b.seal_all_blocks();
+    writer.b.finalize(target()?.frontend_config());
+    Ok(function)
+}
+
+impl Writer<'_> {
+    pub fn word(&mut self, value: i64) -> Value {
+        self.b.ins().iconst(I64, value)
+    }
+
+    /// Word `index` of the array at `base`.
+    pub fn get(&mut self, base: Value, index: usize) -> Value {
+        self.b.ins().load(I64, MemFlagsData::trusted(), base, 8 * index as i32)
+    }
+
+    pub fn put(&mut self, base: Value, index: usize, value: Value) {
+        self.b.ins().store(MemFlagsData::trusted(), value, base, 8 * index as i32);
+    }
+
+    pub fn plus(&mut self, x: Value, constant: i64) -> Value {
+        if constant == 0 { x } else { self.b.ins().iadd_imm_s(x, constant) }
+    }
+
+    /// `base + index * scale`
+    pub fn step(&mut self, base: Value, index: Value, scale: i64) -> Value {
+        if scale == 0 {
+            return base;
+        }
+        let offset = self.b.ins().imul_imm_s(index, scale);
+        self.b.ins().iadd(base, offset)
+    }
+
+    /// The address of an array of `words` on the stack.
+    pub fn array(&mut self, words: usize) -> Value {
+        let slot = self.b.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 8 * words as u32, 3));
+        self.b.ins().stack_addr(I64, slot, 0)
+    }
+
+    pub fn call(&mut self, callee: Value, arguments: &[Value]) {
+        let signature = Signature { params: vec![AbiParam::new(I64); arguments.len()], ..Signature::new(self.b.func.signature.call_conv) };
+        let signature = self.b.import_signature(signature);
+        self.b.ins().call_indirect(signature, callee, arguments);
+    }
+
+    /// Starts code that runs only if `condition` is not zero. It ends with [`Self::go_on`] to the block returned.
+    pub fn begin_if(&mut self, condition: Value) -> ir::Block {
+        let (inside, after) = (self.b.create_block(), self.b.create_block());
+        self.b.ins().brif(condition, inside, &[], after, &[]);
+        self.b.switch_to_block(inside);
+        after
+    }
+
+    pub fn go_on(&mut self, block: ir::Block) {
+        self.b.ins().jump(block, &[]);
+        self.b.switch_to_block(block);
+    }
+
+    /// Returns `results` if `condition` is not zero.
+    pub fn return_if(&mut self, condition: Value, results: &[Value]) {
+        let after = self.begin_if(condition);
+        self.b.ins().return_(results);
+        self.b.switch_to_block(after);
+    }
+
+    /// Runs `body` on `start` and then on each value that it returns, while that is below `end`.
+    pub fn walk(&mut self, start: Value, end: Value, body: impl FnOnce(&mut Self, Value) -> Value) {
+        let (position, head) = (self.b.declare_var(I64), self.b.create_block());
+        self.b.def_var(position, start);
+        self.go_on(head);
+        let current = self.b.use_var(position);
+        let is_inside = self.b.ins().icmp(IntCC::UnsignedLessThan, current, end);
+        let after = self.begin_if(is_inside);
+        let next = body(self, current);
+        self.b.def_var(position, next);
+        self.b.ins().jump(head, &[]);
+        self.b.switch_to_block(after);
+    }
+
+    pub fn count(&mut self, start: Value, end: Value, body: impl FnOnce(&mut Self, Value)) {
+        self.walk(start, end, |writer, index| {
+            body(writer, index);
+            writer.plus(index, 1)
+        });
+    }
+}

@@ -1,0 +1,119 @@
+//! The instructions of a leaf: counted loops, pointers, and arithmetic on virtual vector registers.
+
+use einjit_ir::{CompareOp, DType};
+use smallvec::SmallVec;
+
+use crate::cpu::schedule::Registers;
+use crate::kernel::Unary;
+
+/// A virtual register. Only running totals are defined twice, and only they live across the edge of a loop.
+pub(in crate::cpu) type Reg = u32;
+
+/// `pointer + offset`, plus `scale` times the `i64` at another pointer and offset. All in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::cpu) struct Address {
+    pub pointer: usize,
+    pub offset: i64,
+    pub index: Option<Index>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::cpu) struct Index {
+    pub pointer: usize,
+    pub offset: i64,
+    pub scale: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::cpu) enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    /// `if x > y { x } else { y }`, so `y` if either is NaN.
+    Max,
+    /// `if x < y { x } else { y }`.
+    Min,
+    And,
+    Or,
+    Xor,
+}
+
+/// Registers hold bits, which each operation reads in its own type. A comparison gives a mask: all ones or all
+/// zeros in a vector's lane, and a `bool` in scalar code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::cpu) enum Op {
+    /// These bits in every lane.
+    Constant(u64),
+    /// This many lanes from memory, and zeros.
+    Load(Address, usize),
+    /// This many lanes from memory, repeated. A power of two.
+    Broadcast(Address, usize),
+    /// The second in the lanes whose bit is set, and the first in the others.
+    Blend(Reg, Reg, u16),
+    /// With both cut into groups of `lanes`: their even groups in turn, or their odd ones.
+    Interleave { x: Reg, y: Reg, lanes: usize, odd: bool },
+    Arithmetic(Arithmetic, Reg, Reg),
+    /// `x * y + z`, rounded once where the hardware can.
+    MultiplyAdd(Reg, Reg, Reg),
+    Sqrt(Reg),
+    ShiftLeft(Reg, u32),
+    ShiftRight(Reg, u32),
+    Compare(CompareOp, Reg, Reg),
+    Select(Reg, Reg, Reg),
+    /// From this type. Scalar code only.
+    Convert(Reg, DType),
+    /// A sine, cosine or tangent of an `f64`. Scalar code only.
+    Circular(Unary, Reg),
+}
+
+impl Op {
+    pub fn map_arguments(self, mut f: impl FnMut(Reg) -> Reg) -> Self {
+        match self {
+            Self::Constant(_) | Self::Load(..) | Self::Broadcast(..) => self,
+            Self::Blend(x, y, mask) => Self::Blend(f(x), f(y), mask),
+            Self::Interleave { x, y, lanes, odd } => Self::Interleave { x: f(x), y: f(y), lanes, odd },
+            Self::Arithmetic(op, x, y) => Self::Arithmetic(op, f(x), f(y)),
+            Self::MultiplyAdd(x, y, z) => Self::MultiplyAdd(f(x), f(y), f(z)),
+            Self::Sqrt(x) => Self::Sqrt(f(x)),
+            Self::ShiftLeft(x, bits) => Self::ShiftLeft(f(x), bits),
+            Self::ShiftRight(x, bits) => Self::ShiftRight(f(x), bits),
+            Self::Compare(op, x, y) => Self::Compare(op, f(x), f(y)),
+            Self::Select(mask, x, y) => Self::Select(f(mask), f(x), f(y)),
+            Self::Convert(x, from) => Self::Convert(f(x), from),
+            Self::Circular(op, x) => Self::Circular(op, f(x)),
+        }
+    }
+}
+
+/// Adjacent lanes that go to adjacent addresses.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::cpu) struct Run {
+    pub first: usize,
+    pub lanes: usize,
+    pub address: Address,
+}
+
+#[derive(Clone, Debug)]
+pub(in crate::cpu) enum Inst {
+    /// Sets a pointer to one of the leaf's arguments, or with `None` to its staging buffer.
+    Point { pointer: usize, argument: Option<usize> },
+    Advance { pointer: usize, bytes: i64 },
+    /// Repeats what follows, at least twice.
+    Loop(usize),
+    EndLoop,
+    /// Skips what follows if the register is all zeros.
+    IfAny(Reg, DType),
+    EndIf,
+    /// Starts to fetch a line that will be written.
+    Prefetch(Address),
+    Define(Reg, DType, Op),
+    Store(Reg, DType, SmallVec<[Run; 1]>),
+}
+
+/// A function `(arguments, _, staging)` that calls nothing.
+pub(in crate::cpu) struct Code {
+    pub registers: Registers,
+    pub instructions: Vec<Inst>,
+    pub virtual_registers: usize,
+}

@@ -1,0 +1,205 @@
+//! Turns pieces into leaf code. One generator serves copies, elementwise chains, reductions and matrix products.
+
+use einjit_ir::DType;
+use rustc_hash::FxHashMap;
+
+use super::code::{Arithmetic, Code, Inst, Op, Reg};
+use super::lanes::{self, Offset};
+use super::recipe::{Emit, Recipe, Step, bits_type};
+use crate::cpu::schedule::{Piece, Registers, STAGING};
+use crate::kernel::{Kernel, RESULT};
+
+pub(in crate::cpu) fn generate(pieces: &[Piece], registers: Registers) -> Code {
+    let mut code = Code { registers, instructions: Vec::new(), virtual_registers: 0 };
+    for piece in pieces {
+        let kernel = &piece.kernel;
+        let whole = |axes: &[usize]| axes.iter().map(|&axis| (axis, kernel.axes[axis].extent)).collect::<Vec<_>>();
+        let per_operand = |axes: &[(usize, usize)]| (0..kernel.operands.len()).map(|operand| lanes::offsets(kernel, operand, axes)).collect();
+        let sizes: Vec<i64> = (0..kernel.operands.len()).map(|operand| kernel.dtype_of(operand).size() as i64).collect();
+        for (pointer, access) in kernel.operands.iter().enumerate() {
+            code.instructions.push(Inst::Point { pointer, argument: (access.buffer != STAGING).then_some(access.buffer.index()) });
+        }
+        let mut generator = Generator {
+            code: &mut code,
+            piece,
+            kernel,
+            recipe: &Recipe::new(&kernel.body, registers),
+            rows: &per_operand(&whole(&piece.rows)),
+            lanes: &per_operand(&whole(&piece.lanes)),
+            bias: kernel.operands.iter().zip(&sizes).map(|(access, size)| access.offset * size).collect(),
+            sizes,
+            known: FxHashMap::default(),
+        };
+        generator.loops(&piece.outer, &mut Generator::tile);
+    }
+    code
+}
+
+/// For each operand, its offset at each of some points.
+pub(super) type Offsets = Vec<Vec<Offset>>;
+
+/// One vector of a tile.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub row: usize,
+    /// Which group of lanes.
+    pub chunk: usize,
+    /// Which unrolled term, when the lanes are parallel.
+    pub term: usize,
+}
+
+pub(super) struct Generator<'a> {
+    pub code: &'a mut Code,
+    pub piece: &'a Piece,
+    pub kernel: &'a Kernel,
+    pub recipe: &'a Recipe,
+    pub rows: &'a Offsets,
+    pub lanes: &'a Offsets,
+    pub sizes: Vec<i64>,
+    /// Bytes from each pointer to the current tile. Pointers are not wound back after a loop; this is.
+    pub bias: Vec<i64>,
+    /// The values that the current stretch of straight code has already computed.
+    pub known: FxHashMap<(DType, Op), Reg>,
+}
+
+impl Emit for Generator<'_> {
+    fn op(&mut self, dtype: DType, op: Op) -> Reg {
+        self.known.get(&(dtype, op)).copied().unwrap_or_else(|| {
+            let reg = self.fresh(dtype, op);
+            self.known.insert((dtype, op), reg);
+            reg
+        })
+    }
+
+    fn registers(&self) -> Registers {
+        self.code.registers
+    }
+}
+
+impl Generator<'_> {
+    pub fn fresh(&mut self, dtype: DType, op: Op) -> Reg {
+        let reg = self.code.virtual_registers as Reg;
+        self.code.virtual_registers += 1;
+        self.code.instructions.push(Inst::Define(reg, dtype, op));
+        reg
+    }
+
+    /// Adds an instruction that ends a stretch of straight code.
+    fn boundary(&mut self, instruction: Inst) {
+        self.known.clear();
+        self.code.instructions.push(instruction);
+    }
+
+    pub fn width(&self) -> usize {
+        self.code.registers.lanes
+    }
+
+    /// Moves the pointers so that their biases are `wanted`.
+    fn settle(&mut self, wanted: &[i64]) {
+        for (pointer, &wanted) in wanted.iter().enumerate() {
+            let bytes = std::mem::replace(&mut self.bias[pointer], wanted) - wanted;
+            if bytes != 0 {
+                self.boundary(Inst::Advance { pointer, bytes });
+            }
+        }
+    }
+
+    pub fn shift(&mut self, axis: usize, points: i64) {
+        for (operand, access) in self.kernel.operands.iter().enumerate() {
+            self.bias[operand] += access.strides[axis] * points * self.sizes[operand];
+        }
+    }
+
+    /// Runs `body` `count` times, `step` points apart along `axis`, and ends where it began.
+    pub fn repeat(&mut self, axis: usize, count: usize, step: usize, body: &mut dyn FnMut(&mut Self)) {
+        if count <= 1 {
+            return (0..count).for_each(|_| body(self));
+        }
+        let start = self.bias.clone();
+        self.boundary(Inst::Loop(count));
+        body(self);
+        self.shift(axis, step as i64);
+        self.settle(&start);
+        self.boundary(Inst::EndLoop);
+        self.shift(axis, -((count * step) as i64));
+    }
+
+    /// `axes` has the innermost first.
+    pub fn loops(&mut self, axes: &[usize], body: &mut dyn FnMut(&mut Self)) {
+        match axes.split_last() {
+            Some((&axis, inner)) => self.repeat(axis, self.kernel.axes[axis].extent, 1, &mut |this| this.loops(inner, body)),
+            None => body(self),
+        }
+    }
+
+    fn tile(&mut self) {
+        let Some(guard) = self.kernel.guard else { return self.unguarded_tile() };
+        let (dtype, start) = (self.kernel.dtype_of(guard), self.bias.clone());
+        let offsets: Vec<Offset> = self.rows[guard].iter().flat_map(|row| self.lanes[guard].iter().map(|lane| row.plus(*lane))).collect();
+        let mut any = self.number(dtype, 0.0);
+        for chunk in offsets.chunks(self.width()) {
+            let needed = self.load(guard, dtype, Offset::default(), chunk);
+            any = self.apply(bits_type(dtype.size()), Arithmetic::Or, any, needed);
+        }
+        self.boundary(Inst::IfAny(any, bits_type(dtype.size())));
+        self.unguarded_tile();
+        self.settle(&start);
+        self.boundary(Inst::EndIf);
+    }
+
+    fn unguarded_tile(&mut self) {
+        if !self.piece.depth.is_empty() {
+            return self.reduction();
+        }
+        let transposes = self.is_transposed(RESULT, 0);
+        let batch = if transposes { self.code.registers.square() } else { self.batch() };
+        for column in self.places(self.lanes, 1).chunk_by(|a, b| !transposes || a.chunk == b.chunk) {
+            for places in column.chunks(batch) {
+                let values = self.evaluate(places, self.lanes, None, &[self.recipe.value]);
+                self.store_places(places, &values);
+            }
+        }
+    }
+
+    /// How many vectors go through a body side by side, so that their long chains of instructions overlap.
+    pub fn batch(&self) -> usize {
+        if self.kernel.body.cost() > 6 { self.code.registers.count / 4 } else { 1 }
+    }
+
+    /// The vectors of a tile, in the order that keeps the fewest shared values waiting in registers.
+    pub fn places(&self, lanes: &Offsets, terms: usize) -> Vec<Place> {
+        let (rows, chunks) = (self.rows[RESULT].len(), lanes[RESULT].len().div_ceil(self.width()));
+        let by_chunk = rows < chunks
+            || !self.piece.depth_in_lanes.is_empty()
+            || (0..self.kernel.operands.len()).any(|operand| self.is_transposed(operand, 0));
+        let place = |index: usize| {
+            let (term, index) = (index / (rows * chunks), index % (rows * chunks));
+            let (row, chunk) = if by_chunk { (index % rows, index / rows) } else { (index / chunks, index % chunks) };
+            Place { row, chunk, term }
+        };
+        (0..rows * chunks * terms).map(place).collect()
+    }
+
+    pub fn chunk<'o>(&self, offsets: &'o [Offset], chunk: usize) -> &'o [Offset] {
+        offsets.chunks(self.width()).nth(chunk).unwrap_or_default()
+    }
+
+    /// Evaluates the body at `places`, and returns the `wanted` steps of each in turn.
+    pub fn evaluate(&mut self, places: &[Place], lanes: &Offsets, terms: Option<&Offsets>, wanted: &[Reg]) -> Vec<Reg> {
+        let steps = &self.recipe.steps[..=wanted.iter().copied().max().unwrap_or(0) as usize];
+        let mut values: Vec<Reg> = Vec::with_capacity(steps.len() * places.len());
+        for &(step, dtype) in steps {
+            for (index, place) in places.iter().enumerate() {
+                let value = match step {
+                    Step::Read(operand) => {
+                        let term = terms.map_or(Offset::default(), |terms| terms[operand][place.term]);
+                        self.read(operand, dtype, term, place.row, self.chunk(&lanes[operand], place.chunk))
+                    }
+                    Step::Compute(op) => self.op(dtype, op.map_arguments(|step| values[step as usize * places.len() + index])),
+                };
+                values.push(value);
+            }
+        }
+        (0..places.len()).flat_map(|index| wanted.iter().map(move |&step| step as usize * places.len() + index)).map(|at| values[at]).collect()
+    }
+}

@@ -1,0 +1,188 @@
+//! A kernel's body as the plain operations that every emitter has.
+
+use einjit_ir::{CompareOp, DType};
+
+use super::code::{Arithmetic, Op, Reg};
+use crate::cpu::schedule::Registers;
+use crate::kernel::{Binary, Body, Combine, Node, Unary, float_bits};
+
+#[derive(Clone, Copy)]
+pub(super) enum Step {
+    /// The element of this operand.
+    Read(usize),
+    /// Its arguments are the positions of earlier steps.
+    Compute(Op),
+}
+
+pub(super) struct Recipe {
+    pub steps: Vec<(Step, DType)>,
+    pub value: Reg,
+    registers: Registers,
+}
+
+/// The unsigned integer type of this size.
+pub(super) fn bits_type(size: usize) -> DType {
+    match size {
+        1 => DType::U8,
+        2 => DType::U16,
+        4 => DType::U32,
+        _ => DType::U64,
+    }
+}
+
+/// Somewhere to put operations.
+pub(super) trait Emit {
+    fn op(&mut self, dtype: DType, op: Op) -> Reg;
+    fn registers(&self) -> Registers;
+
+    fn number(&mut self, dtype: DType, value: f64) -> Reg {
+        self.op(dtype, Op::Constant(float_bits(value, dtype)))
+    }
+
+    fn apply(&mut self, dtype: DType, op: Arithmetic, x: Reg, y: Reg) -> Reg {
+        self.op(dtype, Op::Arithmetic(op, x, y))
+    }
+
+    /// The last operation of `x` combined with `y`. Any that it needs before have been emitted.
+    fn combining(&mut self, combine: Combine, dtype: DType, x: Reg, y: Reg) -> Op {
+        let op = match (combine, dtype) {
+            (Combine::Min, DType::Bool) => Arithmetic::And,
+            (_, DType::Bool) => Arithmetic::Or,
+            (Combine::Sum, _) => Arithmetic::Add,
+            (Combine::Min, _) => Arithmetic::Min,
+            (Combine::Max | Combine::Shift, _) => Arithmetic::Max,
+        };
+        if !dtype.is_float() || matches!(combine, Combine::Sum | Combine::Shift) {
+            return Op::Arithmetic(op, x, y);
+        }
+        // The plain operation keeps a NaN in `y`. A full mask is itself a NaN.
+        let (plain, is_nan) = (self.apply(dtype, op, x, y), self.op(dtype, Op::Compare(CompareOp::NotEqual, x, x)));
+        if self.registers().lanes > 1 { Op::Arithmetic(Arithmetic::Or, plain, is_nan) } else { Op::Select(is_nan, x, plain) }
+    }
+
+    fn combine(&mut self, combine: Combine, dtype: DType, x: Reg, y: Reg) -> Reg {
+        let op = self.combining(combine, dtype, x, y);
+        self.op(dtype, op)
+    }
+}
+
+/// The bits of the value that combining leaves unchanged.
+pub(super) fn identity(combine: Combine, dtype: DType) -> u64 {
+    let all_ones = u64::MAX >> (64 - 8 * dtype.size());
+    match (combine, dtype) {
+        (Combine::Sum, _) => 0,
+        (Combine::Min, DType::Bool) => 1,
+        (Combine::Min, _) if dtype.is_float() => float_bits(f64::INFINITY, dtype),
+        (Combine::Min, _) => all_ones >> u32::from(dtype.is_signed()),
+        _ if dtype.is_float() => float_bits(f64::NEG_INFINITY, dtype),
+        _ if dtype.is_signed() => all_ones ^ all_ones >> 1,
+        _ => 0,
+    }
+}
+
+impl Emit for Recipe {
+    fn op(&mut self, dtype: DType, op: Op) -> Reg {
+        self.steps.push((Step::Compute(op), dtype));
+        self.steps.len() as Reg - 1
+    }
+
+    fn registers(&self) -> Registers {
+        self.registers
+    }
+}
+
+impl Recipe {
+    pub fn new(body: &Body, registers: Registers) -> Self {
+        let mut recipe = Self { steps: Vec::new(), value: 0, registers };
+        let mut values: Vec<Reg> = Vec::new();
+        for &(node, dtype) in body.nodes() {
+            let type_of = |id: usize| body.nodes()[id].1;
+            recipe.value = match node {
+                Node::Read(operand) => {
+                    recipe.steps.push((Step::Read(operand), dtype));
+                    recipe.steps.len() as Reg - 1
+                }
+                Node::Constant(1) if dtype == DType::Bool && registers.lanes > 1 => {
+                    recipe.op(recipe.holder(dtype), Op::Constant(u64::MAX >> (64 - 8 * registers.size)))
+                }
+                Node::Constant(bits) => recipe.op(recipe.holder(dtype), Op::Constant(bits)),
+                Node::Unary(op, x) => recipe.unary(op, dtype, values[x]),
+                Node::Binary(op, x, y) => recipe.binary(op, dtype, values[x], values[y]),
+                Node::Compare(op, x, y) => recipe.op(type_of(x), Op::Compare(op, values[x], values[y])),
+                Node::Select(mask, x, y) => recipe.select(recipe.holder(dtype), values[mask], values[x], values[y]),
+                Node::Cast(x) => recipe.cast(values[x], type_of(x), dtype),
+            };
+            values.push(recipe.value);
+        }
+        recipe
+    }
+
+    /// The factors of the value, if it is a product of floats that a sum can take in one instruction.
+    pub fn factors(&self) -> Option<(Reg, Reg)> {
+        match self.steps[self.value as usize] {
+            (Step::Compute(Op::Arithmetic(Arithmetic::Multiply, x, y)), dtype) if dtype.is_float() => Some((x, y)),
+            _ => None,
+        }
+    }
+
+    /// The type of the register that holds a `dtype`: in vectors, truth values are masks as wide as the lanes.
+    fn holder(&self, dtype: DType) -> DType {
+        if dtype == DType::Bool && self.registers.lanes > 1 { bits_type(self.registers.size) } else { dtype }
+    }
+
+    fn select(&mut self, dtype: DType, mask: Reg, x: Reg, y: Reg) -> Reg {
+        let is_zero = matches!(self.steps[y as usize].0, Step::Compute(Op::Constant(0)));
+        self.op(dtype, if is_zero && self.registers.lanes > 1 { Op::Arithmetic(Arithmetic::And, mask, x) } else { Op::Select(mask, x, y) })
+    }
+
+    fn unary(&mut self, op: Unary, dtype: DType, x: Reg) -> Reg {
+        let sign = 1 << (8 * dtype.size() - 1);
+        match op {
+            Unary::Negate if dtype.is_float() => self.bitwise(dtype, Arithmetic::Xor, x, sign),
+            Unary::Abs if dtype.is_float() => self.bitwise(dtype, Arithmetic::And, x, sign - 1),
+            Unary::Negate | Unary::Abs => {
+                let zero = self.number(dtype, 0.0);
+                let negated = self.apply(dtype, Arithmetic::Subtract, zero, x);
+                if op == Unary::Negate { negated } else { self.apply(dtype, Arithmetic::Max, x, negated) }
+            }
+            Unary::Sqrt => self.op(dtype, Op::Sqrt(x)),
+            Unary::Exp => self.exp(dtype, x),
+            Unary::Log => self.log(dtype, x),
+            Unary::Tanh => self.tanh(dtype, x),
+            Unary::Sin | Unary::Cos | Unary::Tan => {
+                let wide = self.cast(x, dtype, DType::F64);
+                let value = self.op(DType::F64, Op::Circular(op, wide));
+                self.cast(value, DType::F64, dtype)
+            }
+        }
+    }
+
+    fn binary(&mut self, op: Binary, dtype: DType, x: Reg, y: Reg) -> Reg {
+        match op {
+            Binary::Add | Binary::Max if dtype == DType::Bool => self.apply(self.holder(dtype), Arithmetic::Or, x, y),
+            _ if dtype == DType::Bool => self.apply(self.holder(dtype), Arithmetic::And, x, y),
+            Binary::Add => self.apply(dtype, Arithmetic::Add, x, y),
+            Binary::Subtract => self.apply(dtype, Arithmetic::Subtract, x, y),
+            Binary::Multiply => self.apply(dtype, Arithmetic::Multiply, x, y),
+            Binary::Divide => self.apply(dtype, Arithmetic::Divide, x, y),
+            Binary::Max => self.combine(Combine::Max, dtype, x, y),
+            Binary::Min => self.combine(Combine::Min, dtype, x, y),
+        }
+    }
+
+    /// An integer operation on the bits of `x`, whose type is `dtype`, and a constant.
+    pub fn bitwise(&mut self, dtype: DType, op: Arithmetic, x: Reg, bits: u64) -> Reg {
+        let integer = bits_type(dtype.size());
+        let constant = self.op(integer, Op::Constant(bits));
+        self.apply(integer, op, x, constant)
+    }
+
+    pub fn cast(&mut self, x: Reg, from: DType, to: DType) -> Reg {
+        match (from, to) {
+            _ if from == to => x,
+            (DType::F16 | DType::BF16, _) => self.widen_half(x, from),
+            (_, DType::F16 | DType::BF16) => self.round_to_half(x, from, to),
+            _ => self.op(to, Op::Convert(x, from)),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Moves a tile's vectors between memory and registers, whatever the strides of its lanes.
+
+use einjit_ir::DType;
+use smallvec::SmallVec;
+
+use super::code::{Address, Index, Inst, Op, Reg, Run};
+use super::generate::{Generator, Place};
+use super::lanes::{self, Offset};
+use super::recipe::Emit;
+use crate::kernel::{RESULT, Write};
+
+impl Generator<'_> {
+    pub fn address(&self, operand: usize, offset: Offset) -> Address {
+        let index = |gather: crate::kernel::Gather| Index {
+            pointer: gather.index,
+            offset: self.bias[gather.index] + 8 * offset.index,
+            scale: gather.stride * self.sizes[operand],
+        };
+        let bytes = self.bias[operand] + offset.element * self.sizes[operand];
+        Address { pointer: operand, offset: bytes, index: self.kernel.operands[operand].gather.map(index) }
+    }
+
+    pub fn load(&mut self, operand: usize, dtype: DType, base: Offset, offsets: &[Offset]) -> Reg {
+        let mut vector = None;
+        for source in lanes::sources(offsets, self.width()) {
+            let address = self.address(operand, base.plus(source.offset));
+            let part = self.op(dtype, if source.repeats { Op::Broadcast(address, source.lanes) } else { Op::Load(address, source.lanes) });
+            vector = Some(vector.map_or(part, |vector| self.op(dtype, Op::Blend(vector, part, source.mask))));
+        }
+        vector.expect("a vector has a lane")
+    }
+
+    pub fn store(&mut self, mut value: Reg, base: Offset, offsets: &[Offset]) {
+        let dtype = self.kernel.body.dtype();
+        if self.kernel.write == Write::Accumulate {
+            let old = self.load(RESULT, dtype, base, offsets);
+            value = self.combine(self.kernel.combine, dtype, value, old);
+        }
+        let run = |lanes: std::ops::Range<usize>| Run { first: lanes.start, lanes: lanes.len(), address: self.address(RESULT, base.plus(offsets[lanes.start])) };
+        let runs = lanes::runs(offsets).map(run).collect();
+        self.code.instructions.push(Inst::Store(value, dtype, runs));
+    }
+
+    /// Whether `row` is part of a square of rows that `operand` has side by side in memory.
+    pub fn is_transposed(&self, operand: usize, row: usize) -> bool {
+        let Some(&axis) = self.piece.rows.first().filter(|_| !self.piece.lanes.is_empty()) else { return false };
+        let (registers, extent) = (self.code.registers, self.kernel.axes[axis].extent);
+        let access = &self.kernel.operands[operand];
+        access.strides[axis] == 1
+            && row % extent < extent - extent % registers.square()
+            && lanes::transposes(access, axis, lanes::sources(self.chunk(&self.lanes[operand], 0), self.width()).len(), registers)
+    }
+
+    /// The position of `row` in its square.
+    fn square_row(&self, row: usize) -> usize {
+        row % self.kernel.axes[self.piece.rows[0]].extent % self.code.registers.square()
+    }
+
+    /// The lanes of vector `column` of a square before it is transposed: a run of rows for each of its `lanes`.
+    fn square_offsets(&self, lanes: &[Offset], column: usize) -> SmallVec<[Offset; 16]> {
+        let square = self.code.registers.square();
+        lanes.iter().skip(column).step_by(square).flat_map(|lane| (0..square).map(|row| lane.after(row))).collect()
+    }
+
+    pub fn interleave(&mut self, dtype: DType, x: Reg, y: Reg, lanes: usize) -> [Reg; 2] {
+        [false, true].map(|odd| self.op(dtype, Op::Interleave { x, y, lanes, odd }))
+    }
+
+    /// Transposes each 128-bit square of `vectors`.
+    fn transpose(&mut self, dtype: DType, vectors: &mut [Reg]) {
+        for lanes in (0..vectors.len().ilog2()).map(|level| 1 << level) {
+            for first in (0..vectors.len()).filter(|first| first & lanes == 0) {
+                [vectors[first], vectors[first + lanes]] = self.interleave(dtype, vectors[first], vectors[first + lanes], lanes);
+            }
+        }
+    }
+
+    pub fn read(&mut self, operand: usize, dtype: DType, term: Offset, row: usize, lanes: &[Offset]) -> Reg {
+        if !self.is_transposed(operand, row) {
+            return self.load(operand, dtype, term.plus(self.rows[operand][row]), lanes);
+        }
+        let (own, columns) = (self.square_row(row), self.code.registers.square());
+        let base = term.plus(self.rows[operand][row - own]);
+        let load = |column: usize| {
+            let offsets = self.square_offsets(lanes, column.min(lanes.len() - 1));
+            self.load(operand, dtype, base, &offsets)
+        };
+        let mut square: SmallVec<[Reg; 4]> = (0..columns).map(load).collect();
+        self.transpose(dtype, &mut square);
+        square[own]
+    }
+
+    pub fn store_places(&mut self, mut places: &[Place], mut values: &[Reg]) {
+        let square = self.code.registers.square();
+        while let Some(&Place { row, chunk, .. }) = places.first() {
+            let (base, lanes) = (self.rows[RESULT][row], self.chunk(&self.lanes[RESULT], chunk));
+            let is_square = self.is_transposed(RESULT, row)
+                && self.square_row(row) == 0
+                && places.get(square - 1).is_some_and(|last| (last.row, last.chunk) == (row + square - 1, chunk));
+            let stored = if is_square { square } else { 1 };
+            if is_square {
+                let mut columns: SmallVec<[Reg; 4]> = values[..square].into();
+                self.transpose(self.kernel.body.dtype(), &mut columns);
+                for (column, value) in columns.into_iter().enumerate().take(lanes.len()) {
+                    self.store(value, base, &self.square_offsets(lanes, column));
+                }
+            } else {
+                self.store(values[0], base, lanes);
+            }
+            (places, values) = (&places[stored..], &values[stored..]);
+        }
+    }
+}

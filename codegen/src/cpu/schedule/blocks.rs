@@ -1,0 +1,240 @@
+//! Chooses cache blocks by growing them along whichever axis saves the most memory traffic, and cuts them into tasks.
+//!
+//! Blocks run in three nested loops: over the parallel axes of the held operand, over the combined axes, and then
+//! a sweep over the other parallel axes, during which the held operand's block stays in cache.
+
+use smallvec::SmallVec;
+
+use super::tile::Tile;
+use super::{MIN_PARALLEL_CYCLES, Registers, by_stride};
+use crate::kernel::{Kernel, RESULT, Role};
+
+type Extents = SmallVec<[usize; 6]>;
+
+/// All operands of one block take at most this per 256 bits of vector, which leaves room in the second-level cache.
+const BLOCK_BYTES: f64 = 327_680.0;
+/// An operand this small stays in cache from block to block.
+const RESIDENT_BYTES: f64 = 65_536.0;
+/// Starting a new run of addresses costs as much as this many more bytes: a part of a line, and a cold prefetcher.
+const RUN_START_BYTES: f64 = 256.0;
+/// Starting a block costs as much as moving this many bytes.
+const BLOCK_START_BYTES: f64 = 1_500.0;
+/// Terms per running total in one block. It keeps sums accurate, and a tile's rows in the first-level cache.
+const MAX_DEPTH: f64 = 512.0;
+/// Rows of a streamed operand that are read side by side. Prefetchers follow no more.
+const MAX_STREAMS: f64 = 8.0;
+/// Each axis that ends in a short block doubles the number of leaves.
+const MAX_RAGGED_AXES: usize = 3;
+/// A kernel with tasks of its own has at least this many blocks, if they can be large enough.
+const MIN_BLOCKS: f64 = 32.0;
+const MIN_TASK_CYCLES: f64 = 5_000.0;
+/// Longer tasks would be slow to cancel.
+const MAX_TASK_CYCLES: f64 = 2e8;
+const TASKS_PER_THREAD: usize = 16;
+
+pub(in crate::cpu) struct Blocks {
+    /// The block's length along each axis.
+    pub extents: Extents,
+    /// The axes of each loop that have several blocks, the fastest first.
+    pub outer: Vec<usize>,
+    pub combined: Vec<usize>,
+    pub sweep: Vec<usize>,
+    /// How many ranges the outer loop and the sweep are cut into. A task is one of each.
+    pub outer_ranges: usize,
+    pub sweep_ranges: usize,
+    /// The staged operand that is packed once per sweep.
+    pub held: Option<usize>,
+}
+
+impl Blocks {
+    pub fn tasks(&self) -> usize {
+        self.outer_ranges * self.sweep_ranges
+    }
+
+    pub fn is_single(&self) -> bool {
+        self.outer.is_empty() && self.combined.is_empty() && self.sweep.is_empty()
+    }
+
+    pub fn count(&self, kernel: &Kernel, axes: &[usize]) -> usize {
+        axes.iter().fold(1, |count, &axis| count.saturating_mul(kernel.axes[axis].extent.div_ceil(self.extents[axis])))
+    }
+
+    pub fn ragged_axes(&self, kernel: &Kernel) -> Vec<usize> {
+        ragged(kernel, &self.extents).collect()
+    }
+}
+
+fn ragged(kernel: &Kernel, extents: &[usize]) -> impl Iterator<Item = usize> {
+    (0..extents.len()).filter(|&axis| !kernel.axes[axis].extent.is_multiple_of(extents[axis]))
+}
+
+struct Traffic<'a> {
+    kernel: &'a Kernel,
+    tile: &'a Tile,
+    /// Each operand's own axes, in memory order.
+    orders: Vec<Vec<usize>>,
+    sizes: Vec<f64>,
+    held: Option<usize>,
+}
+
+pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads: Option<usize>) -> Blocks {
+    let (operands, axes) = (0..kernel.operands.len(), 0..kernel.axes.len());
+    let own_axes = |operand: usize| by_stride(kernel, operand, axes.clone().filter(|&axis| kernel.moves(&kernel.operands[operand], axis)));
+    let traffic = Traffic {
+        kernel,
+        tile,
+        orders: operands.clone().map(own_axes).collect(),
+        sizes: operands.clone().map(|operand| kernel.dtype_of(operand).size() as f64).collect(),
+        held: held_operand(kernel, tile),
+    };
+    let cycles = tile.cycles.max(kernel.cycles());
+    let is_parallel = threads.is_some() && cycles >= MIN_PARALLEL_CYCLES;
+    let most_points = if is_parallel { kernel.points() * (MIN_TASK_CYCLES / cycles).max(1.0 / MIN_BLOCKS) } else { f64::INFINITY };
+    let extents = traffic.grow(registers, most_points);
+
+    let largest = operands.rev().max_by(|&a, &b| kernel.footprint(&kernel.operands[a]).total_cmp(&kernel.footprint(&kernel.operands[b])));
+    let cut = by_stride(kernel, largest.unwrap_or(RESULT), axes.filter(|&axis| extents[axis] < kernel.axes[axis].extent));
+    let (parallel, combined): (Vec<usize>, _) = cut.into_iter().partition(|&axis| kernel.axes[axis].role == Role::Parallel);
+    let (sweep, outer): (Vec<usize>, _) = parallel.into_iter().partition(|&axis| traffic.is_swept(axis));
+    let held = traffic.held.filter(|held| tile.staged.contains(held) && !sweep.is_empty());
+    let mut blocks = Blocks { extents, outer, combined, sweep, outer_ranges: 1, sweep_ranges: 1, held };
+    if let Some(threads) = threads.filter(|_| is_parallel) {
+        let repeated = traffic.held.map_or(0.0, |held| 0.5 * kernel.footprint(&kernel.operands[held]));
+        cut_into_tasks(&mut blocks, kernel, threads, cycles, repeated);
+    }
+    blocks
+}
+
+/// The reused operand that costs most to bring in again: a packed one, and else the one that fills the lanes.
+fn held_operand(kernel: &Kernel, tile: &Tile) -> Option<usize> {
+    let is_reused = |&operand: &usize| kernel.axes_of(Role::Parallel).any(|axis| !kernel.moves(&kernel.operands[operand], axis));
+    let rank = |&operand: &usize| {
+        let access = &kernel.operands[operand];
+        (tile.staged.contains(&operand), tile.lanes.iter().any(|&(axis, _)| kernel.moves(access, axis)), kernel.footprint(access) as u64)
+    };
+    (1..kernel.operands.len()).filter(is_reused).max_by_key(rank)
+}
+
+/// Each range of the sweep brings the held operand in again, at a cost of `repeated` cycles in all.
+fn cut_into_tasks(blocks: &mut Blocks, kernel: &Kernel, threads: usize, cycles: f64, repeated: f64) {
+    let (outer, sweep) = (blocks.count(kernel, &blocks.outer), blocks.count(kernel, &blocks.sweep));
+    let fewest = (cycles / MAX_TASK_CYCLES).min(4_096.0) as usize + 1;
+    let most = if threads == 1 { 1 } else { (TASKS_PER_THREAD * threads).min((cycles / MIN_TASK_CYCLES) as usize) }.max(fewest);
+    blocks.outer_ranges = outer.min(most);
+    let finish_time = |ranges: usize| {
+        let tasks = blocks.outer_ranges * ranges;
+        let task = (cycles + repeated * ranges as f64) / tasks as f64;
+        // Threads run at different speeds, so some part of a task is spent waiting for the last.
+        task * (tasks.div_ceil(threads) as f64 + if threads > 1 { 0.15 } else { 0.0 })
+    };
+    let choices = fewest.div_ceil(blocks.outer_ranges).min(sweep)..=most.div_ceil(blocks.outer_ranges).min(sweep);
+    blocks.sweep_ranges = choices.min_by(|&a, &b| finish_time(a).total_cmp(&finish_time(b))).unwrap_or(1);
+}
+
+impl Traffic<'_> {
+    fn is_swept(&self, axis: usize) -> bool {
+        self.kernel.axes[axis].role == Role::Parallel && self.held.is_some_and(|held| !self.orders[held].contains(&axis))
+    }
+
+    fn bytes(&self, operand: usize, extents: &[usize]) -> f64 {
+        self.orders[operand].iter().map(|&axis| extents[axis] as f64).product::<f64>() * self.sizes[operand]
+    }
+
+    /// The length of the runs of adjacent addresses in a block of `operand`, in bytes.
+    fn run_bytes(&self, operand: usize, extents: &[usize]) -> f64 {
+        let mut run = 1;
+        for &axis in &self.orders[operand] {
+            if self.kernel.operands[operand].strides[axis].unsigned_abs() != run {
+                break;
+            }
+            run *= extents[axis] as u64;
+        }
+        run as f64 * self.sizes[operand]
+    }
+
+    /// The bytes that the whole kernel moves with these blocks, overheads included.
+    fn cost(&self, extents: &[usize], whole: &[usize]) -> f64 {
+        let count = |axis: usize| whole[axis].div_ceil(extents[axis]) as f64;
+        let mut cost = BLOCK_START_BYTES * (0..whole.len()).map(count).product::<f64>();
+        for (operand, access) in self.kernel.operands.iter().enumerate() {
+            let repeats = |&axis: &usize| !(self.kernel.moves(access, axis) || (self.held == Some(operand) && self.is_swept(axis)));
+            let passes: f64 = (0..whole.len()).filter(repeats).map(count).product();
+            let bytes = self.bytes(operand, whole);
+            let weight = match operand {
+                RESULT => 2.0,
+                _ if self.tile.staged.contains(&operand) => 2.0,
+                _ if bytes <= RESIDENT_BYTES => 0.05,
+                _ => 1.0,
+            };
+            cost += weight * passes * bytes * (1.0 + RUN_START_BYTES / self.run_bytes(operand, extents));
+        }
+        cost
+    }
+
+    /// How many terms of each total one block may take.
+    fn most_depth(&self, registers: Registers, whole: &[usize]) -> f64 {
+        let kernel = self.kernel;
+        if self.tile.reduces_lanes(kernel) {
+            return MAX_DEPTH * registers.lanes as f64;
+        }
+        let tile: Extents = (0..whole.len()).map(|axis| self.tile.count(axis)).collect();
+        let tile_points: f64 = tile.iter().map(|&count| count as f64).product();
+        let is_streamed_in_rows = |operand: usize| {
+            let (access, bytes) = (&kernel.operands[operand], self.bytes(operand, whole));
+            let nearest = kernel.axes_of(Role::Reduced).map(|axis| access.strides[axis].abs()).min().unwrap_or(0);
+            let is_read_once = kernel.points() / kernel.footprint(access) <= tile_points * self.sizes[operand] / self.bytes(operand, &tile);
+            is_read_once
+                && bytes > BLOCK_BYTES
+                && !self.tile.staged.contains(&operand)
+                && nearest as f64 * self.sizes[operand] >= (2.0 * self.run_bytes(operand, &tile)).max(512.0)
+        };
+        if (1..kernel.operands.len()).any(is_streamed_in_rows) { MAX_STREAMS } else { MAX_DEPTH }
+    }
+
+    fn grow(&self, registers: Registers, most_points: f64) -> Extents {
+        let kernel = self.kernel;
+        let whole: Extents = kernel.axes.iter().map(|axis| axis.extent).collect();
+        let budget = BLOCK_BYTES * (registers.lanes * registers.size / 32).max(1) as f64;
+        let most_depth = self.most_depth(registers, &whole);
+        let bytes = |extents: &[usize]| (0..kernel.operands.len()).map(|operand| self.bytes(operand, extents)).sum::<f64>();
+        let points = |extents: &[usize], role| kernel.axes_of(role).map(|axis| extents[axis] as f64).product::<f64>();
+        // Only the parallel axes can give threads work.
+        let most_results = most_points / kernel.points() * points(&whole, Role::Parallel);
+        let mut extents: Extents = (0..whole.len()).map(|axis| self.tile.count(axis)).collect();
+        let most_results = most_results.max(points(&extents, Role::Parallel));
+        let fits = |extents: &[usize]| {
+            bytes(extents) <= budget
+                && points(extents, Role::Reduced) <= most_depth
+                && points(extents, Role::Parallel) <= most_results
+                && ragged(kernel, extents).count() <= MAX_RAGGED_AXES
+        };
+        if fits(&whole) {
+            return whole;
+        }
+        loop {
+            let (cost, size) = (self.cost(&extents, &whole), bytes(&extents));
+            let longer = |axis: usize| {
+                let lengths = [2.0, 1.25].into_iter().filter_map(|factor| longer_block(whole[axis], extents[axis], self.tile.count(axis), factor));
+                let with = |length: usize| Extents::from_iter((0..whole.len()).map(|other| if other == axis { length } else { extents[other] }));
+                let grown = lengths.chain([whole[axis]]).map(with).find(|grown| *grown != extents && fits(grown))?;
+                Some(((cost - self.cost(&grown, &whole)) / ((bytes(&grown) / size).ln() + 0.05), grown))
+            };
+            match (0..whole.len()).filter_map(longer).max_by(|a, b| a.0.total_cmp(&b.0)) {
+                Some((_, grown)) => extents = grown,
+                None => return extents,
+            }
+        }
+    }
+}
+
+/// A multiple of `unit` about `factor` times `block`, that cuts `extent` evenly or nearly so.
+fn longer_block(extent: usize, block: usize, unit: usize, factor: f64) -> Option<usize> {
+    let longest = ((block as f64 * factor) as usize).max(block + unit);
+    if longest >= extent {
+        return Some(extent);
+    }
+    let longest = longest - longest % unit;
+    let near = (block + unit..=longest).rev().step_by(unit).take(64).take_while(|&length| 4 * length >= 3 * longest);
+    let even = extent.div_ceil(extent.div_ceil(longest)).next_multiple_of(unit);
+    near.chain([2 * longest - block].into_iter().filter(|_| block == 1)).find(|&length| extent.is_multiple_of(length)).or((even > block).then_some(even))
+}

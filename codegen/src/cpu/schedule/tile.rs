@@ -1,0 +1,304 @@
+//! Chooses a kernel's register tile, and which operands to pack for it, by estimating the cycles of each candidate.
+
+use smallvec::SmallVec;
+
+use super::{Registers, by_stride};
+use crate::cpu::leaf::lanes;
+use crate::kernel::{Combine, Kernel, MAX_OPERANDS, RESULT, Role, Write};
+
+/// Axes with how many of their points a tile takes, innermost first. All but the last are whole.
+pub(super) type TileAxes = SmallVec<[(usize, usize); 4]>;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Tile {
+    /// Their points fill the lanes of a few vectors. They are all parallel or all reduced.
+    pub lanes: TileAxes,
+    /// Parallel axes, each point of which has vectors of its own.
+    pub rows: TileAxes,
+    /// The operands that are copied, a block at a time, into the order in which the tile reads them.
+    pub staged: SmallVec<[usize; 2]>,
+    pub cycles: f64,
+    pub staging_cycles: f64,
+}
+
+impl Tile {
+    pub fn count(&self, axis: usize) -> usize {
+        self.lanes.iter().chain(&self.rows).find(|taken| taken.0 == axis).map_or(1, |taken| taken.1)
+    }
+
+    pub fn reduces_lanes(&self, kernel: &Kernel) -> bool {
+        self.lanes.first().is_some_and(|&(axis, _)| kernel.axes[axis].role == Role::Reduced)
+    }
+}
+
+/// Cycles from one step of a running total to the next, with a little slack.
+const ADD_LATENCY: f64 = 4.5;
+/// Cycles to start and end a tile.
+const TILE_OVERHEAD: f64 = 2.0;
+/// Cycles to enter and leave the loop over a tile's terms.
+const DEPTH_OVERHEAD: f64 = 6.0;
+/// Cycles to start a packing copy.
+const STAGING_OVERHEAD: f64 = 40.0;
+/// Terms that span more than this, at a stride that leaves cache lines or sets unused, come from a slower cache.
+const NEAR_BYTES: f64 = 24_576.0;
+/// An operand that is not held in cache is packed again after about this many uses.
+const USES_PER_PACKING: f64 = 192.0;
+
+pub(super) fn choose(kernel: &Kernel, registers: Registers, may_stage: bool) -> Tile {
+    let model = Model::new(kernel, registers, may_stage && !kernel.is_copy());
+    let mut best = Tile { cycles: f64::INFINITY, ..Tile::default() };
+    for order in lane_orders(kernel, registers) {
+        let mut previous = None;
+        for vectors in [1, 2, 3, 4, 6, 8, 12, 16].into_iter().filter(|&vectors| vectors <= model.most_vectors) {
+            let lanes = take(kernel, &order, vectors * registers.lanes);
+            if previous.as_ref() != Some(&lanes) {
+                model.try_rows(&lanes, &mut best);
+                previous = Some(lanes);
+            }
+        }
+    }
+    best
+}
+
+/// Which operands move along `axis`. Axes that agree in this play the same part in a contraction.
+fn signature(kernel: &Kernel, axis: usize) -> u32 {
+    kernel.operands.iter().fold(0, |bits, access| bits << 1 | u32::from(kernel.moves(access, axis)))
+}
+
+/// For each operand, `axes` in its memory order: all that it has, and those of each signature.
+fn orders(kernel: &Kernel, axes: &[usize]) -> Vec<Vec<usize>> {
+    let mut orders: Vec<Vec<usize>> = Vec::new();
+    for (operand, access) in kernel.operands.iter().enumerate() {
+        let order = by_stride(kernel, operand, axes.iter().copied().filter(|&axis| access.strides[axis] != 0));
+        let signatures: Vec<u32> = order.iter().map(|&axis| signature(kernel, axis)).collect();
+        let alike = |wanted: &u32| order.iter().zip(&signatures).filter(|(_, own)| *own == wanted).map(|(&axis, _)| axis).collect();
+        let firsts = if operand == RESULT { &signatures[..] } else { &signatures[..signatures.len().min(1)] };
+        for mut order in firsts.iter().map(alike).chain([order.clone()]) {
+            // No tile has room for more axes.
+            order.truncate(8);
+            if !order.is_empty() && !orders.contains(&order) {
+                orders.push(order);
+            }
+        }
+    }
+    orders
+}
+
+fn lane_orders(kernel: &Kernel, registers: Registers) -> Vec<Vec<usize>> {
+    let [parallel, reduced] = [Role::Parallel, Role::Reduced].map(|role| kernel.axes_of(role).collect::<Vec<_>>());
+    let mut all = orders(kernel, &parallel);
+    all.extend(orders(kernel, &reduced));
+    if all.is_empty() || (parallel.is_empty() && registers.lanes == 1) {
+        all.push(reduced);
+    }
+    all
+}
+
+/// The first axes of `order`, up to `points` points.
+fn take(kernel: &Kernel, order: &[usize], mut points: usize) -> TileAxes {
+    let mut taken = TileAxes::new();
+    for &axis in order {
+        let count = kernel.axes[axis].extent.min(points);
+        if count > 1 {
+            taken.push((axis, count));
+        }
+        if count < kernel.axes[axis].extent {
+            break;
+        }
+        points /= count;
+    }
+    taken
+}
+
+fn points(axes: &[(usize, usize)]) -> usize {
+    axes.iter().map(|&(_, count)| count).product()
+}
+
+struct Model<'a> {
+    kernel: &'a Kernel,
+    registers: Registers,
+    may_stage: bool,
+    points: f64,
+    depth: f64,
+    /// Instructions per vector of terms.
+    arithmetic: f64,
+    most_vectors: usize,
+    footprints: SmallVec<[f64; MAX_OPERANDS]>,
+    /// Whether each operand's successive terms lie far apart.
+    is_far: SmallVec<[bool; MAX_OPERANDS]>,
+}
+
+/// What one row of a tile costs an operand.
+#[derive(Clone, Copy)]
+struct RowCost {
+    /// Memory instructions per vector.
+    accesses: f64,
+    /// How many of the lane axes it moves along.
+    moving: usize,
+}
+
+impl<'a> Model<'a> {
+    fn new(kernel: &'a Kernel, registers: Registers, may_stage: bool) -> Self {
+        let (depth, cost) = (kernel.points_of(Role::Reduced), kernel.body.cost());
+        let arithmetic = match kernel.combine {
+            _ if depth == 1.0 => cost,
+            Combine::Sum => cost.max(1),
+            Combine::Shift => cost + 1,
+            Combine::Max | Combine::Min => cost + 2,
+        };
+        let is_far = |access: &crate::kernel::Access| {
+            let nearest = kernel.axes_of(Role::Reduced).map(|axis| access.strides[axis].abs()).filter(|&stride| stride != 0).min();
+            let bytes = nearest.unwrap_or(0) as f64 * registers.size as f64;
+            bytes >= 256.0 && bytes * depth > NEAR_BYTES
+        };
+        Self {
+            kernel,
+            registers,
+            may_stage,
+            points: kernel.points(),
+            depth,
+            arithmetic: f64::from(arithmetic),
+            most_vectors: match (registers.lanes, cost) {
+                (1, 0..=6) => 8,
+                (1, _) => 1,
+                (_, 0..=6) => 16.max(registers.accumulators(cost)),
+                _ => registers.count / 4,
+            },
+            footprints: kernel.operands.iter().map(|access| kernel.footprint(access)).collect(),
+            is_far: kernel.operands.iter().map(is_far).collect(),
+        }
+    }
+
+    fn try_rows(&self, lanes: &TileAxes, best: &mut Tile) {
+        let (kernel, width) = (self.kernel, self.registers.lanes);
+        let mut tile = Tile { lanes: lanes.clone(), ..Tile::default() };
+        let (vectors, accumulators) = (points(lanes).div_ceil(width), self.registers.accumulators(kernel.body.cost()));
+        let most_rows = match tile.reduces_lanes(kernel) {
+            true => accumulators.min(width.max(4)).min(2 * self.most_vectors / vectors),
+            false if self.depth > 1.0 => accumulators.min(self.most_vectors) / vectors,
+            false => self.most_vectors / vectors,
+        };
+        if most_rows == 0 {
+            return;
+        }
+        let row_cost = |operand: usize| {
+            let offsets = lanes::offsets(kernel, operand, lanes);
+            let accesses = |chunk| if operand == RESULT { lanes::store_count(chunk, self.registers) } else { lanes::sources(chunk, width).len() };
+            let moving = lanes.iter().filter(|&&(axis, _)| kernel.moves(&kernel.operands[operand], axis)).count();
+            let total: usize = if moving == 0 { vectors } else { offsets.chunks(width).map(accesses).sum() };
+            RowCost { accesses: total as f64 / vectors as f64, moving }
+        };
+        let costs: SmallVec<[RowCost; MAX_OPERANDS]> = (0..kernel.operands.len()).map(row_cost).collect();
+
+        let free: Vec<usize> = kernel.axes_of(Role::Parallel).filter(|&axis| tile.count(axis) == 1).collect();
+        let mut consider = |rows: TileAxes| {
+            tile.rows = rows;
+            self.estimate(&mut tile, &costs);
+            if tile.cycles < best.cycles {
+                *best = tile.clone();
+            }
+        };
+        consider(TileAxes::new());
+        for order in if most_rows > 1 { orders(kernel, &free) } else { Vec::new() } {
+            let mut previous = 1;
+            for count in (2..=most_rows).filter(|count| count + 2 >= most_rows || count % 2 == 0) {
+                let rows = take(kernel, &order, count);
+                if points(&rows) != previous {
+                    previous = points(&rows);
+                    consider(rows);
+                }
+            }
+        }
+    }
+
+    /// The mean number of groups of `per` points in a tile over `axes`, and the mean number of points, given that
+    /// the last tile may be short.
+    fn mean(&self, axes: &[(usize, usize)], per: usize) -> (f64, f64) {
+        let Some((&(axis, count), inner)) = axes.split_last() else { return (1.0, 1.0) };
+        let (extent, inner) = (self.kernel.axes[axis].extent, points(inner));
+        let groups = (extent / count) as f64 * (count * inner).div_ceil(per) as f64 + (extent % count * inner).div_ceil(per) as f64;
+        let tiles = extent.div_ceil(count) as f64;
+        (groups / tiles, extent as f64 * inner as f64 / tiles)
+    }
+
+    /// Memory instructions and shuffles per vector, transposing squares of rows where that is cheaper.
+    fn access_cost(&self, tile: &Tile, operand: usize, cost: RowCost) -> (f64, f64) {
+        let (access, square) = (&self.kernel.operands[operand], self.registers.square());
+        let plain = (cost.accesses, cost.accesses - 1.0);
+        match tile.rows.first() {
+            Some(&(axis, count)) if lanes::transposes(access, axis, cost.accesses as usize, self.registers) && !tile.reduces_lanes(self.kernel) => {
+                let pieces = (self.registers.lanes / square) as f64;
+                let share = (count - count % square) as f64 / count as f64;
+                (share * pieces + (1.0 - share) * plain.0, share * (pieces - 1.0 + 0.6 * square as f64) + (1.0 - share) * plain.1)
+            }
+            _ => plain,
+        }
+    }
+
+    /// Fills in what `tile` packs and its cycles.
+    fn estimate(&self, tile: &mut Tile, costs: &[RowCost]) {
+        let (kernel, registers) = (self.kernel, self.registers);
+        let reduces_lanes = tile.reduces_lanes(kernel);
+        let ((vectors, lane_points), (rows, _)) = (self.mean(&tile.lanes, registers.lanes), self.mean(&tile.rows, 1));
+        let steps = self.points / (lane_points * rows);
+        let tiles = self.points / self.depth / if reduces_lanes { rows } else { rows * lane_points };
+
+        tile.staged.clear();
+        tile.staging_cycles = 0.0;
+        let (mut loads, mut shuffles, mut waiting, mut kept) = (0.0, 0.0, 0.0, 0);
+        for (operand, access) in kernel.operands.iter().enumerate().skip(1).filter(|&(operand, _)| kernel.guard != Some(operand)) {
+            let cost = costs[operand];
+            let own_rows: usize = tile.rows.iter().filter(|&&(axis, _)| kernel.moves(access, axis)).map(|&(_, count)| count).product();
+            let own_vectors = if cost.moving > 0 { vectors } else { 1.0 };
+            let count = own_vectors * if own_rows > 1 { own_rows as f64 * rows / points(&tile.rows) as f64 } else { 1.0 };
+            let (mut accesses, mut mixes) = self.access_cost(tile, operand, cost);
+            let uses = self.points / self.footprints[operand];
+            // Each term brings in a line or more, of which a broadcast operand uses only its rows.
+            let mut wait = if self.is_far[operand] && uses > rows.max(lane_points) { if cost.moving > 0 { 0.4 * count * accesses } else { 1.5 } } else { 0.0 };
+            if self.may_stage && access.gather.is_none() && !kernel.is_index(operand) && (cost.moving == 0 || cost.moving == tile.lanes.len()) {
+                let repeats = if cost.moving == 0 { (uses / USES_PER_PACKING).max(1.0) } else { 1.0 };
+                let is_straight = cost.moving > 0 && cost.accesses < 1.5;
+                let per_element = if is_straight { 1.5 / registers.lanes as f64 } else { 0.3 + 2.0 / registers.lanes as f64 };
+                let staging = STAGING_OVERHEAD + self.footprints[operand] * per_element * repeats;
+                if staging < steps * (wait + count * 0.5 * (accesses - 1.0 + 0.5 * mixes)) {
+                    tile.staged.push(operand);
+                    tile.staging_cycles += staging;
+                    (accesses, mixes, wait) = (1.0, 0.0, 0.0);
+                }
+            }
+            // A whole vector takes more of the caches' bandwidth than a broadcast does.
+            waiting += wait + count * if cost.moving > 0 { 0.16 } else { 0.06 };
+            loads += count * accesses;
+            shuffles += count * mixes;
+            if own_rows < points(&tile.rows) || cost.moving == 0 {
+                kept += 1;
+            }
+        }
+
+        let (full_vectors, full_rows) = (points(&tile.lanes).div_ceil(registers.lanes), points(&tile.rows));
+        let totals = full_rows * if reduces_lanes { 1 } else { full_vectors };
+        // Operands that several totals share wait in registers, and are loaded again if there are too few.
+        let waiting_registers = if reduces_lanes || kept < 2 { kept } else { full_vectors.min(full_rows) + kept - 1 };
+        if self.depth > 1.0 && totals + waiting_registers > registers.count {
+            loads += vectors * rows;
+        }
+        let copies = (registers.accumulators(kernel.body.cost()) / totals).max(1) as f64;
+        let latency = match reduces_lanes {
+            true => ADD_LATENCY * vectors / copies.min(vectors),
+            false if self.depth > 8.0 => ADD_LATENCY / copies,
+            false => 0.0,
+        };
+        let step = (0.5 * (vectors * rows * self.arithmetic + 0.7 * shuffles)).max(0.5 * loads).max(latency) + waiting;
+
+        let finish = if reduces_lanes {
+            let levels = f64::from(registers.lanes.ilog2());
+            rows * (copies.min(vectors) - 1.0) * 0.5 + 1.5 * (rows - 1.0 + (levels - rows.log2()).max(0.0)) + rows.min(4.0) + steps / tiles
+        } else {
+            let (stores, mixes) = self.access_cost(tile, RESULT, costs[RESULT]);
+            let reloads = if kernel.write == Write::Accumulate { 1.5 } else { 1.0 };
+            vectors * rows * (stores + 0.35 * mixes) * reloads
+        };
+        let overhead = TILE_OVERHEAD + if steps / tiles > 4.0 { DEPTH_OVERHEAD } else { 0.0 };
+        tile.cycles = steps * step + tiles * (finish + overhead) + tile.staging_cycles;
+    }
+}

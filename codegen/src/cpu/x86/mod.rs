@@ -1,0 +1,149 @@
+//! Emits a leaf as AVX2 or AVX-512 machine code, for the System V calling convention.
+//!
+//! Cranelift has no vectors wider than 128 bits, and takes fifty times as long over a leaf.
+
+mod allocate;
+mod assemble;
+mod encodings;
+mod vector;
+
+use einjit_ir::Result;
+use iced_x86::{Code as X, Instruction, MemoryOperand, Register};
+
+use super::leaf::code::{Address, Code, Inst};
+use crate::kernel::MAX_OPERANDS;
+use allocate::Allocator;
+pub(super) use assemble::disassemble;
+use assemble::{Assembler, Label};
+
+/// The first four need no saving.
+const POINTERS: [Register; MAX_OPERANDS] = {
+    use Register::{R8, R9, R10, R11, R12, R13, R14, R15, RBP, RBX};
+    [R8, R9, R10, R11, RBX, RBP, R12, R13, R14, R15]
+};
+const ARGUMENTS: Register = Register::RDI;
+const STAGING: Register = Register::RDX;
+/// The counter of an innermost loop. Other loops count on the stack.
+const COUNTER: Register = Register::RCX;
+/// These hold parts of an address that no instruction can.
+const INDEX: Register = Register::RAX;
+const SPARE: Register = Register::RSI;
+
+struct Emitter<'a> {
+    code: &'a Code,
+    assembler: Assembler,
+    allocator: Allocator,
+    /// Bytes per vector.
+    width: usize,
+}
+
+pub(super) fn emit(code: &Code) -> Result<Vec<u8>> {
+    let width = code.registers.lanes * code.registers.size;
+    let mut emitter = Emitter { code, assembler: Assembler::new(width), allocator: Allocator::new(code), width };
+    let pointer_count = |instruction: &Inst| if let Inst::Point { pointer, .. } = instruction { pointer + 1 } else { 0 };
+    let saved = &POINTERS[4..code.instructions.iter().map(pointer_count).max().unwrap_or(0).max(4)];
+
+    saved.iter().for_each(|&register| emitter.assembler.put(Instruction::with1(X::Push_r64, register)));
+    let frame = emitter.assembler.put_with_blank(Instruction::with2(X::Sub_rm64_imm32, Register::RSP, 0));
+    emitter.body();
+    let (assembler, frame_bytes) = (&mut emitter.assembler, emitter.allocator.frame_bytes());
+    assembler.fill(frame, frame_bytes);
+    assembler.put(Instruction::with2(X::Add_rm64_imm32, Register::RSP, frame_bytes));
+    saved.iter().rev().for_each(|&register| assembler.put(Instruction::with1(X::Pop_r64, register)));
+    // Cranelift's code uses legacy SSE, which is slow while the upper halves are dirty.
+    assembler.put(Ok(Instruction::with(X::VEX_Vzeroupper)));
+    assembler.put(Ok(Instruction::with(X::Retnq)));
+    emitter.assembler.finish()
+}
+
+impl Emitter<'_> {
+    fn body(&mut self) {
+        let instructions = &self.code.instructions;
+        let mut loops: Vec<(Label, Option<i32>)> = Vec::new();
+        let mut skips = Vec::new();
+        for (position, instruction) in instructions.iter().enumerate() {
+            self.allocator.start(position);
+            match *instruction {
+                Inst::Point { pointer, argument } => self.assembler.put(match argument {
+                    Some(argument) => Instruction::with2(X::Mov_r64_rm64, POINTERS[pointer], MemoryOperand::with_base_displ(ARGUMENTS, 8 * argument as i64)),
+                    None => Instruction::with2(X::Mov_r64_rm64, POINTERS[pointer], STAGING),
+                }),
+                Inst::Advance { pointer, bytes } => self.add(POINTERS[pointer], bytes),
+                Inst::Loop(count) => {
+                    let next_edge = instructions[position + 1..].iter().find(|next| matches!(next, Inst::Loop(_) | Inst::EndLoop));
+                    let slot = matches!(next_edge, Some(Inst::Loop(_))).then(|| self.allocator.take_slot());
+                    self.set(COUNTER, count as i64);
+                    if let Some(slot) = slot {
+                        self.assembler.put(Instruction::with2(X::Mov_rm64_r64, stack(slot), COUNTER));
+                    }
+                    loops.push((self.assembler.label(slot.is_none()), slot));
+                }
+                Inst::EndLoop => {
+                    let (start, slot) = loops.pop().expect("loops are balanced");
+                    self.assembler.put(match slot {
+                        Some(slot) => Instruction::with1(X::Dec_rm64, stack(slot)),
+                        None => Instruction::with1(X::Dec_rm64, COUNTER),
+                    });
+                    self.assembler.jump_back_unless_zero(start);
+                    slot.into_iter().for_each(|slot| self.allocator.release_slot(slot));
+                }
+                Inst::IfAny(value, _) => {
+                    self.test(value);
+                    skips.push(self.assembler.jump_ahead_if_zero());
+                }
+                Inst::EndIf => self.assembler.land(skips.pop().expect("conditions are balanced")),
+                Inst::Prefetch(address) => {
+                    let memory = self.memory(address, 0);
+                    self.assembler.put(Instruction::with1(X::Prefetcht0_m8, memory));
+                }
+                Inst::Define(target, dtype, op) => self.define(target, dtype, op),
+                Inst::Store(value, _, ref runs) => self.store(value, runs),
+            }
+            self.allocator.end();
+        }
+    }
+
+    fn set(&mut self, register: Register, value: i64) {
+        self.assembler.put(match i32::try_from(value) {
+            Ok(value) => Instruction::with2(X::Mov_rm64_imm32, register, value),
+            Err(_) => Instruction::with2(X::Mov_r64_imm64, register, value),
+        });
+    }
+
+    fn add(&mut self, register: Register, value: i64) {
+        if let Ok(value) = i32::try_from(value) {
+            let code = if i8::try_from(value).is_ok() { X::Add_rm64_imm8 } else { X::Add_rm64_imm32 };
+            return self.assembler.put(Instruction::with2(code, register, value));
+        }
+        self.set(SPARE, value);
+        self.assembler.put(Instruction::with2(X::Add_r64_rm64, register, SPARE));
+    }
+
+    /// The operand for `bytes` after `address`. It is valid until the next call.
+    fn memory(&mut self, address: Address, bytes: i64) -> MemoryOperand {
+        let (base, offset) = (POINTERS[address.pointer], address.offset + bytes);
+        let is_near = i32::try_from(offset).is_ok();
+        match address.index {
+            None if is_near => return MemoryOperand::with_base_displ(base, offset),
+            None => self.set(INDEX, offset),
+            Some(index) => {
+                let word = self.memory(Address { pointer: index.pointer, offset: index.offset, index: None }, 0);
+                if let Ok(scale) = i32::try_from(index.scale) {
+                    self.assembler.put(Instruction::with3(X::Imul_r64_rm64_imm32, INDEX, word, scale));
+                } else {
+                    self.assembler.put(Instruction::with2(X::Mov_r64_rm64, INDEX, word));
+                    self.set(SPARE, index.scale);
+                    self.assembler.put(Instruction::with2(X::Imul_r64_rm64, INDEX, SPARE));
+                }
+                if !is_near {
+                    self.add(INDEX, offset);
+                }
+            }
+        }
+        MemoryOperand::with_base_index_scale_displ_size(base, INDEX, 1, if is_near { offset } else { 0 }, 1)
+    }
+}
+
+fn stack(slot: i32) -> MemoryOperand {
+    MemoryOperand::with_base_displ(Register::RSP, slot.into())
+}

@@ -1,0 +1,339 @@
+//! Selects instructions for a leaf's vector operations.
+
+use einjit_ir::DType;
+use iced_x86::{Code as X, IcedError, Instruction, MemoryOperand, Register};
+
+use super::allocate::Home;
+use super::encodings::{self, Pair};
+use super::{Emitter, stack};
+use crate::cpu::leaf::code::{Address, Arithmetic, Op, Reg, Run};
+use crate::cpu::leaf::lanes::aligned_parts;
+
+/// An instruction's last source, which may be in memory.
+#[derive(Clone, Copy)]
+enum Source {
+    Register(usize),
+    Memory(Home),
+}
+
+/// The truth table of `if a { b } else { c }`.
+const SELECT_BITS: u32 = 0xca;
+
+impl Emitter<'_> {
+    fn is_wide(&self) -> bool {
+        self.width == 64
+    }
+
+    fn pick(&self, pair: Pair) -> X {
+        pair[usize::from(self.is_wide())]
+    }
+
+    fn name(&self, register: usize) -> Register {
+        (if self.is_wide() { Register::ZMM0 } else { Register::YMM0 }) + register as u32
+    }
+
+    fn at(&mut self, home: Home) -> MemoryOperand {
+        match home {
+            Home::Constant(bits, size) => self.assembler.constant(|word| (bits >> (32 * (word % (size / 4)))) as u32),
+            Home::Operand(address) => self.memory(address, 0),
+            Home::Stack(slot) => stack(slot),
+        }
+    }
+
+    fn temporary(&mut self) -> usize {
+        let (register, spill) = self.allocator.claim();
+        if let Some(slot) = spill {
+            self.assembler.put(Instruction::with2(self.pick(encodings::STORE), stack(slot), self.name(register)));
+        }
+        register
+    }
+
+    fn find(&mut self, value: Reg) -> Source {
+        match self.allocator.find(value) {
+            Ok(register) => Source::Register(register),
+            Err(home) => Source::Memory(home.expect("a value is defined before its use")),
+        }
+    }
+
+    fn register(&mut self, value: Reg) -> usize {
+        match self.find(value) {
+            Source::Register(register) => register,
+            memory => {
+                let register = self.temporary();
+                self.copy(register, memory);
+                self.allocator.assign(value, register);
+                register
+            }
+        }
+    }
+
+    /// A value stays in memory if it is a constant or has no later use.
+    fn source(&mut self, value: Reg) -> Source {
+        match self.find(value) {
+            Source::Memory(Home::Operand(_)) if !self.allocator.dies(value) => Source::Register(self.register(value)),
+            source => source,
+        }
+    }
+
+    /// `x` and `y` in the order that lets an operation that does not care read the second from memory.
+    fn commuted(&mut self, x: Reg, y: Reg) -> (Reg, Reg) {
+        let mut stays = |value| matches!(self.find(value), Source::Memory(home) if self.allocator.dies(value) || matches!(home, Home::Constant(..)));
+        if stays(x) && !stays(y) { (y, x) } else { (x, y) }
+    }
+
+    /// The register for `target`: its own if it is a total, else that of one of `sources` that dies, else a free one.
+    fn target(&mut self, target: Reg, sources: &[Reg]) -> usize {
+        let own = self.allocator.find(target).ok();
+        let mut dying = sources.iter().copied();
+        let register = own.or_else(|| dying.find_map(|source| self.allocator.find(source).ok().filter(|_| self.allocator.dies(source))));
+        let register = register.unwrap_or_else(|| self.temporary());
+        self.allocator.assign(target, register);
+        register
+    }
+
+    fn unary(&mut self, code: X, target: usize, source: Source) -> Result<Instruction, IcedError> {
+        match source {
+            Source::Register(source) => Instruction::with2(code, self.name(target), self.name(source)),
+            Source::Memory(home) => Instruction::with2(code, self.name(target), self.at(home)),
+        }
+    }
+
+    fn copy(&mut self, target: usize, source: Source) {
+        let instruction = match source {
+            Source::Register(source) if source == target => return,
+            Source::Memory(Home::Constant(0, _)) => return self.binary(self.pick(encodings::XOR), target, target, Source::Register(target)),
+            _ => self.unary(self.pick(encodings::LOAD), target, source),
+        };
+        self.assembler.put(instruction);
+    }
+
+    fn encode(&mut self, code: X, target: Register, x: usize, y: Source, immediate: Option<u32>) -> Result<Instruction, IcedError> {
+        let x = self.name(x);
+        match (y, immediate) {
+            (Source::Register(y), None) => Instruction::with3(code, target, x, self.name(y)),
+            (Source::Memory(y), None) => Instruction::with3(code, target, x, self.at(y)),
+            (Source::Register(y), Some(immediate)) => Instruction::with4(code, target, x, self.name(y), immediate),
+            (Source::Memory(y), Some(immediate)) => Instruction::with4(code, target, x, self.at(y), immediate),
+        }
+    }
+
+    fn binary(&mut self, code: X, target: usize, x: usize, y: Source) {
+        let instruction = self.encode(code, self.name(target), x, y, None);
+        self.assembler.put(instruction);
+    }
+
+    fn binary_with(&mut self, code: X, target: Register, x: usize, y: Source, immediate: u32) {
+        let instruction = self.encode(code, target, x, y, Some(immediate));
+        self.assembler.put(instruction);
+    }
+
+    /// The registers of `target = x op y`.
+    fn operands(&mut self, target: Reg, x: Reg, y: Reg) -> (usize, usize, Source) {
+        self.find(y);
+        let (first, second) = (self.register(x), self.source(y));
+        (self.target(target, &[x, y]), first, second)
+    }
+
+    /// Emits `instruction` for the 32-bit words in `words` only. AVX-512.
+    fn masked(&mut self, words: u32, zeroing: bool, instruction: Result<Instruction, IcedError>) {
+        let mask = self.assembler.constant(|_| words);
+        self.assembler.put(Instruction::with2(X::VEX_Kmovw_kr_km16, Register::K1, mask));
+        self.assembler.put(instruction.map(|mut instruction| {
+            instruction.set_op_mask(Register::K1);
+            instruction.set_zeroing_masking(zeroing);
+            instruction
+        }));
+    }
+
+    /// `target = y` in the 32-bit `words`, and `x` in the others.
+    fn blend(&mut self, target: usize, x: usize, y: Source, words: u32) {
+        if self.is_wide() {
+            let instruction = self.encode(X::EVEX_Vblendmps_zmm_k1z_zmm_zmmm512b32, self.name(target), x, y, None);
+            self.masked(words & 0xffff, false, instruction);
+        } else {
+            self.binary_with(X::VEX_Vblendps_ymm_ymm_ymmm256_imm8, self.name(target), x, y, words & 0xff);
+        }
+    }
+
+    pub(super) fn define(&mut self, target: Reg, dtype: DType, op: Op) {
+        let (size, lanes) = (self.code.registers.size, self.code.registers.lanes);
+        match op {
+            Op::Constant(bits) if self.allocator.is_total(target) => {
+                let register = self.target(target, &[]);
+                self.copy(register, Source::Memory(Home::Constant(bits, size)));
+            }
+            // These are read where they are first used, often as part of that instruction.
+            Op::Constant(bits) => self.allocator.set_home(target, Home::Constant(bits, size)),
+            Op::Load(address, count) if count == lanes => self.allocator.set_home(target, Home::Operand(address)),
+            Op::Load(address, count) => self.load_part(target, address, count * size / 4),
+            Op::Broadcast(address, count) => {
+                let register = self.target(target, &[]);
+                let instruction = self.unary(self.pick(encodings::broadcast(count * size)), register, Source::Memory(Home::Operand(address)));
+                self.assembler.put(instruction);
+            }
+            Op::Blend(x, y, mask) => {
+                let (target, x, y) = self.operands(target, x, y);
+                self.blend(target, x, y, (0..self.width / 4).map(|word| u32::from(mask >> (word * 4 / size) & 1) << word).sum());
+            }
+            Op::Interleave { x, y, lanes, odd } => self.interleave(target, x, y, lanes * size / 4, odd),
+            Op::Arithmetic(op, x, y) => {
+                let is_ordered = matches!(op, Arithmetic::Subtract | Arithmetic::Divide | Arithmetic::Max | Arithmetic::Min);
+                let (x, y) = if is_ordered { (x, y) } else { self.commuted(x, y) };
+                let (target, x, y) = self.operands(target, x, y);
+                self.binary(encodings::arithmetic(op, dtype).map_or(X::INVALID, |pair| self.pick(pair)), target, x, y);
+            }
+            Op::MultiplyAdd(x, y, z) => self.multiply_add(target, dtype, x, y, z),
+            Op::Sqrt(x) => {
+                let source = self.source(x);
+                let target = self.target(target, &[x]);
+                let instruction = self.unary(self.pick(encodings::sqrt(dtype)), target, source);
+                self.assembler.put(instruction);
+            }
+            Op::ShiftLeft(x, bits) | Op::ShiftRight(x, bits) => {
+                let pair = if matches!(op, Op::ShiftLeft(..)) { encodings::shift_left(dtype) } else { encodings::shift_right(dtype) };
+                let source = self.register(x);
+                let target = self.target(target, &[x]);
+                self.assembler.put(Instruction::with3(self.pick(pair), self.name(target), self.name(source), bits));
+            }
+            Op::Compare(op, x, y) => {
+                let (target, x, y) = self.operands(target, x, y);
+                let (code, predicate) = encodings::predicate(op).map_or((X::INVALID, 0), |bits| (self.pick(encodings::compare(dtype)), bits));
+                self.binary_with(code, if self.is_wide() { Register::K1 } else { self.name(target) }, x, y, predicate);
+                if self.is_wide() {
+                    self.assembler.put(Instruction::with2(encodings::mask_to_vector(dtype), self.name(target), Register::K1));
+                }
+            }
+            Op::Select(mask, x, y) => self.select(target, mask, x, y),
+            Op::Convert(..) | Op::Circular(..) => self.assembler.put(Ok(Instruction::with(X::INVALID))),
+        }
+    }
+
+    fn multiply_add(&mut self, target: Reg, dtype: DType, x: Reg, y: Reg, z: Reg) {
+        let (x, y) = self.commuted(x, y);
+        let mut is_spent = |value| matches!(self.find(value), Source::Register(_)) && self.allocator.dies(value);
+        let (z_is_spent, x_is_spent, y_is_spent) = (is_spent(z) || target == z, is_spent(x), is_spent(y));
+        if !z_is_spent && (x_is_spent || y_is_spent) {
+            let (spent, other) = if x_is_spent { (x, y) } else { (y, x) };
+            let (other, addend) = (self.register(other), self.source(z));
+            let target = self.target(target, &[spent]);
+            return self.binary(self.pick(encodings::multiply_then_add(dtype)), target, other, addend);
+        }
+        let (first, second, addend) = (self.register(x), self.source(y), self.find(z));
+        let target = self.target(target, &[z]);
+        self.copy(target, addend);
+        self.binary(self.pick(encodings::multiply_add_to(dtype)), target, first, second);
+    }
+
+    fn select(&mut self, target: Reg, mask: Reg, x: Reg, y: Reg) {
+        for value in [mask, x, y] {
+            self.find(value);
+        }
+        if self.is_wide() {
+            let (first, second, condition) = (self.register(x), self.source(y), self.find(mask));
+            let target = self.target(target, &[mask]);
+            self.copy(target, condition);
+            return self.binary_with(X::EVEX_Vpternlogd_zmm_k1z_zmm_zmmm512b32_imm8, self.name(target), first, second, SELECT_BITS);
+        }
+        let (condition, otherwise, chosen) = (self.register(mask), self.register(y), self.source(x));
+        let target = self.target(target, &[mask, x, y]);
+        let [target, otherwise, condition] = [target, otherwise, condition].map(|register| self.name(register));
+        let code = X::VEX_Vblendvps_ymm_ymm_ymmm256_ymm;
+        let instruction = match chosen {
+            Source::Register(chosen) => Instruction::with4(code, target, otherwise, self.name(chosen), condition),
+            Source::Memory(home) => Instruction::with4(code, target, otherwise, self.at(home), condition),
+        };
+        self.assembler.put(instruction);
+    }
+
+    /// Interleaves groups of `words` 32-bit words.
+    fn interleave(&mut self, target: Reg, x: Reg, y: Reg, words: usize, odd: bool) {
+        if words == 2 || (words == 4 && !self.is_wide()) {
+            let (target, x, y) = self.operands(target, x, y);
+            return match words {
+                2 => self.binary(self.pick(encodings::interleave_doubles(odd)), target, x, y),
+                _ => self.binary_with(X::VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, self.name(target), x, y, if odd { 0x31 } else { 0x20 }),
+            };
+        }
+        self.find(y);
+        let (x, y) = (self.register(x), self.register(y));
+        let target = self.target(target, &[]);
+        if words == 1 {
+            // One of the two already has its words in place.
+            let (moved, kept, kept_words) = if odd { (x, y, 0xaaaa) } else { (y, x, 0x5555) };
+            let instruction = self.unary(self.pick(encodings::duplicate_words(odd)), target, Source::Register(moved));
+            self.assembler.put(instruction);
+            return self.blend(target, target, Source::Register(kept), kept_words);
+        }
+        let from = |word: usize| (word / words % 2 * 16 + (word & !words) + usize::from(odd) * words) as u32;
+        let indices = self.assembler.constant(from);
+        self.assembler.put(Instruction::with2(self.pick(encodings::LOAD), self.name(target), indices));
+        self.binary(X::EVEX_Vpermi2ps_zmm_k1z_zmm_zmmm512b32, target, x, Source::Register(y));
+    }
+
+    /// Loads the first `words` and touches no memory beyond them.
+    fn load_part(&mut self, target: Reg, address: Address, words: usize) {
+        let target = self.target(target, &[]);
+        let (vector, low, memory) = (self.name(target), Register::XMM0 + target as u32, self.memory(address, 0));
+        if self.is_wide() {
+            return self.masked((1 << words) - 1, true, Instruction::with2(encodings::LOAD[1], vector, memory));
+        }
+        let instruction = match words {
+            2 => Instruction::with2(X::VEX_Vmovsd_xmm_m64, low, memory),
+            4 => Instruction::with2(X::VEX_Vmovups_xmm_xmmm128, low, memory),
+            _ => {
+                let mask = self.assembler.constant(|word| if word < words { u32::MAX } else { 0 });
+                self.assembler.put(Instruction::with2(encodings::LOAD[0], vector, mask));
+                Instruction::with3(X::VEX_Vmaskmovps_ymm_ymm_m256, vector, vector, memory)
+            }
+        };
+        self.assembler.put(instruction);
+    }
+
+    pub(super) fn store(&mut self, value: Reg, runs: &[Run]) {
+        let (register, per_lane) = (self.register(value), self.code.registers.size / 4);
+        let mut upper_half = None;
+        for run in runs {
+            let words = run.first * per_lane..(run.first + run.lanes) * per_lane;
+            if 4 * words.len() == self.width || self.is_wide() {
+                let memory = self.memory(run.address, -4 * words.start as i64);
+                let instruction = Instruction::with2(self.pick(encodings::STORE), memory, self.name(register));
+                match 4 * words.len() == self.width {
+                    true => self.assembler.put(instruction),
+                    false => self.masked(((1 << words.len()) - 1) << words.start, false, instruction),
+                }
+                continue;
+            }
+            // AVX2's masked stores are slow on AMD, so the words go out in aligned parts.
+            for part in aligned_parts(words.clone()) {
+                let half = if part.start < 4 || part.len() == 4 { register } else { *upper_half.get_or_insert_with(|| self.upper_half(register)) };
+                let (half, memory) = (Register::XMM0 + half as u32, self.memory(run.address, 4 * (part.start - words.start) as i64));
+                self.assembler.put(match (part.len(), part.start % 4) {
+                    (4, _) if part.start == 4 => Instruction::with3(X::VEX_Vextractf128_xmmm128_ymm_imm8, memory, self.name(register), 1),
+                    (4, _) => Instruction::with2(X::VEX_Vmovups_xmmm128_xmm, memory, half),
+                    (2, 0) => Instruction::with2(X::VEX_Vmovlps_m64_xmm, memory, half),
+                    (2, _) => Instruction::with2(X::VEX_Vmovhps_m64_xmm, memory, half),
+                    (_, 0) => Instruction::with2(X::VEX_Vmovss_m32_xmm, memory, half),
+                    (_, word) => Instruction::with3(X::VEX_Vextractps_rm32_xmm_imm8, memory, half, word as u32),
+                });
+            }
+        }
+    }
+
+    fn upper_half(&mut self, register: usize) -> usize {
+        let half = self.temporary();
+        self.assembler.put(Instruction::with3(X::VEX_Vextractf128_xmmm128_ymm_imm8, Register::XMM0 + half as u32, self.name(register), 1));
+        half
+    }
+
+    /// Sets the zero flag if all bits of `value` are zero.
+    pub(super) fn test(&mut self, value: Reg) {
+        let register = self.register(value);
+        let vector = self.name(register);
+        if self.is_wide() {
+            self.assembler.put(Instruction::with3(X::EVEX_Vptestmd_kr_k1_zmm_zmmm512b32, Register::K1, vector, vector));
+            self.assembler.put(Instruction::with2(X::VEX_Kortestw_kr_kr, Register::K1, Register::K1));
+        } else {
+            self.assembler.put(Instruction::with2(X::VEX_Vptest_ymm_ymmm256, vector, vector));
+        }
+    }
+}

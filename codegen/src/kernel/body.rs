@@ -1,0 +1,291 @@
+//! The scalar expression that a kernel evaluates at each point.
+
+use std::fmt;
+
+use einjit_ir::{CompareOp, DType};
+use smallvec::SmallVec;
+
+/// A node's position in its body.
+pub(crate) type Id = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Unary {
+    Negate,
+    Abs,
+    Sqrt,
+    Exp,
+    Log,
+    Tanh,
+    Sin,
+    Cos,
+    Tan,
+}
+
+/// On `bool`, `Add` and `Max` are or; `Multiply` and `Min` are and.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Binary {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Max,
+    Min,
+}
+
+/// One step of a body. `f16` and `bf16` are only read, cast and returned, and no type is complex.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Node {
+    /// The element of this operand of the kernel.
+    Read(usize),
+    /// The bits of a value.
+    Constant(u64),
+    Unary(Unary, Id),
+    Binary(Binary, Id, Id),
+    Compare(CompareOp, Id, Id),
+    Select(Id, Id, Id),
+    Cast(Id),
+}
+
+impl Node {
+    fn map_arguments(self, mut f: impl FnMut(Id) -> Id) -> Self {
+        match self {
+            Self::Read(_) | Self::Constant(_) => self,
+            Self::Unary(op, x) => Self::Unary(op, f(x)),
+            Self::Binary(op, x, y) => Self::Binary(op, f(x), f(y)),
+            Self::Compare(op, x, y) => Self::Compare(op, f(x), f(y)),
+            Self::Select(condition, x, y) => Self::Select(f(condition), f(x), f(y)),
+            Self::Cast(x) => Self::Cast(f(x)),
+        }
+    }
+}
+
+/// Typed nodes in order, all of them used. The last is the value.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Body {
+    nodes: Vec<(Node, DType)>,
+}
+
+impl Body {
+    /// The body that gives the element of `operand`.
+    pub fn read(operand: usize, dtype: DType) -> Self {
+        Self { nodes: vec![(Node::Read(operand), dtype)] }
+    }
+
+    pub fn nodes(&self) -> &[(Node, DType)] {
+        &self.nodes
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.nodes[self.nodes.len() - 1].1
+    }
+
+    pub fn is_read(&self) -> bool {
+        matches!(self.nodes[..], [(Node::Read(_), _)])
+    }
+
+    pub fn read_type(&self, operand: usize) -> Option<DType> {
+        self.nodes.iter().find(|&&(node, _)| node == Node::Read(operand)).map(|&(_, dtype)| dtype)
+    }
+
+    /// Roughly how many vector instructions one evaluation takes, loads aside.
+    pub fn cost(&self) -> u32 {
+        let cost = |&(node, _): &(Node, DType)| match node {
+            Node::Read(_) | Node::Constant(_) => 0,
+            Node::Unary(Unary::Sin | Unary::Cos | Unary::Tan, _) => 80,
+            Node::Unary(Unary::Exp, _) => 16,
+            Node::Unary(Unary::Log | Unary::Tanh, _) => 30,
+            Node::Unary(Unary::Sqrt, _) | Node::Binary(Binary::Divide, ..) => 8,
+            _ => 1,
+        };
+        self.nodes.iter().map(cost).sum()
+    }
+
+    /// The one element size of all its values, if it can run in vector lanes of that size.
+    pub fn lane_size(&self) -> Option<usize> {
+        let size = self.dtype().size();
+        let fits = |&(node, dtype): &(Node, DType)| match node {
+            Node::Read(_) => dtype.size() == size,
+            Node::Unary(Unary::Sin | Unary::Cos | Unary::Tan, _) => false,
+            Node::Compare(_, x, _) => self.nodes[x].1.is_float(),
+            Node::Cast(_) => false,
+            _ if dtype == DType::Bool => true,
+            _ if dtype.is_float() => dtype.size() == size,
+            Node::Constant(_) | Node::Select(..) | Node::Binary(Binary::Add | Binary::Subtract, ..) => dtype.size() == size,
+            Node::Binary(Binary::Multiply, ..) => dtype.size() == 4 && size == 4,
+            _ => false,
+        };
+        (size >= 4 && self.nodes.iter().all(fits)).then_some(size)
+    }
+
+    fn write_node(&self, f: &mut fmt::Formatter<'_>, id: Id) -> fmt::Result {
+        match self.nodes[id] {
+            (Node::Read(operand), _) => write!(f, "x{operand}"),
+            (Node::Constant(bits), DType::F32) => write!(f, "{:?}", f32::from_bits(bits as u32)),
+            (Node::Constant(bits), DType::F64) => write!(f, "{:?}", f64::from_bits(bits)),
+            (Node::Constant(bits), _) => write!(f, "{}", bits as i64),
+            _ => write!(f, "t{id}"),
+        }
+    }
+}
+
+impl fmt::Display for Body {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let last = self.nodes.len() - 1;
+        for (id, &(node, dtype)) in self.nodes.iter().enumerate() {
+            let name = match node {
+                Node::Read(_) | Node::Constant(_) if id == last => return self.write_node(f, id),
+                Node::Read(_) | Node::Constant(_) => continue,
+                Node::Unary(op, _) => format!("{op:?}"),
+                Node::Binary(op, ..) => format!("{op:?}"),
+                Node::Compare(op, ..) => format!("{op:?}"),
+                Node::Select(..) => "where".to_owned(),
+                Node::Cast(_) => format!("{dtype:?}"),
+            };
+            if id != last {
+                write!(f, "t{id} = ")?;
+            }
+            write!(f, "{}(", name.to_lowercase())?;
+            for (position, argument) in arguments(node).into_iter().enumerate() {
+                f.write_str(if position == 0 { "" } else { ", " })?;
+                self.write_node(f, argument)?;
+            }
+            f.write_str(if id == last { ")" } else { "); " })?;
+        }
+        Ok(())
+    }
+}
+
+fn arguments(node: Node) -> SmallVec<[Id; 3]> {
+    let mut found = SmallVec::new();
+    node.map_arguments(|id| {
+        found.push(id);
+        id
+    });
+    found
+}
+
+/// The bits of `value` in a type that bodies compute with.
+pub(crate) fn float_bits(value: f64, dtype: DType) -> u64 {
+    match dtype {
+        DType::F32 => u64::from((value as f32).to_bits()),
+        DType::F64 => value.to_bits(),
+        _ => value as i64 as u64 & (u64::MAX >> (64 - 8 * dtype.size())),
+    }
+}
+
+/// Builds a body, sharing equal nodes and dropping steps that change no bit.
+#[derive(Default)]
+pub(crate) struct BodyBuilder {
+    nodes: Vec<(Node, DType)>,
+}
+
+impl BodyBuilder {
+    pub fn dtype(&self, id: Id) -> DType {
+        self.nodes[id].1
+    }
+
+    pub fn push(&mut self, node: Node, dtype: DType) -> Id {
+        self.simplified(node, dtype).or_else(|| self.nodes.iter().position(|&old| old == (node, dtype))).unwrap_or_else(|| {
+            self.nodes.push((node, dtype));
+            self.nodes.len() - 1
+        })
+    }
+
+    fn simplified(&self, node: Node, dtype: DType) -> Option<Id> {
+        let is = |id: Id, value: f64| self.nodes[id].0 == Node::Constant(float_bits(value, self.dtype(id)));
+        match node {
+            Node::Binary(Binary::Multiply | Binary::Divide, x, one) if is(one, 1.0) => Some(x),
+            Node::Binary(Binary::Multiply, one, x) if is(one, 1.0) => Some(x),
+            Node::Cast(x) if self.dtype(x) == dtype => Some(x),
+            // A truth value that was stored as a number and is read back.
+            Node::Compare(CompareOp::NotEqual, x, zero) if is(zero, 0.0) => match self.nodes[x].0 {
+                Node::Select(condition, yes, no) if is(yes, 1.0) && is(no, 0.0) => Some(condition),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    pub fn number(&mut self, value: f64, dtype: DType) -> Id {
+        self.push(Node::Constant(float_bits(value, dtype)), dtype)
+    }
+
+    /// `value` in the type of `like`.
+    pub fn like(&mut self, like: Id, value: f64) -> Id {
+        self.number(value, self.dtype(like))
+    }
+
+    pub fn unary(&mut self, op: Unary, x: Id) -> Id {
+        self.push(Node::Unary(op, x), self.dtype(x))
+    }
+
+    pub fn binary(&mut self, op: Binary, x: Id, y: Id) -> Id {
+        self.push(Node::Binary(op, x, y), self.dtype(x))
+    }
+
+    pub fn compare(&mut self, op: CompareOp, x: Id, y: Id) -> Id {
+        self.push(Node::Compare(op, x, y), DType::Bool)
+    }
+
+    pub fn compare_to(&mut self, op: CompareOp, x: Id, value: f64) -> Id {
+        let y = self.like(x, value);
+        self.compare(op, x, y)
+    }
+
+    pub fn select(&mut self, condition: Id, x: Id, y: Id) -> Id {
+        self.push(Node::Select(condition, x, y), self.dtype(x))
+    }
+
+    /// `value` where `condition` holds, and `x` elsewhere.
+    pub fn replace(&mut self, condition: Id, value: f64, x: Id) -> Id {
+        let value = self.like(x, value);
+        self.select(condition, value, x)
+    }
+
+    pub fn cast(&mut self, x: Id, to: DType) -> Id {
+        let is_half = |dtype| matches!(dtype, DType::F16 | DType::BF16);
+        match (self.dtype(x), to) {
+            (from, _) if from == to => x,
+            (from, _) if (is_half(from) && to != DType::F32) || (from == DType::Bool && is_half(to)) => {
+                let single = self.cast(x, DType::F32);
+                self.cast(single, to)
+            }
+            (_, DType::Bool) => self.compare_to(CompareOp::NotEqual, x, 0.0),
+            (DType::Bool, _) => {
+                let zero = self.number(0.0, to);
+                self.replace(x, 1.0, zero)
+            }
+            _ => self.push(Node::Cast(x), to),
+        }
+    }
+
+    /// Copies `body` in, with `read` giving the value of each operand, and returns its value.
+    pub fn splice(&mut self, body: &Body, mut read: impl FnMut(&mut Self, usize, DType) -> Id) -> Id {
+        let mut ids: Vec<Id> = Vec::with_capacity(body.nodes.len());
+        for &(node, dtype) in &body.nodes {
+            let id = match node {
+                Node::Read(operand) => read(self, operand, dtype),
+                _ => self.push(node.map_arguments(|id| ids[id]), dtype),
+            };
+            ids.push(id);
+        }
+        ids[ids.len() - 1]
+    }
+
+    pub fn finish(self, value: Id) -> Body {
+        let mut used = vec![false; value + 1];
+        used[value] = true;
+        for id in (0..=value).rev() {
+            if used[id] {
+                arguments(self.nodes[id].0).into_iter().for_each(|argument| used[argument] = true);
+            }
+        }
+        let mut new_ids = vec![0; value + 1];
+        let mut nodes = Vec::new();
+        for id in (0..=value).filter(|&id| used[id]) {
+            new_ids[id] = nodes.len();
+            nodes.push((self.nodes[id].0.map_arguments(|argument| new_ids[argument]), self.nodes[id].1));
+        }
+        Body { nodes }
+    }
+}

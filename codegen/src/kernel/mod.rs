@@ -1,0 +1,200 @@
+//! The one kernel description that every operation lowers to, whatever the device.
+//!
+//! A kernel is a table of axes, a scalar expression over strided operands, and a way to combine the values that
+//! land on one element. Reshape, slice, select, broadcast, transpose and diagonal are only strides.
+
+mod body;
+
+use einjit_ir::{DType, Shape};
+use smallvec::SmallVec;
+
+pub(crate) use body::{Binary, Body, BodyBuilder, Id, Node, Unary, float_bits};
+
+/// One stride per axis, in elements.
+pub(crate) type Strides = SmallVec<[i64; 6]>;
+
+/// The most operands of a kernel, its result included. Each takes a general register in a leaf.
+pub(crate) const MAX_OPERANDS: usize = 10;
+
+/// The position of a kernel's result among its operands.
+pub(crate) const RESULT: usize = 0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct BufferId(pub u32);
+
+impl BufferId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Where a buffer lives.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Storage {
+    Input(usize),
+    Output(usize),
+    Constant(Vec<u8>),
+    /// The word that one run-time check leaves non-zero when it fails.
+    Fault(usize),
+    /// Scratch memory that all threads share.
+    Shared,
+    /// Scratch memory for one block of a group, private to a thread.
+    Local,
+}
+
+/// An array in memory. All but inputs are row-major in `shape`.
+#[derive(Clone, Debug)]
+pub(crate) struct Buffer {
+    pub dtype: DType,
+    pub shape: Shape,
+    pub storage: Storage,
+}
+
+impl Buffer {
+    pub fn elements(&self) -> usize {
+        self.shape.iter().fold(1, |count, &extent| count.saturating_mul(extent))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.elements().saturating_mul(self.dtype.size())
+    }
+}
+
+pub(crate) fn row_major(shape: &[usize]) -> Strides {
+    let mut strides = Strides::from_elem(0, shape.len());
+    let mut next: i64 = 1;
+    for (stride, &extent) in strides.iter_mut().zip(shape).rev() {
+        *stride = if extent == 1 { 0 } else { next };
+        next = next.saturating_mul(extent as i64);
+    }
+    strides
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Role {
+    /// Each step writes its own elements.
+    Parallel,
+    /// All steps combine into the same elements.
+    Reduced,
+    /// Steps may hit the same elements through a scatter, so they run in order.
+    Serial,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Axis {
+    pub extent: usize,
+    pub role: Role,
+}
+
+/// An extra term in an address: `stride` times the value of operand `index`, an `i64` in `0..extent`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Gather {
+    pub index: usize,
+    pub stride: i64,
+    pub extent: usize,
+}
+
+/// How a kernel's axes address one buffer.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Access {
+    pub buffer: BufferId,
+    pub offset: i64,
+    pub strides: Strides,
+    pub gather: Option<Gather>,
+}
+
+/// How values that land on one element are merged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Combine {
+    Sum,
+    Max,
+    Min,
+    /// A maximum that may lose NaN: a cheaper shift for sums that meet the NaN anyway.
+    Shift,
+}
+
+/// What a kernel does about the earlier contents of its result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Write {
+    /// Nothing has written these elements.
+    Fresh,
+    /// It replaces what an earlier kernel wrote.
+    Replace,
+    /// It combines with what an earlier kernel wrote.
+    Accumulate,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Kernel {
+    /// No extent is zero.
+    pub axes: SmallVec<[Axis; 6]>,
+    /// The result, then everything that is read.
+    pub operands: Vec<Access>,
+    pub body: Body,
+    pub combine: Combine,
+    pub write: Write,
+    /// An operand that is zero wherever the result is not needed. The result there is unspecified.
+    pub guard: Option<usize>,
+}
+
+impl Kernel {
+    pub fn result(&self) -> &Access {
+        &self.operands[RESULT]
+    }
+
+    pub fn reads(&self) -> &[Access] {
+        &self.operands[RESULT + 1..]
+    }
+
+    pub fn dtype_of(&self, operand: usize) -> DType {
+        self.body.read_type(operand).unwrap_or(if self.is_index(operand) { DType::I64 } else { self.body.dtype() })
+    }
+
+    pub fn is_index(&self, operand: usize) -> bool {
+        self.operands.iter().any(|access| access.gather.is_some_and(|gather| gather.index == operand))
+    }
+
+    pub fn axes_of(&self, role: Role) -> impl Iterator<Item = usize> + Clone {
+        (0..self.axes.len()).filter(move |&axis| self.axes[axis].role == role)
+    }
+
+    /// Whether each point of the axes gives one element, with nothing combined.
+    pub fn is_map(&self) -> bool {
+        self.write == Write::Fresh && self.guard.is_none() && self.axes.iter().all(|axis| axis.role == Role::Parallel)
+    }
+
+    pub fn is_copy(&self) -> bool {
+        self.is_map() && self.body.is_read() && self.operands.len() == 2
+    }
+
+    pub fn points(&self) -> f64 {
+        self.axes.iter().map(|axis| axis.extent as f64).product()
+    }
+
+    pub fn points_of(&self, role: Role) -> f64 {
+        self.axes.iter().filter(|axis| axis.role == role).map(|axis| axis.extent as f64).product()
+    }
+
+    /// Whether `access` reaches other elements as `axis` advances.
+    pub fn moves(&self, access: &Access, axis: usize) -> bool {
+        access.strides[axis] != 0 || access.gather.is_some_and(|gather| self.operands[gather.index].strides[axis] != 0)
+    }
+
+    /// The number of elements that `access` touches.
+    pub fn footprint(&self, access: &Access) -> f64 {
+        (0..self.axes.len()).filter(|&axis| self.moves(access, axis)).map(|axis| self.axes[axis].extent as f64).product()
+    }
+
+    /// The one element size of all its values, if it can run in vector lanes of that size.
+    pub fn lane_size(&self) -> Option<usize> {
+        self.body.lane_size().filter(|_| self.combine == Combine::Sum || self.body.dtype().is_float())
+    }
+
+    /// A rough time on one core, in cycles: enough to tell tiny from worth a thread.
+    pub fn cycles(&self) -> f64 {
+        let size = self.body.dtype().size() as f64;
+        let lanes = if self.lane_size().is_some() { 32.0 / size } else { 1.0 };
+        let traffic: f64 = self.operands.iter().map(|access| self.footprint(access)).sum();
+        self.points() * f64::from(self.body.cost().max(1)) / (2.0 * lanes) + traffic * size / 24.0
+    }
+}

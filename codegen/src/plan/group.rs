@@ -1,0 +1,291 @@
+//! Finds chains of kernels that share parallel axes, so that they can run one cache-sized block at a time.
+//!
+//! Kernels are visited in order, and each merges with the clusters that it reads from if some of its axes line up
+//! with theirs. No cycle can form: a cluster that others already read from stays where it is in the order, and only
+//! what depends on nothing later may join it.
+
+use smallvec::SmallVec;
+
+use super::Graph;
+use super::locate::locate;
+use crate::kernel::{Access, Kernel, Role, Write};
+
+/// A merge may not leave fewer blocks than this, unless there were fewer before or the work is small.
+const ENOUGH_BLOCKS: f64 = 16.0;
+/// Work below this is not worth a thread of its own.
+pub(super) const MIN_BLOCK_CYCLES: f64 = 8_000.0;
+/// An operand that every block reads again must stay in the second-level cache.
+const MAX_SHARED_BYTES: f64 = 262_144.0;
+/// One that stays in the first-level cache needs no packing, so short blocks lose nothing.
+const SMALL_SHARED_BYTES: f64 = 16_384.0;
+/// Kernels that only read the same array merge if it is too large to still be in cache for the second.
+const SIBLING_BYTES: f64 = 524_288.0;
+/// Blocks along a contiguous axis are at least this long, for the prefetcher's sake.
+const MIN_RUN_BYTES: usize = 1024;
+
+/// An axis that every kernel of a cluster has.
+#[derive(Clone, Copy)]
+pub(super) struct SharedAxis {
+    class: usize,
+    pub extent: usize,
+    /// Shorter blocks would slow some kernel down.
+    pub min_block: usize,
+}
+
+type SharedAxes = SmallVec<[SharedAxis; 4]>;
+
+/// Kernels that will form a group.
+pub(super) struct Cluster {
+    pub axes: SharedAxes,
+    /// Kernels in order, each with its own axis for each shared one.
+    pub members: Vec<(usize, SmallVec<[usize; 4]>)>,
+    pub cycles: f64,
+}
+
+#[derive(Clone, Default)]
+struct Growing {
+    axes: SharedAxes,
+    kernels: Vec<usize>,
+    cycles: f64,
+    /// Clusters run in the order of their positions, which start at 1.
+    position: usize,
+    /// The position of the last cluster that it reads from.
+    ready: usize,
+    is_read: bool,
+}
+
+#[derive(Default)]
+struct UnionFind(Vec<usize>);
+
+impl UnionFind {
+    fn add(&mut self) -> usize {
+        self.0.push(self.0.len());
+        self.0.len() - 1
+    }
+
+    fn find(&mut self, mut item: usize) -> usize {
+        while self.0[item] != item {
+            self.0[item] = self.0[self.0[item]];
+            item = self.0[item];
+        }
+        item
+    }
+}
+
+/// A cluster that the current kernel might join.
+struct Candidate {
+    cluster: usize,
+    bytes: f64,
+    is_producer: bool,
+    /// For each axis of the kernel, the cluster's class that it lines up with.
+    classes: SmallVec<[Option<usize>; 6]>,
+}
+
+struct Clustering<'a> {
+    graph: &'a Graph,
+    /// Indexed by the kernel that is a cluster's root.
+    clusters: Vec<Growing>,
+    roots: UnionFind,
+    classes: UnionFind,
+    /// A kernel's axes have consecutive classes, from here.
+    first_class: Vec<usize>,
+    writers: Vec<Vec<usize>>,
+    last_reader: Vec<Option<(usize, usize)>>,
+}
+
+/// The clusters, in an order that runs.
+pub(super) fn cluster(graph: &Graph) -> Vec<Cluster> {
+    let mut clustering = Clustering {
+        graph,
+        clusters: Vec::new(),
+        roots: UnionFind::default(),
+        classes: UnionFind::default(),
+        first_class: Vec::new(),
+        writers: vec![Vec::new(); graph.buffers.len()],
+        last_reader: vec![None; graph.buffers.len()],
+    };
+    (0..graph.kernels.len()).for_each(|index| clustering.place(index));
+    clustering.finish()
+}
+
+impl Clustering<'_> {
+    fn place(&mut self, index: usize) {
+        let kernel = &self.graph.kernels[index];
+        self.roots.add();
+        self.first_class.push(self.classes.0.len());
+        let mut alone = Growing { cycles: kernel.cycles(), position: index + 1, ..Growing::default() };
+        for (axis, extent) in kernel.axes.iter().map(|axis| axis.extent).enumerate() {
+            let class = self.classes.add();
+            alone.axes.extend(min_block(kernel, axis).map(|min_block| SharedAxis { class, extent, min_block }));
+        }
+
+        let mut candidates = self.candidates(index);
+        candidates.sort_by(|a, b| b.is_producer.cmp(&a.is_producer).then(b.bytes.total_cmp(&a.bytes)));
+        let attempt = |may_anchor| self.try_merge(index, &alone, &candidates, may_anchor);
+        let (mut merged, joined) = attempt(true).or_else(|| attempt(false)).expect("the last position is always free");
+
+        merged.kernels = vec![index];
+        for (candidate, joined) in candidates.iter().zip(joined) {
+            if !joined {
+                self.clusters[candidate.cluster].is_read |= candidate.is_producer;
+                continue;
+            }
+            let mut kernels = std::mem::take(&mut self.clusters[candidate.cluster].kernels);
+            if kernels.len() > merged.kernels.len() {
+                std::mem::swap(&mut kernels, &mut merged.kernels);
+            }
+            merged.kernels.extend(kernels);
+            self.roots.0[candidate.cluster] = index;
+            for axis in &merged.axes {
+                let theirs = candidate.classes[axis.class - self.first_class[index]];
+                self.classes.0[theirs.expect("a shared axis lines up with every part")] = axis.class;
+            }
+        }
+        self.clusters.push(merged);
+        self.writers[kernel.result().buffer.index()].push(index);
+        for (operand, read) in kernel.operands.iter().enumerate().skip(1) {
+            self.last_reader[read.buffer.index()] = Some((index, operand));
+        }
+    }
+
+    fn candidates(&mut self, index: usize) -> Vec<Candidate> {
+        let graph = self.graph;
+        let kernel = &graph.kernels[index];
+        let mut found: Vec<Candidate> = Vec::new();
+        let mut positions = rustc_hash::FxHashMap::default();
+        let dependencies = if kernel.write == Write::Fresh { kernel.reads() } else { &kernel.operands };
+        for access in dependencies {
+            for writer in self.writers[access.buffer.index()].clone() {
+                let axes = aligned_axes(graph, &graph.kernels[writer], kernel, access);
+                let new = self.candidate(kernel, access, writer, &axes, true);
+                match positions.get(&new.cluster).map(|&position: &usize| &mut found[position]) {
+                    Some(old) => {
+                        old.bytes += new.bytes;
+                        old.classes.iter_mut().zip(new.classes).filter(|(old, new)| **old != *new).for_each(|(old, _)| *old = None);
+                    }
+                    None => {
+                        positions.insert(new.cluster, found.len());
+                        found.push(new);
+                    }
+                }
+            }
+        }
+        for access in kernel.reads().iter().filter(|access| bytes(kernel, access) >= SIBLING_BYTES) {
+            let Some((reader, operand)) = self.last_reader[access.buffer.index()] else { continue };
+            let (other, theirs) = (&graph.kernels[reader], &graph.kernels[reader].operands[operand]);
+            let matching = |axis: usize| {
+                let same = |&their: &usize| theirs.strides[their] == access.strides[axis] && other.axes[their] == kernel.axes[axis];
+                (0..other.axes.len()).find(same).filter(|_| access.strides[axis] != 0 && theirs.offset == access.offset)
+            };
+            let axes: SmallVec<[_; 6]> = (0..kernel.axes.len()).map(matching).collect();
+            let new = self.candidate(kernel, access, reader, &axes, false);
+            if positions.insert(new.cluster, found.len()).is_none() {
+                found.push(new);
+            }
+        }
+        found
+    }
+
+    fn candidate(&mut self, kernel: &Kernel, access: &Access, other: usize, axes: &[Option<usize>], is_producer: bool) -> Candidate {
+        let mut classes: SmallVec<[_; 6]> = axes.iter().map(|axis| axis.map(|axis| self.classes.find(self.first_class[other] + axis))).collect();
+        for axis in 1..classes.len() {
+            if classes[..axis].contains(&classes[axis]) {
+                classes[axis] = None;
+            }
+        }
+        Candidate { cluster: self.roots.find(other), bytes: bytes(kernel, access), is_producer, classes }
+    }
+
+    /// Merges greedily, and tells which candidates joined. Fails if an anchor would run before something it needs.
+    fn try_merge(&self, index: usize, alone: &Growing, candidates: &[Candidate], may_anchor: bool) -> Option<(Growing, Vec<bool>)> {
+        let mut merged = alone.clone();
+        let mut joined = vec![false; candidates.len()];
+        for (candidate, joined) in candidates.iter().zip(&mut joined) {
+            let other = &self.clusters[candidate.cluster];
+            let shared = |ours: &SharedAxis| {
+                let class = candidate.classes[ours.class - self.first_class[index]]?;
+                let theirs = other.axes.iter().find(|axis| axis.class == class)?;
+                Some(SharedAxis { min_block: ours.min_block.max(theirs.min_block), ..*ours })
+            };
+            let axes: SharedAxes = merged.axes.iter().filter_map(shared).collect();
+            let keeps_threads_busy =
+                |part: &Growing| most_blocks(&axes) >= most_blocks(&part.axes).min(ENOUGH_BLOCKS).min(part.cycles / MIN_BLOCK_CYCLES);
+            let may_move = if other.is_read { may_anchor && !merged.is_read } else { other.ready < merged.position };
+            *joined = may_move && !axes.is_empty() && keeps_threads_busy(&merged) && keeps_threads_busy(other);
+            if *joined {
+                (merged.axes, merged.cycles, merged.ready) = (axes, merged.cycles + other.cycles, merged.ready.max(other.ready));
+                if other.is_read {
+                    (merged.position, merged.is_read) = (other.position, true);
+                }
+            } else if candidate.is_producer {
+                merged.ready = merged.ready.max(other.position);
+            }
+        }
+        (merged.ready < merged.position).then_some((merged, joined))
+    }
+
+    fn finish(mut self) -> Vec<Cluster> {
+        let mut clusters = std::mem::take(&mut self.clusters);
+        clusters.retain(|cluster| !cluster.kernels.is_empty());
+        clusters.sort_by_key(|cluster| cluster.position);
+        let finish = |Growing { axes, mut kernels, cycles, .. }| {
+            kernels.sort_unstable();
+            let member = |kernel: usize| {
+                let own_axis = |shared: &SharedAxis| {
+                    (0..self.graph.kernels[kernel].axes.len())
+                        .find(|axis| self.classes.find(self.first_class[kernel] + axis) == shared.class)
+                        .expect("every member has each shared axis")
+                };
+                (kernel, axes.iter().map(own_axis).collect())
+            };
+            Cluster { members: kernels.into_iter().map(member).collect(), axes, cycles }
+        };
+        clusters.into_iter().map(finish).collect()
+    }
+}
+
+fn bytes(kernel: &Kernel, access: &Access) -> f64 {
+    kernel.footprint(access) * kernel.body.dtype().size() as f64
+}
+
+fn most_blocks(axes: &[SharedAxis]) -> f64 {
+    axes.iter().map(|axis| (axis.extent / axis.min_block).max(1) as f64).product()
+}
+
+/// For each axis of `reader`, the axis of `writer` whose blocks hold exactly what its own blocks read.
+fn aligned_axes(graph: &Graph, writer: &Kernel, reader: &Kernel, read: &Access) -> SmallVec<[Option<usize>; 6]> {
+    let shape = &graph.buffer(read.buffer).shape;
+    let locations = locate(writer.result(), &writer.axes, shape).zip(locate(read, &reader.axes, shape));
+    let aligned = |axis: usize| {
+        let (written, read) = locations.as_ref()?;
+        let walk = read.walked_by(axis)?;
+        (0..writer.axes.len()).find(|&their| written.walked_by(their) == Some(walk) && writer.axes[their] == reader.axes[axis])
+    };
+    (0..reader.axes.len()).map(aligned).collect()
+}
+
+/// The shortest block along `axis` that keeps `kernel` efficient, or `None` if it should not be cut there.
+fn min_block(kernel: &Kernel, axis: usize) -> Option<usize> {
+    let (extent, size) = (kernel.axes[axis].extent, kernel.body.dtype().size());
+    if kernel.axes[axis].role != Role::Parallel || extent == 1 {
+        return None;
+    }
+    let is_contraction = kernel.points_of(Role::Reduced) > 1.0;
+    let is_batch = |axis: usize| kernel.axes[axis].role == Role::Parallel && kernel.operands.iter().all(|access| kernel.moves(access, axis));
+    let batches: f64 = (0..kernel.axes.len()).filter(|&axis| is_batch(axis)).map(|axis| kernel.axes[axis].extent as f64).product();
+    let largest = kernel.operands.iter().map(|access| kernel.footprint(access)).fold(0.0, f64::max);
+    let mut block = 1;
+    for access in &kernel.operands {
+        if access.strides[axis].abs() == 1 {
+            // A large operand streams from memory; any other only needs whole vectors.
+            block = block.max(if kernel.footprint(access) == largest { MIN_RUN_BYTES / size } else { 16 });
+        } else if is_contraction && !kernel.moves(access, axis) {
+            let shared = bytes(kernel, access) / batches;
+            if shared > MAX_SHARED_BYTES {
+                return None;
+            }
+            block = block.max(if shared > SMALL_SHARED_BYTES { 64 } else { 16 });
+        }
+    }
+    Some(block.min(extent))
+}

@@ -1,0 +1,122 @@
+//! Fuses elementwise producers into the kernels that read them, so that their values are never stored.
+
+use super::Graph;
+use super::locate::locate;
+use crate::kernel::{Access, BodyBuilder, Gather, Kernel, MAX_OPERANDS, Node, Storage, row_major};
+
+/// Longer bodies spill registers, and would make fusing a long chain quadratic.
+const MAX_NODES: usize = 48;
+
+/// Up to this many instructions, computing a value again is cheaper than storing and loading it.
+const RECOMPUTE_COST: u32 = 4;
+
+/// How the kernels use one buffer.
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    writers: usize,
+    /// Points over all its readers: how many evaluations inlining would take.
+    evaluations: f64,
+}
+
+pub(super) fn inline_producers(graph: &mut Graph) {
+    let mut usage = vec![Usage::default(); graph.buffers.len()];
+    for kernel in &graph.kernels {
+        usage[kernel.result().buffer.index()].writers += 1;
+        kernel.reads().iter().for_each(|read| usage[read.buffer.index()].evaluations += kernel.points());
+    }
+
+    let mut producers: Vec<Option<usize>> = vec![None; graph.buffers.len()];
+    for index in 0..graph.kernels.len() {
+        // What is inlined has been through this itself, so the operands that it brings need no second look.
+        let mut pending = graph.kernels[index].reads().to_vec();
+        while let Some(read) = pending.pop() {
+            let Some(producer) = producers[read.buffer.index()] else { continue };
+            let (producer, consumer) = (&graph.kernels[producer], &graph.kernels[index]);
+            let is_reused = consumer.footprint(&read) < consumer.points();
+            if (!is_reused || is_free(producer))
+                && let Some(fused) = fuse(producer, consumer, &read)
+            {
+                graph.kernels[index] = fused;
+            }
+        }
+        let kernel = &graph.kernels[index];
+        let id = kernel.result().buffer;
+        let (buffer, usage) = (graph.buffer(id), usage[id.index()]);
+        let fills_buffer = kernel.axes.iter().map(|axis| axis.extent).eq(buffer.shape.iter().copied())
+            && kernel.result().strides == row_major(&buffer.shape);
+        if buffer.storage == Storage::Shared
+            && usage.writers == 1
+            && kernel.is_map()
+            && fills_buffer
+            && (usage.evaluations <= kernel.points() || is_free(kernel) || is_cheap(kernel))
+        {
+            producers[id.index()] = Some(index);
+        }
+    }
+}
+
+/// A constant or a view.
+fn is_free(kernel: &Kernel) -> bool {
+    kernel.body.cost() == 0 && kernel.operands.len() <= 2
+}
+
+/// Few instructions, on little more memory than the result would take.
+fn is_cheap(kernel: &Kernel) -> bool {
+    let read: f64 = kernel.reads().iter().map(|read| kernel.footprint(read)).sum();
+    kernel.body.cost() <= RECOMPUTE_COST && read < 1.5 * kernel.points()
+}
+
+/// `consumer`, computing what it reads through `read` instead.
+fn fuse(producer: &Kernel, consumer: &Kernel, read: &Access) -> Option<Kernel> {
+    let replaced = 1 + consumer.reads().iter().position(|other| other == read)?;
+    if read.gather.is_some() || consumer.is_index(replaced) || consumer.guard == Some(replaced) {
+        return None;
+    }
+    let shape: Vec<usize> = producer.axes.iter().map(|axis| axis.extent).collect();
+    let location = locate(read, &consumer.axes, &shape)?;
+    let composed = |access: &Access| Access {
+        gather: access.gather,
+        ..location.within(access.buffer, access.offset, &access.strides)
+    };
+    let inner: Vec<Access> = producer.operands.iter().map(composed).collect();
+
+    let mut operands = vec![consumer.result().clone()];
+    operands[0].gather = consumer.result().gather.map(|gather| intern_index(&mut operands, &consumer.operands, gather));
+    let guard = consumer.guard.map(|guard| intern(&mut operands, &consumer.operands, guard));
+    let mut builder = BodyBuilder::default();
+    let value = builder.splice(&consumer.body, |builder, operand, dtype| {
+        if operand == replaced {
+            builder.splice(&producer.body, |builder, operand, dtype| {
+                builder.push(Node::Read(intern(&mut operands, &inner, operand)), dtype)
+            })
+        } else {
+            builder.push(Node::Read(intern(&mut operands, &consumer.operands, operand)), dtype)
+        }
+    });
+    let body = builder.finish(value);
+
+    // One scalar step must not drag real arithmetic out of the vector lanes.
+    let loses_lanes = |part: &Kernel| part.body.lane_size().is_some() && part.body.cost() > 0 && body.lane_size().is_none();
+    let fits = operands.len() <= MAX_OPERANDS && body.nodes().len() <= MAX_NODES;
+    (fits && !loses_lanes(producer) && !loses_lanes(consumer)).then(|| Kernel {
+        axes: consumer.axes.clone(),
+        operands,
+        body,
+        guard,
+        ..*consumer
+    })
+}
+
+/// The position among the reads of `operands` of `source[operand]`, which is added if it is new.
+fn intern(operands: &mut Vec<Access>, source: &[Access], operand: usize) -> usize {
+    let gather = source[operand].gather.map(|gather| intern_index(operands, source, gather));
+    let access = Access { gather, ..source[operand].clone() };
+    1 + operands[1..].iter().position(|old| *old == access).unwrap_or_else(|| {
+        operands.push(access);
+        operands.len() - 2
+    })
+}
+
+fn intern_index(operands: &mut Vec<Access>, source: &[Access], gather: Gather) -> Gather {
+    Gather { index: intern(operands, source, gather.index), ..gather }
+}

@@ -1,0 +1,61 @@
+//! Recovers an access's position along each dimension of a row-major buffer from its flat strides.
+
+use smallvec::SmallVec;
+
+use crate::kernel::{Access, Axis, BufferId, Gather, Strides, row_major};
+
+/// An access as an affine map from a kernel's axes to a buffer's dimensions.
+pub(super) struct Location {
+    start: Strides,
+    /// Per axis, how far one step moves along each dimension.
+    steps: SmallVec<[Strides; 4]>,
+    gather: Option<(Gather, Strides)>,
+}
+
+/// Fails when some axis runs across dimensions, as after a reshape that merges them.
+pub(super) fn locate(access: &Access, axes: &[Axis], shape: &[usize]) -> Option<Location> {
+    let units = row_major(shape);
+    let digits = |mut flat: i64| -> Option<Strides> {
+        let digit = |&unit: &i64| {
+            let digit = if unit == 0 { 0 } else { flat / unit };
+            flat -= digit * unit;
+            digit
+        };
+        let digits = units.iter().map(digit).collect();
+        (flat == 0).then_some(digits)
+    };
+    let start = digits(access.offset)?;
+    let mut end = start.clone();
+    let mut walk = |stride: i64, extent: usize| {
+        let step = digits(if extent == 1 { 0 } else { stride }).filter(|_| stride >= 0)?;
+        end.iter_mut().zip(&step).for_each(|(end, step)| *end += step * (extent as i64 - 1));
+        Some(step)
+    };
+    let steps = access.strides.iter().zip(axes).map(|(&stride, axis)| walk(stride, axis.extent)).collect::<Option<_>>()?;
+    let gather = match access.gather {
+        Some(gather) => Some((gather, walk(gather.stride, gather.extent)?)),
+        None => None,
+    };
+    end.iter().zip(shape).all(|(&end, &extent)| end < extent as i64).then_some(Location { start, steps, gather })
+}
+
+impl Location {
+    /// The same elements, had the buffer been laid out at `offset` with `strides` inside `buffer`.
+    pub fn within(&self, buffer: BufferId, offset: i64, strides: &[i64]) -> Access {
+        let flat = |digits: &Strides| digits.iter().zip(strides).map(|(digit, stride)| digit * stride).sum::<i64>();
+        Access {
+            buffer,
+            offset: offset + flat(&self.start),
+            strides: self.steps.iter().map(flat).collect(),
+            gather: self.gather.as_ref().map(|(gather, step)| Gather { stride: flat(step), ..*gather }),
+        }
+    }
+
+    /// The dimension that `axis` alone walks, one element at a time, and where along it that starts.
+    pub fn walked_by(&self, axis: usize) -> Option<(usize, usize)> {
+        let step = &self.steps[axis];
+        let dimension = step.iter().position(|&digit| digit != 0)?;
+        let walkers = self.steps.iter().chain(self.gather.iter().map(|(_, step)| step)).filter(|step| step[dimension] != 0);
+        (step.iter().sum::<i64>() == 1 && walkers.count() == 1).then_some((dimension, self.start[dimension] as usize))
+    }
+}

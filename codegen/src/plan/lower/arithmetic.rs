@@ -1,0 +1,128 @@
+//! Elementwise operations and reductions on real values.
+
+use einjit_ir::{BinaryOp, CompareOp, DType, ReduceOp, UnaryOp};
+
+use super::emit::common_shape;
+use super::view::View;
+use super::{Lowered, unsupported};
+use crate::kernel::{Binary, BodyBuilder, Combine, Id, Unary};
+use crate::plan::Graph;
+
+pub(super) fn unary(graph: &mut Graph, op: UnaryOp, x: &View) -> Lowered {
+    let op = match op {
+        UnaryOp::StopGradient | UnaryOp::Conj => return Ok(x.clone()),
+        UnaryOp::Abs if !x.dtype.is_float() && !x.dtype.is_signed() => return Ok(x.clone()),
+        UnaryOp::Negate => Unary::Negate,
+        UnaryOp::Abs => Unary::Abs,
+        UnaryOp::Sqrt => Unary::Sqrt,
+        UnaryOp::Exp => Unary::Exp,
+        UnaryOp::Log => Unary::Log,
+        UnaryOp::Tanh => Unary::Tanh,
+        UnaryOp::Sin => Unary::Sin,
+        UnaryOp::Cos => Unary::Cos,
+        UnaryOp::Tan => Unary::Tan,
+        _ => return Err(unsupported(op)),
+    };
+    Ok(graph.map(&[x], |b, x| b.unary(op, x[0])))
+}
+
+pub(super) fn binary(graph: &mut Graph, op: BinaryOp, x: &View, y: &View) -> Lowered {
+    let (plain, keeps_zero) = match op {
+        BinaryOp::Add => (Binary::Add, false),
+        BinaryOp::Subtract => (Binary::Subtract, false),
+        BinaryOp::Multiply => (Binary::Multiply, false),
+        BinaryOp::Divide => (Binary::Divide, false),
+        BinaryOp::Maximum => (Binary::Max, false),
+        BinaryOp::Minimum => (Binary::Min, false),
+        BinaryOp::ChainMultiply => (Binary::Multiply, true),
+        BinaryOp::ChainDivide => (Binary::Divide, true),
+        _ => return Err(unsupported(op)),
+    };
+    Ok(graph.map(&[x, y], |b, x| {
+        let value = b.binary(plain, x[0], x[1]);
+        if !keeps_zero {
+            return value;
+        }
+        let is_zero = b.compare_to(CompareOp::Equal, x[0], 0.0);
+        b.replace(is_zero, 0.0, value)
+    }))
+}
+
+/// A truth value about `inputs`, stored as 0 or 1 in their own type so that it stays in the same vector lanes.
+pub(super) fn predicate(graph: &mut Graph, inputs: &[&View], f: impl FnOnce(&mut BodyBuilder, &[Id]) -> Id) -> View {
+    let stored = graph.map(inputs, |b, x| {
+        let holds = f(b, x);
+        b.cast(holds, b.dtype(x[0]))
+    });
+    View { dtype: DType::Bool, ..stored }
+}
+
+pub(super) fn select(graph: &mut Graph, condition: &View, x: &View, y: &View) -> View {
+    graph.map(&[condition, x, y], |b, x| b.select(x[0], x[1], x[2]))
+}
+
+/// `axes` stay in the result, with extent 1.
+pub(super) fn reduce(graph: &mut Graph, op: ReduceOp, axes: &[usize], x: &View) -> Lowered {
+    let combine = match op {
+        ReduceOp::Sum => Combine::Sum,
+        ReduceOp::Max => Combine::Max,
+        ReduceOp::Min => Combine::Min,
+        ReduceOp::LogSumExp => return Ok(log_sum_exp(graph, axes, &[x], None)),
+        _ => return Err(unsupported(op)),
+    };
+    Ok(fold(graph, combine, axes, x))
+}
+
+pub(super) fn fold(graph: &mut Graph, combine: Combine, axes: &[usize], x: &View) -> View {
+    if axes.iter().all(|&axis| x.shape[axis] == 1) {
+        return x.clone();
+    }
+    graph.reduce(combine, axes, graph.formula(&x.shape, &[x], |_, x| x[0]), None)
+}
+
+/// The log-sum-exp of the sum of `terms`, which is never stored.
+pub(super) fn log_sum_exp(graph: &mut Graph, axes: &[usize], terms: &[&View], guard: Option<&View>) -> View {
+    let shape = common_shape(terms);
+    let top = graph.reduce(Combine::Shift, axes, graph.formula(&shape, terms, add_all), guard);
+    let shift = finite_or_zero(graph, &top);
+    let inputs: Vec<&View> = [&shift].into_iter().chain(terms.iter().copied()).collect();
+    let shifted = graph.formula(&shape, &inputs, |b, x| {
+        let term = add_all(b, &x[1..]);
+        exp_of_difference(b, term, x[0])
+    });
+    let total = graph.reduce(Combine::Sum, axes, shifted, guard);
+    graph.map(&[&total, &shift], |b, x| {
+        let log = b.unary(Unary::Log, x[0]);
+        b.binary(Binary::Add, log, x[1])
+    })
+}
+
+pub(super) fn softmax(graph: &mut Graph, axes: &[usize], x: &View) -> View {
+    let top = fold(graph, Combine::Shift, axes, x);
+    let weights = graph.map(&[x, &top], |b, x| exp_of_difference(b, x[0], x[1]));
+    let total = fold(graph, Combine::Sum, axes, &weights);
+    // The total is at least 1, so its reciprocal loses nothing, and one division serves the whole row.
+    let scale = graph.map(&[&total], |b, x| {
+        let one = b.like(x[0], 1.0);
+        b.binary(Binary::Divide, one, x[0])
+    });
+    graph.map(&[&weights, &scale], |b, x| b.binary(Binary::Multiply, x[0], x[1]))
+}
+
+/// A maximum made safe to subtract.
+pub(super) fn finite_or_zero(graph: &mut Graph, top: &View) -> View {
+    graph.map(&[top], |b, x| {
+        let (size, zero) = (b.unary(Unary::Abs, x[0]), b.like(x[0], 0.0));
+        let is_finite = b.compare_to(CompareOp::Less, size, f64::INFINITY);
+        b.select(is_finite, x[0], zero)
+    })
+}
+
+pub(super) fn exp_of_difference(b: &mut BodyBuilder, x: Id, y: Id) -> Id {
+    let difference = b.binary(Binary::Subtract, x, y);
+    b.unary(Unary::Exp, difference)
+}
+
+pub(super) fn add_all(b: &mut BodyBuilder, terms: &[Id]) -> Id {
+    terms[1..].iter().fold(terms[0], |sum, &term| b.binary(Binary::Add, sum, term))
+}

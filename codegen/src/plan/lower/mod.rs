@@ -1,0 +1,176 @@
+//! Lowers each instruction to views and kernels, one kernel per step of arithmetic. Later passes fuse them.
+
+mod arithmetic;
+mod einsum;
+mod emit;
+mod indexing;
+mod semiring;
+mod view;
+
+use std::fmt::Debug;
+
+use einjit_ir::{Constant, DType, Error, ErrorKind, Op, Result, Semiring, Specialized, Subscripts, UnaryOp, Value};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Check, Condition, Graph};
+use crate::kernel::{Buffer, Node, Storage, Write};
+use view::View;
+
+type Lowered = Result<View>;
+
+fn unsupported(what: impl Debug) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("the compiler does not support {what:?}"))
+}
+
+struct Lowering<'a> {
+    program: &'a Specialized,
+    input_strides: &'a [&'a [isize]],
+    graph: Graph,
+    checks: Vec<Check>,
+    /// Indices that have been checked and clamped, by their value and extent.
+    indices: FxHashMap<(Value, usize), View>,
+}
+
+pub(super) fn lower(program: &Specialized, input_strides: &[&[isize]]) -> Result<(Graph, Vec<Check>)> {
+    let mut lowering = Lowering { program, input_strides, graph: Graph::default(), checks: Vec::new(), indices: FxHashMap::default() };
+    // Equal instructions are lowered once: each value maps to the first that equals it.
+    let mut firsts: Vec<Value> = Vec::new();
+    let mut seen: FxHashMap<(&Op, SmallVec<[Value; 3]>), Value> = FxHashMap::default();
+    let mut views: Vec<View> = Vec::new();
+    for (value, instruction) in program.program().instructions() {
+        let operands: SmallVec<[Value; 3]> = instruction.operands.iter().map(|operand| firsts[operand.index()]).collect();
+        let first = match instruction.op {
+            Op::Unary(UnaryOp::StopGradient) => operands[0],
+            _ => *seen.entry((&instruction.op, operands.clone())).or_insert(value),
+        };
+        firsts.push(first);
+        views.push(if first == value {
+            let inputs: Vec<&View> = operands.iter().map(|operand| &views[operand.index()]).collect();
+            let view = lowering.instruction(value, &instruction.op, &operands, &inputs)?;
+            lowering.graph.convert(&view, program.dtype(value))
+        } else {
+            views[first.index()].clone()
+        });
+    }
+    for (position, &value) in program.program().outputs().iter().enumerate() {
+        let (dtype, shape) = (program.dtype(value), program.shape(value));
+        let buffer = lowering.graph.add_buffer(Buffer { dtype, shape: shape.into(), storage: Storage::Output(position) });
+        lowering.graph.copy(&View::whole(buffer, dtype, shape), &views[value.index()]);
+    }
+    Ok((lowering.graph, lowering.checks))
+}
+
+impl Lowering<'_> {
+    /// The result may still be in its working type.
+    fn instruction(&mut self, value: Value, op: &Op, operands: &[Value], x: &[&View]) -> Lowered {
+        let (dtype, shape) = (self.program.dtype(value), self.program.shape(value));
+        if dtype.is_complex() {
+            return Err(unsupported(dtype));
+        }
+        let graph = &mut self.graph;
+        Ok(match *op {
+            Op::Input { position, .. } => {
+                let buffer = graph.add_buffer(Buffer { dtype, shape: shape.into(), storage: Storage::Input(position) });
+                let stride = |(&stride, &extent): (&isize, &usize)| if extent <= 1 { 0 } else { stride as i64 };
+                View { strides: self.input_strides[position].iter().zip(shape).map(stride).collect(), ..View::whole(buffer, dtype, shape) }
+            }
+            Op::Constant(ref constant) => lower_constant(graph, constant),
+            Op::Einsum { ref subscripts, semiring, ref path } => {
+                let operands: Vec<View> = x.iter().map(|&view| view.clone()).collect();
+                let result = einsum::lower(subscripts, path.as_deref(), &operands, |pair, factors| semiring::contract(graph, semiring, pair, factors))?;
+                place_on_diagonal(graph, result, subscripts, shape, if semiring == Semiring::Sum { 0.0 } else { f64::NEG_INFINITY })
+            }
+            Op::Unary(op) => arithmetic::unary(graph, op, x[0])?,
+            Op::Binary(op) => arithmetic::binary(graph, op, x[0], x[1])?,
+            Op::Compare(op) => arithmetic::predicate(graph, x, |b, x| b.compare(op, x[0], x[1])),
+            Op::Where => arithmetic::select(graph, x[0], x[1], x[2]),
+            Op::Cast(_) => x[0].clone(),
+            Op::Reduce { op, ref axes, keepdims } => {
+                let result = arithmetic::reduce(graph, op, axes, x[0])?;
+                if keepdims { result } else { result.without(axes) }
+            }
+            Op::Softmax { ref axes } => arithmetic::softmax(graph, axes, x[0]),
+            Op::Reshape { .. } => x[0].reshape(shape).unwrap_or_else(|| View::whole(graph.copied(x[0], dtype).buffer, dtype, shape)),
+            Op::BroadcastTo { .. } => x[0].broadcast(shape),
+            Op::Transpose { ref axes } => x[0].pick(axes.iter().copied()),
+            Op::Select { axis, index } => x[0].slice(axis, index as usize, 1).without(&[axis]),
+            Op::Slice { axis, start, .. } => x[0].slice(axis, start as usize, shape[axis]),
+            Op::Stack { axis } | Op::Concat { axis } => {
+                let (whole, mut start) = (graph.temporary(dtype, shape), 0);
+                for part in x {
+                    let is_stack = part.shape.len() < shape.len();
+                    let length = if is_stack { 1 } else { part.shape[axis] };
+                    let place = whole.slice(axis, start, length);
+                    graph.copy(&if is_stack { place.without(&[axis]) } else { place }, part);
+                    start += length;
+                }
+                whole
+            }
+            Op::Take { axis } | Op::TakeAlongAxis { axis } | Op::ScatterAdd { axis } => {
+                let indices = self.safe_indices(value, operands[1], x[1], x[0].shape[axis]);
+                match op {
+                    Op::Take { .. } => indexing::take(&mut self.graph, x[0], &indices, axis),
+                    Op::TakeAlongAxis { .. } => indexing::take_along_axis(&mut self.graph, x[0], &indices, axis, shape),
+                    _ => indexing::scatter_add(&mut self.graph, x[0], &indices, x[2], axis),
+                }
+            }
+            Op::NonNegative { ref name } => {
+                indexing::check_sign(graph, self.checks.len(), x[0]);
+                self.checks.push(Check { value, condition: Condition::NonNegative { name: name.clone() } });
+                x[0].clone()
+            }
+            _ => return Err(unsupported(op)),
+        })
+    }
+
+    /// `indices`, for `user`, as `i64` in `0..extent`.
+    fn safe_indices(&mut self, user: Value, indices: Value, view: &View, extent: usize) -> View {
+        if let Some(known) = self.indices.get(&(indices, extent)) {
+            return known.clone();
+        }
+        let in_range = |constant: &Constant| {
+            let wrap = |index: i128| Some(if index < 0 { index + extent as i128 } else { index }).filter(|index| (0..extent as i128).contains(index));
+            constant.to_i128s().into_iter().map(|index| Some((wrap(index)? as i64).to_ne_bytes())).collect::<Option<Vec<_>>>()
+        };
+        let safe = if let Op::Constant(constant) = &self.program.program().instruction(indices).op
+            && let Some(words) = in_range(constant)
+        {
+            let buffer = Buffer { dtype: DType::I64, shape: view.shape.clone(), storage: Storage::Constant(words.into_flattened()) };
+            View::whole(self.graph.add_buffer(buffer), DType::I64, &view.shape)
+        } else {
+            indexing::check_range(&mut self.graph, self.checks.len(), view, extent);
+            self.checks.push(Check { value: user, condition: Condition::InRange { extent, unsigned: view.dtype.is_unsigned() } });
+            indexing::clamp(&mut self.graph, view, extent)
+        };
+        self.indices.insert((indices, extent), safe.clone());
+        safe
+    }
+}
+
+fn lower_constant(graph: &mut Graph, constant: &Constant) -> View {
+    let (dtype, shape, bytes) = (constant.dtype(), constant.shape(), constant.bytes());
+    let mut elements = bytes.chunks(dtype.size());
+    if let Some(first) = elements.next()
+        && elements.all(|element| element == first)
+    {
+        let word = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
+        let bits = if cfg!(target_endian = "little") { first.iter().rev().fold(0, word) } else { first.iter().fold(0, word) };
+        let bits = if dtype == DType::Bool { bits.min(1) } else { bits };
+        return graph.map(&[], |b, _| b.push(Node::Constant(bits), dtype)).broadcast(shape);
+    }
+    View::whole(graph.add_buffer(Buffer { dtype, shape: shape.into(), storage: Storage::Constant(bytes.to_vec()) }), dtype, shape)
+}
+
+/// An einsum's result where the output repeats a label: `zero` everywhere off that diagonal.
+fn place_on_diagonal(graph: &mut Graph, result: View, subscripts: &Subscripts, shape: &[usize], zero: f64) -> View {
+    if result.shape.len() == shape.len() {
+        return result;
+    }
+    let whole = graph.fill(result.dtype, shape, zero);
+    let diagonal = whole.spread(&result.shape, einsum::distinct(subscripts.output.iter()).1);
+    if let Some(kernel) = graph.copy(&diagonal, &result) {
+        kernel.write = Write::Replace;
+    }
+    whole
+}

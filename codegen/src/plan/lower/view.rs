@@ -1,0 +1,85 @@
+//! Values as strided views of buffers. Operations that only rearrange elements make new views and no kernel.
+
+use einjit_ir::{DType, Shape};
+
+use crate::kernel::{Access, BufferId, Strides, row_major};
+
+#[derive(Clone, Debug)]
+pub(super) struct View {
+    pub buffer: BufferId,
+    /// The value's type. Its buffer may hold it in a wider one.
+    pub dtype: DType,
+    pub offset: i64,
+    pub shape: Shape,
+    /// Zero for an axis of extent 1.
+    pub strides: Strides,
+}
+
+impl View {
+    pub fn whole(buffer: BufferId, dtype: DType, shape: &[usize]) -> Self {
+        Self { buffer, dtype, offset: 0, shape: shape.into(), strides: row_major(shape) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.shape.contains(&0)
+    }
+
+    pub fn access(&self) -> Access {
+        Access { buffer: self.buffer, offset: self.offset, strides: self.strides.clone(), gather: None }
+    }
+
+    /// A view of `shape` whose axis `places[i]` walks this one's axis `i`. Two axes in one place are a diagonal.
+    pub fn spread(&self, shape: &[usize], places: impl IntoIterator<Item = usize>) -> Self {
+        let mut strides = Strides::from_elem(0, shape.len());
+        places.into_iter().zip(&self.strides).for_each(|(place, stride)| strides[place] += stride);
+        Self { shape: shape.into(), strides, ..*self }
+    }
+
+    pub fn broadcast(&self, shape: &[usize]) -> Self {
+        self.spread(shape, shape.len() - self.shape.len()..)
+    }
+
+    /// Only these axes, in this order; any other stays at its start.
+    pub fn pick(&self, axes: impl IntoIterator<Item = usize>) -> Self {
+        let (shape, strides) = axes.into_iter().map(|axis| (self.shape[axis], self.strides[axis])).unzip();
+        Self { shape, strides, ..*self }
+    }
+
+    pub fn without(&self, axes: &[usize]) -> Self {
+        self.pick((0..self.shape.len()).filter(|axis| !axes.contains(axis)))
+    }
+
+    pub fn slice(&self, axis: usize, start: usize, length: usize) -> Self {
+        let mut view = self.clone();
+        view.offset = view.offset.wrapping_add(self.strides[axis].wrapping_mul(start as i64));
+        view.shape[axis] = length;
+        if length == 1 {
+            view.strides[axis] = 0;
+        }
+        view
+    }
+
+    /// Fails when the new shape merges axes that are not adjacent in memory.
+    pub fn reshape(&self, shape: &[usize]) -> Option<Self> {
+        let mut strides = Strides::from_elem(0, shape.len());
+        if !self.is_empty() {
+            let mut old = self.shape.iter().zip(&self.strides).filter(|(extent, _)| **extent != 1).rev();
+            // What is left of the current run of evenly spaced elements.
+            let (mut left, mut stride) = (1, 0);
+            for axis in (0..shape.len()).rev().filter(|&axis| shape[axis] != 1) {
+                while left % shape[axis] != 0 {
+                    let (&extent, &next) = old.next()?;
+                    if left == 1 {
+                        stride = next;
+                    } else if next != stride * left as i64 {
+                        return None;
+                    }
+                    left *= extent;
+                }
+                strides[axis] = stride;
+                (left, stride) = (left / shape[axis], stride * shape[axis] as i64);
+            }
+        }
+        Some(Self { shape: shape.into(), strides, ..*self })
+    }
+}

@@ -1,0 +1,147 @@
+//! From a specialized program to device-neutral kernels, grouped, ordered and given memory.
+
+mod blocks;
+mod display;
+mod forward;
+mod group;
+mod inline;
+mod locate;
+mod lower;
+mod memory;
+mod split;
+mod steps;
+
+use std::sync::Arc;
+
+use einjit_ir::{Error, ErrorKind, Result, Specialized, Value};
+use smallvec::SmallVec;
+
+use crate::kernel::{Buffer, BufferId, Kernel, Storage};
+
+pub(crate) use display::describe_kernel;
+pub(crate) use memory::{ALIGNMENT, Memory};
+
+/// Kernels in an order that runs, with the buffers that they name.
+#[derive(Default)]
+pub(crate) struct Graph {
+    pub buffers: Vec<Buffer>,
+    pub kernels: Vec<Kernel>,
+}
+
+impl Graph {
+    pub fn buffer(&self, id: BufferId) -> &Buffer {
+        &self.buffers[id.index()]
+    }
+
+    pub fn add_buffer(&mut self, buffer: Buffer) -> BufferId {
+        self.buffers.push(buffer);
+        BufferId(self.buffers.len() as u32 - 1)
+    }
+
+    /// Drops the kernels whose results nothing needs.
+    fn remove_dead_kernels(&mut self) {
+        let mut needed: Vec<bool> = self.buffers.iter().map(|buffer| buffer.storage != Storage::Shared).collect();
+        self.kernels.reverse();
+        self.kernels.retain(|kernel| {
+            let keep = needed[kernel.result().buffer.index()];
+            if keep {
+                kernel.reads().iter().for_each(|read| needed[read.buffer.index()] = true);
+            }
+            keep
+        });
+        self.kernels.reverse();
+    }
+}
+
+/// A condition on run-time values. Its kernel leaves a non-zero word when the condition fails.
+#[derive(Clone, Debug)]
+pub struct Check {
+    value: Value,
+    condition: Condition,
+}
+
+#[derive(Clone, Debug)]
+enum Condition {
+    /// The word is the offending index. With an extent of zero, an index of 0 is stored as `i64::MIN`.
+    InRange { extent: usize, unsigned: bool },
+    NonNegative { name: Arc<str> },
+}
+
+impl Check {
+    /// The instruction that asked for it.
+    pub fn value(&self) -> Value {
+        self.value
+    }
+
+    /// The error that a non-zero `word` stands for.
+    pub fn error(&self, word: i64) -> Error {
+        match self.condition {
+            Condition::InRange { extent: 0, .. } if word == i64::MIN => Error::index_out_of_range(0, 0),
+            Condition::InRange { extent, unsigned: true } => Error::index_out_of_range((word as u64).into(), extent),
+            Condition::InRange { extent, unsigned: false } => Error::index_out_of_range(word.into(), extent),
+            Condition::NonNegative { ref name } => {
+                Error::new(ErrorKind::Value, format!("`{name}` has a negative entry, which has no logarithm"))
+            }
+        }
+    }
+}
+
+/// The most axes that a group is blocked along.
+pub(crate) const GRID_RANK: usize = 3;
+
+/// An axis that all kernels of a group share, cut into blocks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct GridAxis {
+    pub extent: usize,
+    pub block: usize,
+}
+
+impl GridAxis {
+    pub fn blocks(self) -> usize {
+        self.extent.div_ceil(self.block)
+    }
+
+    pub fn last_block(self) -> usize {
+        self.extent - (self.blocks() - 1) * self.block
+    }
+}
+
+/// A kernel in its group.
+pub(crate) struct Member {
+    pub kernel: Kernel,
+    /// The kernel's own axis for each axis of the grid. Local buffers hold one block, and do not move with the grid.
+    pub grid_axes: SmallVec<[usize; GRID_RANK]>,
+}
+
+/// Kernels that run in order on one block of their shared axes at a time. Blocks are independent.
+pub(crate) struct Group {
+    /// Outermost first. Only the last may end in a short block.
+    pub grid: SmallVec<[GridAxis; GRID_RANK]>,
+    pub members: Vec<Member>,
+    pub cycles: f64,
+}
+
+/// Everything about a compilation that does not depend on the device.
+pub(crate) struct Plan {
+    pub buffers: Vec<Buffer>,
+    /// Steps run in order; the groups of one step are independent.
+    pub steps: Vec<Vec<Group>>,
+    pub memory: Memory,
+    pub checks: Vec<Check>,
+}
+
+/// Plans `program` for inputs with these strides. The thread count has no say, so it cannot change a result.
+pub(crate) fn plan(program: &Specialized, input_strides: &[&[isize]]) -> Result<Plan> {
+    let (mut graph, checks) = lower::lower(program, input_strides)?;
+    graph.remove_dead_kernels();
+    // Before inlining, which would turn each copy into a second evaluation of its producer.
+    forward::write_in_place(&mut graph);
+    inline::inline_producers(&mut graph);
+    graph.remove_dead_kernels();
+    split::split_deep_reductions(&mut graph);
+    let clusters = group::cluster(&graph);
+    let (buffers, groups) = blocks::block(graph, clusters);
+    let steps = steps::schedule(groups, buffers.len());
+    let memory = memory::assign(&buffers, &steps, checks.len())?;
+    Ok(Plan { buffers, steps, memory, checks })
+}
