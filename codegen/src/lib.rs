@@ -2,4 +2,8 @@
 #![forbid(unsafe_code)]
 
 pub mod cpu;
+mod kernel;
 pub mod order;
+mod plan;
+
+pub use plan::Check;

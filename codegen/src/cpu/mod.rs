@@ -47,13 +47,17 @@ impl Artifact {
     /// Plans `program` for inputs with these strides, in elements, and for at most `threads` threads.
     pub fn new(program: &Specialized, input_strides: &[&[isize]], isa: Isa, threads: usize) -> Result<Self> {
         let inputs = program.program().inputs();
-        if !inputs.iter().map(|&input| program.shape(input).len()).eq(input_strides.iter().map(|strides| strides.len())) {
+        if !inputs.iter().map(|&input| program.shape(input).len()).eq(input_strides.iter().map(|strides| strides.len()))
+        {
             return Err(Error::new(ErrorKind::Value, "each input needs one stride per axis"));
         }
         let (plan, threads) = (plan::plan(program, input_strides)?, threads.max(1));
         let mut requests = Requests::default();
-        let mut request = |group: &Group| group.members.iter().map(|member| request_member(&mut requests, group, member, threads)).collect();
-        let calls: Vec<Vec<GroupRoutines>> = plan.steps.iter().map(|groups| groups.iter().map(&mut request).collect()).collect();
+        let mut request = |group: &Group| {
+            group.members.iter().map(|member| request_member(&mut requests, group, member, threads)).collect()
+        };
+        let calls: Vec<Vec<GroupRoutines>> =
+            plan.steps.iter().map(|groups| groups.iter().map(&mut request).collect()).collect();
         let routines = Routines::new(requests, isa, threads);
         let table = table::build(&plan, &routines, &calls, inputs.len(), threads);
         Ok(Self { plan, routines, calls, table })
@@ -73,8 +77,12 @@ impl Artifact {
         let mut description = DataDescription::new();
         description.set_align(plan::ALIGNMENT as u64);
         description.define(self.table.words.iter().flat_map(|word| word.to_ne_bytes()).collect());
-        let references: Vec<_> = functions.iter().map(|&function| module.declare_func_in_data(function, &mut description)).collect();
-        self.table.functions.iter().for_each(|&(word, function)| description.write_function_addr(8 * word as u32, references[function.0]));
+        let references: Vec<_> =
+            functions.iter().map(|&function| module.declare_func_in_data(function, &mut description)).collect();
+        self.table
+            .functions
+            .iter()
+            .for_each(|&(word, function)| description.write_function_addr(8 * word as u32, references[function.0]));
         let data = module.declare_anonymous_data(false, false).map_err(internal)?;
         module.define_data(data, &description).map_err(out_of_code_memory)?;
 
@@ -115,11 +123,17 @@ impl Artifact {
 
     /// The steps, groups and kernels, with their schedules.
     pub fn describe(&self) -> String {
-        let mut text = format!("{} kernels in {} steps, {} bytes of scratch\n", self.kernels(), self.plan.steps.len(), self.scratch_bytes());
+        let mut text = format!(
+            "{} kernels in {} steps, {} bytes of scratch\n",
+            self.kernels(),
+            self.plan.steps.len(),
+            self.scratch_bytes()
+        );
         for (index, (groups, calls)) in self.plan.steps.iter().zip(&self.calls).enumerate() {
             let _ = writeln!(text, "step {index}");
             for (group, calls) in groups.iter().zip(calls) {
-                let grid: Vec<String> = group.grid.iter().map(|axis| format!("{} of {}", axis.block, axis.extent)).collect();
+                let grid: Vec<String> =
+                    group.grid.iter().map(|axis| format!("{} of {}", axis.block, axis.extent)).collect();
                 if group.members.len() > 1 {
                     let _ = writeln!(text, "  group in blocks of [{}]", grid.join(", "));
                 }
@@ -136,12 +150,22 @@ impl Artifact {
 
     /// Cranelift's IR for each function.
     pub fn clif(&self) -> Result<String> {
-        Ok(self.routines.listings()?.into_iter().map(|(name, listing)| format!("; {name}\n{}\n", listing.clif)).collect())
+        Ok(self
+            .routines
+            .listings()?
+            .into_iter()
+            .map(|(name, listing)| format!("; {name}\n{}\n", listing.clif))
+            .collect())
     }
 
     /// The machine code of each function, as text.
     pub fn assembly(&self) -> Result<String> {
-        Ok(self.routines.listings()?.into_iter().map(|(name, listing)| format!("; {name}\n{}\n", listing.assembly)).collect())
+        Ok(self
+            .routines
+            .listings()?
+            .into_iter()
+            .map(|(name, listing)| format!("; {name}\n{}\n", listing.assembly))
+            .collect())
     }
 }
 

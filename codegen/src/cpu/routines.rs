@@ -73,8 +73,11 @@ impl Routines {
                 sources.push(source);
                 FunctionId(sources.len() - 1)
             };
-            let mut functions = Vec::from_iter((!schedule.blocks.is_single()).then(|| add(Source::Driver(RoutineId(routines.len())))));
-            let leaf = |pieces| *known.entry(pieces).or_insert_with_key(|pieces| add(Source::Leaf(pieces.clone(), schedule.registers)));
+            let mut functions =
+                Vec::from_iter((!schedule.blocks.is_single()).then(|| add(Source::Driver(RoutineId(routines.len())))));
+            let leaf = |pieces| {
+                *known.entry(pieces).or_insert_with_key(|pieces| add(Source::Leaf(pieces.clone(), schedule.registers)))
+            };
             functions.extend(leaves.into_iter().map(leaf));
             routines.push(Routine { schedule, functions });
         }
@@ -127,14 +130,20 @@ impl Routines {
             Source::Driver(routine) => {
                 let schedule = &self.get(*routine).schedule;
                 if schedule.kernel.points() > MAX_POINTS {
-                    return Err(Error::new(ErrorKind::Value, format!("a kernel of {:.1e} steps would never finish", schedule.kernel.points())));
+                    return Err(Error::new(
+                        ErrorKind::Value,
+                        format!("a kernel of {:.1e} steps would never finish", schedule.kernel.points()),
+                    ));
                 }
                 driver::build(schedule)?
             }
             Source::Leaf(pieces, registers) if registers.lanes * registers.size > 16 => {
                 let bytes = x86::emit(&leaf::generate(pieces, *registers))?;
                 if let Some(listing) = listing {
-                    *listing = Listing { clif: "; emitted directly as x86-64\n".to_owned(), assembly: x86::disassemble(&bytes) };
+                    *listing = Listing {
+                        clif: "; emitted directly as x86-64\n".to_owned(),
+                        assembly: x86::disassemble(&bytes),
+                    };
                 }
                 return Ok(bytes);
             }
@@ -188,7 +197,11 @@ fn in_parallel<T: Sync, U: Send>(items: &[T], threads: usize, f: impl Fn(&T) -> 
         let start = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
         let helpers: Vec<_> = (1..threads.min(items.len() / ITEMS_PER_THREAD)).filter_map(start).collect();
         let mut results = work();
-        results.extend(helpers.into_iter().flat_map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))));
+        results.extend(
+            helpers
+                .into_iter()
+                .flat_map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
+        );
         results
     });
     results.sort_by_key(|&(index, _)| index);

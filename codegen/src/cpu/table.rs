@@ -104,11 +104,25 @@ struct Builder<'a> {
     constant_addresses: rustc_hash::FxHashMap<BufferId, i64>,
 }
 
-pub(super) fn build(plan: &Plan, routines: &Routines, calls: &[Vec<GroupRoutines>], inputs: usize, threads: usize) -> Table {
+pub(super) fn build(
+    plan: &Plan,
+    routines: &Routines,
+    calls: &[Vec<GroupRoutines>],
+    inputs: usize,
+    threads: usize,
+) -> Table {
     let table = Table { words: vec![0; header::WORDS], functions: Vec::new(), scratch_bytes: 0 };
-    let mut builder = Builder { plan, routines, inputs, table, routine_addresses: Vec::new(), constant_addresses: Default::default() };
+    let mut builder = Builder {
+        plan,
+        routines,
+        inputs,
+        table,
+        routine_addresses: Vec::new(),
+        constant_addresses: Default::default(),
+    };
     builder.add_functions_and_constants();
-    let steps: Vec<[i64; step::WORDS]> = plan.steps.iter().zip(calls).map(|(groups, calls)| builder.add_step(groups, calls, threads)).collect();
+    let steps: Vec<[i64; step::WORDS]> =
+        plan.steps.iter().zip(calls).map(|(groups, calls)| builder.add_step(groups, calls, threads)).collect();
     let workers = if steps.iter().any(|step| step[step::IS_PARALLEL] != 0) { threads } else { 1 };
     let steps = builder.add(steps.as_flattened());
 
@@ -136,7 +150,9 @@ impl Builder<'_> {
     }
 
     fn add_functions_and_constants(&mut self) {
-        self.table.functions.extend([(header::RUN_STEPS, FunctionId::RUN_STEPS), (header::RUN_TASK, FunctionId::RUN_TASK)]);
+        self.table
+            .functions
+            .extend([(header::RUN_STEPS, FunctionId::RUN_STEPS), (header::RUN_TASK, FunctionId::RUN_TASK)]);
         for routine in self.routines.all() {
             self.routine_addresses.push(self.end());
             for &function in &routine.functions {
@@ -147,7 +163,9 @@ impl Builder<'_> {
         for (index, buffer) in self.plan.buffers.iter().enumerate() {
             if let Storage::Constant(bytes) = &buffer.storage {
                 self.constant_addresses.insert(BufferId(index as u32), self.end());
-                let word = |bytes: &[u8]| i64::from_ne_bytes(std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)));
+                let word = |bytes: &[u8]| {
+                    i64::from_ne_bytes(std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)))
+                };
                 self.table.words.extend(bytes.chunks(8).map(word));
             }
         }
@@ -176,7 +194,11 @@ impl Builder<'_> {
 
     fn add_job(&mut self, group: &Group, calls: &GroupRoutines) -> i64 {
         let whole = self.add_calls(group, calls, 0);
-        let short = if calls.iter().all(|[whole, short]| whole == short) { whole.clone() } else { self.add_calls(group, calls, 1) };
+        let short = if calls.iter().all(|[whole, short]| whole == short) {
+            whole.clone()
+        } else {
+            self.add_calls(group, calls, 1)
+        };
         let job = self.add(&[whole.start, whole.end, short.start, short.end]);
         self.add(&padded(group.grid.iter().map(|axis| axis.blocks() as i64), 1));
         job.start
@@ -193,7 +215,8 @@ impl Builder<'_> {
     }
 
     fn add_operand(&mut self, group: &Group, member: &Member, access: &Access) {
-        let (buffer, planned) = (&self.plan.buffers[access.buffer.index()], self.plan.memory.offsets[access.buffer.index()] as i64);
+        let (buffer, planned) =
+            (&self.plan.buffers[access.buffer.index()], self.plan.memory.offsets[access.buffer.index()] as i64);
         let (base, start) = match buffer.storage {
             Storage::Input(position) => (position as i64, 0),
             Storage::Output(position) => ((self.inputs + position) as i64, 0),
@@ -204,7 +227,11 @@ impl Builder<'_> {
         };
         let size = buffer.dtype.size() as i64;
         let moves = i64::from(buffer.storage != Storage::Local);
-        let strides = member.grid_axes.iter().zip(&group.grid).map(|(&own, axis)| moves * access.strides[own] * axis.block as i64 * size);
+        let strides = member
+            .grid_axes
+            .iter()
+            .zip(&group.grid)
+            .map(|(&own, axis)| moves * access.strides[own] * axis.block as i64 * size);
         self.add(&[base, start + access.offset * size]);
         self.add(&padded(strides, 0));
     }

@@ -110,7 +110,9 @@ impl Body {
             Node::Cast(_) => false,
             _ if dtype == DType::Bool => true,
             _ if dtype.is_float() => dtype.size() == size,
-            Node::Constant(_) | Node::Select(..) | Node::Binary(Binary::Add | Binary::Subtract, ..) => dtype.size() == size,
+            Node::Constant(_) | Node::Select(..) | Node::Binary(Binary::Add | Binary::Subtract, ..) => {
+                dtype.size() == size
+            }
             Node::Binary(Binary::Multiply, ..) => dtype.size() == 4 && size == 4,
             _ => false,
         };
@@ -185,10 +187,12 @@ impl BodyBuilder {
     }
 
     pub fn push(&mut self, node: Node, dtype: DType) -> Id {
-        self.simplified(node, dtype).or_else(|| self.nodes.iter().position(|&old| old == (node, dtype))).unwrap_or_else(|| {
-            self.nodes.push((node, dtype));
-            self.nodes.len() - 1
-        })
+        self.simplified(node, dtype).or_else(|| self.nodes.iter().position(|&old| old == (node, dtype))).unwrap_or_else(
+            || {
+                self.nodes.push((node, dtype));
+                self.nodes.len() - 1
+            },
+        )
     }
 
     fn simplified(&self, node: Node, dtype: DType) -> Option<Id> {

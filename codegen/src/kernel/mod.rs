@@ -182,7 +182,10 @@ impl Kernel {
 
     /// The number of elements that `access` touches.
     pub fn footprint(&self, access: &Access) -> f64 {
-        (0..self.axes.len()).filter(|&axis| self.moves(access, axis)).map(|axis| self.axes[axis].extent as f64).product()
+        (0..self.axes.len())
+            .filter(|&axis| self.moves(access, axis))
+            .map(|axis| self.axes[axis].extent as f64)
+            .product()
     }
 
     /// The one element size of all its values, if it can run in vector lanes of that size.

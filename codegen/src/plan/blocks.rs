@@ -46,7 +46,9 @@ fn choose_grid(cluster: &Cluster, kernels: &[Kernel]) -> SmallVec<[(usize, GridA
     });
     let (bytes, largest, own_axes) = spanning.max_by(|a, b| a.0.total_cmp(&b.0)).expect("every result spans the grid");
     let mut order: Vec<usize> = (0..cluster.axes.len()).collect();
-    order.sort_by_key(|&shared| Reverse(largest.strides[own_axes[shared]].checked_abs().filter(|&stride| stride != 0).unwrap_or(i64::MAX)));
+    order.sort_by_key(|&shared| {
+        Reverse(largest.strides[own_axes[shared]].checked_abs().filter(|&stride| stride != 0).unwrap_or(i64::MAX))
+    });
 
     let for_threads = (cluster.cycles / MIN_BLOCK_CYCLES).min(2.0);
     let for_cache = (bytes / BLOCK_BYTES).min(cluster.cycles / (MIN_CALL_CYCLES * kernels.len() as f64));
@@ -64,7 +66,11 @@ fn choose_grid(cluster: &Cluster, kernels: &[Kernel]) -> SmallVec<[(usize, GridA
         let multiple = if ideal > 16 { axis.min_block.max(8) } else { axis.min_block };
         let longest = ideal.next_multiple_of(multiple);
         let divides = |block: &usize| axis.extent.is_multiple_of(*block);
-        let block = (longest.div_ceil(2)..=longest).rev().filter(|block| block.is_multiple_of(multiple)).find(divides).unwrap_or(longest);
+        let block = (longest.div_ceil(2)..=longest)
+            .rev()
+            .filter(|block| block.is_multiple_of(multiple))
+            .find(divides)
+            .unwrap_or(longest);
         if block < axis.extent {
             grid.push((shared, GridAxis { extent: axis.extent, block }));
             wanted = if divides(&block) { wanted / (axis.extent / block) as f64 } else { 0.0 };
@@ -77,7 +83,8 @@ fn choose_grid(cluster: &Cluster, kernels: &[Kernel]) -> SmallVec<[(usize, GridA
 fn localize(group: &mut Group, buffers: &mut [Buffer], uses: &[usize]) {
     let mut accesses: Vec<(BufferId, usize, usize)> = Vec::new();
     for (index, member) in group.members.iter().enumerate() {
-        accesses.extend(member.kernel.operands.iter().enumerate().map(|(operand, access)| (access.buffer, index, operand)));
+        accesses
+            .extend(member.kernel.operands.iter().enumerate().map(|(operand, access)| (access.buffer, index, operand)));
     }
     accesses.sort_unstable();
     for accesses in accesses.chunk_by(|a, b| a.0 == b.0) {
@@ -86,13 +93,16 @@ fn localize(group: &mut Group, buffers: &mut [Buffer], uses: &[usize]) {
         if buffer.storage != Storage::Shared || accesses.len() != uses[id.index()] {
             continue;
         }
-        let located = |&(_, index, operand): &(BufferId, usize, usize)| -> Option<(Location, SmallVec<[usize; GRID_RANK]>)> {
-            let Member { kernel, grid_axes } = &group.members[index];
-            let location = locate(&kernel.operands[operand], &kernel.axes, &buffer.shape)?;
-            let whole = |&axis: &usize| location.walked_by(axis).filter(|&(cut, _)| buffer.shape[cut] == kernel.axes[axis].extent);
-            let cuts = grid_axes.iter().map(|axis| Some(whole(axis)?.0)).collect::<Option<_>>()?;
-            Some((location, cuts))
-        };
+        let located =
+            |&(_, index, operand): &(BufferId, usize, usize)| -> Option<(Location, SmallVec<[usize; GRID_RANK]>)> {
+                let Member { kernel, grid_axes } = &group.members[index];
+                let location = locate(&kernel.operands[operand], &kernel.axes, &buffer.shape)?;
+                let whole = |&axis: &usize| {
+                    location.walked_by(axis).filter(|&(cut, _)| buffer.shape[cut] == kernel.axes[axis].extent)
+                };
+                let cuts = grid_axes.iter().map(|axis| Some(whole(axis)?.0)).collect::<Option<_>>()?;
+                Some((location, cuts))
+            };
         let Some(located) = accesses.iter().map(located).collect::<Option<Vec<_>>>() else { continue };
         if located.iter().any(|(_, cuts)| *cuts != located[0].1) {
             continue;

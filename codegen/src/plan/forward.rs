@@ -49,7 +49,8 @@ fn moved_accesses(graph: &Graph, copy: &Kernel, source: BufferId, users: &[(usiz
     }
     let accesses = users.iter().map(|&(user, operand)| (&graph.kernels[user], &graph.kernels[user].operands[operand]));
     if from.strides == to.strides {
-        let shifted = |access: &Access| Access { buffer: to.buffer, offset: access.offset + to.offset, ..access.clone() };
+        let shifted =
+            |access: &Access| Access { buffer: to.buffer, offset: access.offset + to.offset, ..access.clone() };
         return Some(accesses.map(|(_, access)| shifted(access)).collect());
     }
     let location = locate(from, &copy.axes, &buffer.shape)?;
@@ -57,5 +58,9 @@ fn moved_accesses(graph: &Graph, copy: &Kernel, source: BufferId, users: &[(usiz
     for axis in (0..copy.axes.len()).filter(|&axis| copy.axes[axis].extent > 1) {
         strides[location.walked_by(axis)?.0] = to.strides[axis];
     }
-    accesses.map(|(kernel, access)| Some(locate(access, &kernel.axes, &buffer.shape)?.within(to.buffer, to.offset, &strides))).collect()
+    accesses
+        .map(|(kernel, access)| {
+            Some(locate(access, &kernel.axes, &buffer.shape)?.within(to.buffer, to.offset, &strides))
+        })
+        .collect()
 }

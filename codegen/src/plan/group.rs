@@ -161,7 +161,11 @@ impl Clustering<'_> {
                 match positions.get(&new.cluster).map(|&position: &usize| &mut found[position]) {
                     Some(old) => {
                         old.bytes += new.bytes;
-                        old.classes.iter_mut().zip(new.classes).filter(|(old, new)| **old != *new).for_each(|(old, _)| *old = None);
+                        old.classes
+                            .iter_mut()
+                            .zip(new.classes)
+                            .filter(|(old, new)| **old != *new)
+                            .for_each(|(old, _)| *old = None);
                     }
                     None => {
                         positions.insert(new.cluster, found.len());
@@ -174,7 +178,9 @@ impl Clustering<'_> {
             let Some((reader, operand)) = self.last_reader[access.buffer.index()] else { continue };
             let (other, theirs) = (&graph.kernels[reader], &graph.kernels[reader].operands[operand]);
             let matching = |axis: usize| {
-                let same = |&their: &usize| theirs.strides[their] == access.strides[axis] && other.axes[their] == kernel.axes[axis];
+                let same = |&their: &usize| {
+                    theirs.strides[their] == access.strides[axis] && other.axes[their] == kernel.axes[axis]
+                };
                 (0..other.axes.len()).find(same).filter(|_| access.strides[axis] != 0 && theirs.offset == access.offset)
             };
             let axes: SmallVec<[_; 6]> = (0..kernel.axes.len()).map(matching).collect();
@@ -186,8 +192,16 @@ impl Clustering<'_> {
         found
     }
 
-    fn candidate(&mut self, kernel: &Kernel, access: &Access, other: usize, axes: &[Option<usize>], is_producer: bool) -> Candidate {
-        let mut classes: SmallVec<[_; 6]> = axes.iter().map(|axis| axis.map(|axis| self.classes.find(self.first_class[other] + axis))).collect();
+    fn candidate(
+        &mut self,
+        kernel: &Kernel,
+        access: &Access,
+        other: usize,
+        axes: &[Option<usize>],
+        is_producer: bool,
+    ) -> Candidate {
+        let mut classes: SmallVec<[_; 6]> =
+            axes.iter().map(|axis| axis.map(|axis| self.classes.find(self.first_class[other] + axis))).collect();
         for axis in 1..classes.len() {
             if classes[..axis].contains(&classes[axis]) {
                 classes[axis] = None;
@@ -197,7 +211,13 @@ impl Clustering<'_> {
     }
 
     /// Merges greedily, and tells which candidates joined. Fails if an anchor would run before something it needs.
-    fn try_merge(&self, index: usize, alone: &Growing, candidates: &[Candidate], may_anchor: bool) -> Option<(Growing, Vec<bool>)> {
+    fn try_merge(
+        &self,
+        index: usize,
+        alone: &Growing,
+        candidates: &[Candidate],
+        may_anchor: bool,
+    ) -> Option<(Growing, Vec<bool>)> {
         let mut merged = alone.clone();
         let mut joined = vec![false; candidates.len()];
         for (candidate, joined) in candidates.iter().zip(&mut joined) {
@@ -208,12 +228,14 @@ impl Clustering<'_> {
                 Some(SharedAxis { min_block: ours.min_block.max(theirs.min_block), ..*ours })
             };
             let axes: SharedAxes = merged.axes.iter().filter_map(shared).collect();
-            let keeps_threads_busy =
-                |part: &Growing| most_blocks(&axes) >= most_blocks(&part.axes).min(ENOUGH_BLOCKS).min(part.cycles / MIN_BLOCK_CYCLES);
+            let keeps_threads_busy = |part: &Growing| {
+                most_blocks(&axes) >= most_blocks(&part.axes).min(ENOUGH_BLOCKS).min(part.cycles / MIN_BLOCK_CYCLES)
+            };
             let may_move = if other.is_read { may_anchor && !merged.is_read } else { other.ready < merged.position };
             *joined = may_move && !axes.is_empty() && keeps_threads_busy(&merged) && keeps_threads_busy(other);
             if *joined {
-                (merged.axes, merged.cycles, merged.ready) = (axes, merged.cycles + other.cycles, merged.ready.max(other.ready));
+                (merged.axes, merged.cycles, merged.ready) =
+                    (axes, merged.cycles + other.cycles, merged.ready.max(other.ready));
                 if other.is_read {
                     (merged.position, merged.is_read) = (other.position, true);
                 }
@@ -259,7 +281,8 @@ fn aligned_axes(graph: &Graph, writer: &Kernel, reader: &Kernel, read: &Access) 
     let aligned = |axis: usize| {
         let (written, read) = locations.as_ref()?;
         let walk = read.walked_by(axis)?;
-        (0..writer.axes.len()).find(|&their| written.walked_by(their) == Some(walk) && writer.axes[their] == reader.axes[axis])
+        (0..writer.axes.len())
+            .find(|&their| written.walked_by(their) == Some(walk) && writer.axes[their] == reader.axes[axis])
     };
     (0..reader.axes.len()).map(aligned).collect()
 }
@@ -271,8 +294,11 @@ fn min_block(kernel: &Kernel, axis: usize) -> Option<usize> {
         return None;
     }
     let is_contraction = kernel.points_of(Role::Reduced) > 1.0;
-    let is_batch = |axis: usize| kernel.axes[axis].role == Role::Parallel && kernel.operands.iter().all(|access| kernel.moves(access, axis));
-    let batches: f64 = (0..kernel.axes.len()).filter(|&axis| is_batch(axis)).map(|axis| kernel.axes[axis].extent as f64).product();
+    let is_batch = |axis: usize| {
+        kernel.axes[axis].role == Role::Parallel && kernel.operands.iter().all(|access| kernel.moves(access, axis))
+    };
+    let batches: f64 =
+        (0..kernel.axes.len()).filter(|&axis| is_batch(axis)).map(|axis| kernel.axes[axis].extent as f64).product();
     let largest = kernel.operands.iter().map(|access| kernel.footprint(access)).fold(0.0, f64::max);
     let mut block = 1;
     for access in &kernel.operands {

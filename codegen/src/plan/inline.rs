@@ -96,7 +96,8 @@ fn fuse(producer: &Kernel, consumer: &Kernel, read: &Access) -> Option<Kernel> {
     let body = builder.finish(value);
 
     // One scalar step must not drag real arithmetic out of the vector lanes.
-    let loses_lanes = |part: &Kernel| part.body.lane_size().is_some() && part.body.cost() > 0 && body.lane_size().is_none();
+    let loses_lanes =
+        |part: &Kernel| part.body.lane_size().is_some() && part.body.cost() > 0 && body.lane_size().is_none();
     let fits = operands.len() <= MAX_OPERANDS && body.nodes().len() <= MAX_NODES;
     (fits && !loses_lanes(producer) && !loses_lanes(consumer)).then(|| Kernel {
         axes: consumer.axes.clone(),

@@ -31,7 +31,8 @@ pub(super) fn locate(access: &Access, axes: &[Axis], shape: &[usize]) -> Option<
         end.iter_mut().zip(&step).for_each(|(end, step)| *end += step * (extent as i64 - 1));
         Some(step)
     };
-    let steps = access.strides.iter().zip(axes).map(|(&stride, axis)| walk(stride, axis.extent)).collect::<Option<_>>()?;
+    let steps =
+        access.strides.iter().zip(axes).map(|(&stride, axis)| walk(stride, axis.extent)).collect::<Option<_>>()?;
     let gather = match access.gather {
         Some(gather) => Some((gather, walk(gather.stride, gather.extent)?)),
         None => None,
@@ -55,7 +56,8 @@ impl Location {
     pub fn walked_by(&self, axis: usize) -> Option<(usize, usize)> {
         let step = &self.steps[axis];
         let dimension = step.iter().position(|&digit| digit != 0)?;
-        let walkers = self.steps.iter().chain(self.gather.iter().map(|(_, step)| step)).filter(|step| step[dimension] != 0);
+        let walkers =
+            self.steps.iter().chain(self.gather.iter().map(|(_, step)| step)).filter(|step| step[dimension] != 0);
         (step.iter().sum::<i64>() == 1 && walkers.count() == 1).then_some((dimension, self.start[dimension] as usize))
     }
 }

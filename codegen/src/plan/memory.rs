@@ -25,8 +25,10 @@ pub(crate) struct Memory {
 
 pub(super) fn assign(buffers: &[Buffer], steps: &[Vec<Group>], checks: usize) -> Result<Memory> {
     let mut offsets = vec![0; buffers.len()];
-    let phases: Vec<Vec<&Kernel>> =
-        steps.iter().map(|step| step.iter().flat_map(|group| &group.members).map(|member| &member.kernel).collect()).collect();
+    let phases: Vec<Vec<&Kernel>> = steps
+        .iter()
+        .map(|step| step.iter().flat_map(|group| &group.members).map(|member| &member.kernel).collect())
+        .collect();
     let shared_bytes = place(buffers, &phases, &Storage::Shared, 8 * checks, &mut offsets)?;
     let mut local_bytes = 0;
     for group in steps.iter().flatten().filter(|group| group.members.len() > 1) {
@@ -38,12 +40,19 @@ pub(super) fn assign(buffers: &[Buffer], steps: &[Vec<Group>], checks: usize) ->
 
 /// Places the buffers of one kind of storage after `reserved` bytes, and returns the size of it all. The kernels of
 /// a phase may run in any order.
-fn place(buffers: &[Buffer], phases: &[Vec<&Kernel>], storage: &Storage, reserved: usize, offsets: &mut [usize]) -> Result<usize> {
+fn place(
+    buffers: &[Buffer],
+    phases: &[Vec<&Kernel>],
+    storage: &Storage,
+    reserved: usize,
+    offsets: &mut [usize],
+) -> Result<usize> {
     let used = |phase: usize| {
         let ids = phases[phase].iter().flat_map(|kernel| &kernel.operands).map(|access| access.buffer);
         ids.filter(|id| buffers[id.index()].storage == *storage)
     };
-    let last_phase: FxHashMap<BufferId, usize> = (0..phases.len()).flat_map(|phase| used(phase).map(move |id| (id, phase))).collect();
+    let last_phase: FxHashMap<BufferId, usize> =
+        (0..phases.len()).flat_map(|phase| used(phase).map(move |id| (id, phase))).collect();
     let mut arena = Arena { end: reserved.next_multiple_of(ALIGNMENT), ..Arena::default() };
     let mut alive: FxHashMap<BufferId, usize> = FxHashMap::default();
     for (phase, kernels) in phases.iter().enumerate() {
@@ -59,7 +68,8 @@ fn place(buffers: &[Buffer], phases: &[Vec<&Kernel>], storage: &Storage, reserve
         for id in used(phase) {
             let bytes = buffers[id.index()].bytes();
             if bytes > MAX_BYTES || arena.end > MAX_BYTES {
-                let message = format!("an intermediate of shape {:?} is too large to hold", &buffers[id.index()].shape[..]);
+                let message =
+                    format!("an intermediate of shape {:?} is too large to hold", &buffers[id.index()].shape[..]);
                 return Err(Error::new(ErrorKind::Memory, message));
             }
             alive.entry(id).or_insert_with(|| {
@@ -85,7 +95,8 @@ fn overwritable<'a>(buffers: &'a [Buffer], kernel: &'a Kernel) -> impl Iterator<
         let mut reads = kernel.reads().iter().filter(|read| read.buffer == id);
         kernel.is_map()
             && (&source.storage, source.bytes(), source.dtype) == (&target.storage, target.bytes(), target.dtype)
-            && reads.all(|read| read.gather.is_none() && (read.offset, &read.strides) == (result.offset, &result.strides))
+            && reads
+                .all(|read| read.gather.is_none() && (read.offset, &read.strides) == (result.offset, &result.strides))
     })
 }
 
@@ -101,7 +112,8 @@ impl Arena {
     fn allocate(&mut self, bytes: usize) -> usize {
         let fitting = self.holes_by_size.range((bytes, 0)..).next().map(|&(size, offset)| (offset, size));
         let at_end = self.holes_by_offset.last_key_value().map(|(&offset, &size)| (offset, size));
-        let (offset, size) = fitting.or(at_end.filter(|(offset, size)| offset + size == self.end)).unwrap_or((self.end, 0));
+        let (offset, size) =
+            fitting.or(at_end.filter(|(offset, size)| offset + size == self.end)).unwrap_or((self.end, 0));
         self.fill(offset, size);
         if size > bytes {
             self.release(offset + bytes, size - bytes);

@@ -63,8 +63,13 @@ pub struct Check {
 #[derive(Clone, Debug)]
 enum Condition {
     /// The word is the offending index. With an extent of zero, an index of 0 is stored as `i64::MIN`.
-    InRange { extent: usize, unsigned: bool },
-    NonNegative { name: Arc<str> },
+    InRange {
+        extent: usize,
+        unsigned: bool,
+    },
+    NonNegative {
+        name: Arc<str>,
+    },
 }
 
 impl Check {

@@ -54,7 +54,8 @@ fn wanted_parts(kernel: &Kernel) -> usize {
 fn has_independent_rows(kernel: &Kernel) -> bool {
     let largest = kernel.reads().iter().map(|read| kernel.footprint(read)).fold(0.0, f64::max);
     let mut large = kernel.reads().iter().filter(|read| 4.0 * kernel.footprint(read) > largest);
-    let separates = |axis: &usize| large.clone().all(|read| read.strides[*axis].unsigned_abs() as f64 >= MIN_PART_DEPTH);
+    let separates =
+        |axis: &usize| large.clone().all(|read| read.strides[*axis].unsigned_abs() as f64 >= MIN_PART_DEPTH);
     let parallel = kernel.axes_of(Role::Parallel);
     let rows: f64 = parallel.filter(separates).map(|axis| kernel.axes[axis].extent as f64).product();
     large.next().is_some() && rows >= 8.0
@@ -109,7 +110,9 @@ fn split(graph: &mut Graph, mut kernel: Kernel, parts: usize) -> Kernel {
     stored.iter().zip(strides).for_each(|(&axis, stride)| partial.strides[axis] = stride);
     if let Some((axis, left)) = remainder {
         let (mut tail, chunks) = (kernel.clone(), kernel.axes.len() - 1);
-        tail.operands.iter_mut().for_each(|access| access.offset += access.strides[chunks] * kernel.axes[chunks].extent as i64);
+        tail.operands
+            .iter_mut()
+            .for_each(|access| access.offset += access.strides[chunks] * kernel.axes[chunks].extent as i64);
         (tail.axes[axis].extent, tail.axes[chunks].extent) = (left, 1);
         graph.kernels.push(tail);
     }

@@ -11,7 +11,8 @@ pub(super) fn schedule(groups: Vec<Group>, buffers: usize) -> Vec<Vec<Group>> {
     let mut complete_before = vec![0; buffers];
     for group in groups {
         let kernels = || group.members.iter().map(|member| &member.kernel);
-        let needed = kernels().flat_map(|kernel| if kernel.write == Write::Fresh { kernel.reads() } else { &kernel.operands });
+        let needed =
+            kernels().flat_map(|kernel| if kernel.write == Write::Fresh { kernel.reads() } else { &kernel.operands });
         let earliest = needed.map(|access| complete_before[access.buffer.index()]).max().unwrap_or(0);
         let step = if group.cycles < SMALL_GROUP_CYCLES { earliest } else { steps.len() };
         for kernel in kernels() {

@@ -37,10 +37,24 @@ const TWO_OVER_PI: [u64; 20] = [
 const HALF_PI_TAIL: f64 = 6.123233995736766e-17;
 
 /// `(sin(r) / r - 1) / r^2` and `(cos(r) - 1) / r^2`, in powers of `r^2`, for `|r| <= pi / 4`.
-const SINE: [f64; 7] =
-    [-0.16666666666666666, 0.008333333333333331, -0.0001984126984126504, 2.755731921932058e-6, -2.50521062259944e-8, 1.6058530596645953e-10, -7.586636882825159e-13];
-const COSINE: [f64; 7] =
-    [-0.5, 0.041666666666666664, -0.0013888888888887389, 2.48015872987544e-5, -2.755731726587808e-7, 2.087614504941318e-9, -1.138254464534925e-11];
+const SINE: [f64; 7] = [
+    -0.16666666666666666,
+    0.008333333333333331,
+    -0.0001984126984126504,
+    2.755731921932058e-6,
+    -2.50521062259944e-8,
+    1.6058530596645953e-10,
+    -7.586636882825159e-13,
+];
+const COSINE: [f64; 7] = [
+    -0.5,
+    0.041666666666666664,
+    -0.0013888888888887389,
+    2.48015872987544e-5,
+    -2.755731726587808e-7,
+    2.087614504941318e-9,
+    -1.138254464534925e-11,
+];
 
 pub(super) fn emit(w: &mut Writer, op: Unary, x: Value) -> Value {
     let size = w.b.ins().fabs(x);
@@ -77,7 +91,8 @@ pub(super) fn emit(w: &mut Writer, op: Unary, x: Value) -> Value {
     let value = if op == Unary::Cos {
         cosine
     } else {
-        let (odd, sign) = (if op == Unary::Tan { w.b.ins().fdiv(sine, cosine) } else { sine }, w.b.ins().fcopysign(one, x));
+        let (odd, sign) =
+            (if op == Unary::Tan { w.b.ins().fdiv(sine, cosine) } else { sine }, w.b.ins().fcopysign(one, x));
         w.b.ins().fmul(odd, sign)
     };
     // Zero for a finite argument, and NaN for any other.
@@ -143,7 +158,8 @@ fn reduce(w: &mut Writer, x: Value) -> (Value, Value) {
     let lost = w.b.ins().fsub(first, head);
     let lost = w.b.ins().fadd(lost, second);
     let tail = w.b.ins().fadd(lost, third);
-    let (main, from_tail, from_pi) = (times(w, head, FRAC_PI_2), times(w, tail, FRAC_PI_2), times(w, head, HALF_PI_TAIL));
+    let (main, from_tail, from_pi) =
+        (times(w, head, FRAC_PI_2), times(w, tail, FRAC_PI_2), times(w, head, HALF_PI_TAIL));
     let small = w.b.ins().fadd(from_tail, from_pi);
     (quadrant, w.b.ins().fadd(main, small))
 }

@@ -21,7 +21,10 @@ pub(in crate::cpu) struct Variants {
 impl Variants {
     pub fn of(schedule: &Schedule) -> Self {
         let is_reduced = |&axis: &usize| schedule.kernel.axes[axis].role == Role::Reduced;
-        Self { ragged: schedule.blocks.ragged_axes(&schedule.kernel), accumulates: schedule.blocks.combined.iter().any(is_reduced) }
+        Self {
+            ragged: schedule.blocks.ragged_axes(&schedule.kernel),
+            accumulates: schedule.blocks.combined.iter().any(is_reduced),
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -56,7 +59,10 @@ pub(in crate::cpu) fn build(schedule: &Schedule) -> Result<Function> {
     let (driver, blocks) = (Driver { schedule, variants: Variants::of(schedule) }, &schedule.blocks);
     function(signature(&target()?, 4), |w, parameters| {
         let &[operands, task, staging, functions] = parameters else { unreachable!("the signature has four") };
-        let start = Position { pointers: (0..schedule.kernel.operands.len()).map(|operand| w.get(operands, operand)).collect(), variant: w.word(0) };
+        let start = Position {
+            pointers: (0..schedule.kernel.operands.len()).map(|operand| w.get(operands, operand)).collect(),
+            variant: w.word(0),
+        };
         let arguments = w.array(start.pointers.len());
         let call = |w: &mut Writer, block: &Position, first_leaf: usize| {
             block.pointers.iter().enumerate().for_each(|(operand, &pointer)| w.put(arguments, operand, pointer));
@@ -71,7 +77,9 @@ pub(in crate::cpu) fn build(schedule: &Schedule) -> Result<Function> {
                 if blocks.held.is_some() {
                     call(w, held, 1 + driver.variants.count());
                 }
-                driver.each_block(w, held, &blocks.sweep, (sweep_range, blocks.sweep_ranges), &|w, block| call(w, block, 1));
+                driver.each_block(w, held, &blocks.sweep, (sweep_range, blocks.sweep_ranges), &|w, block| {
+                    call(w, block, 1)
+                });
             });
         });
         Vec::new()
@@ -80,7 +88,14 @@ pub(in crate::cpu) fn build(schedule: &Schedule) -> Result<Function> {
 
 impl Driver<'_> {
     /// Runs `body` on the blocks along `axes` that lie in one of `ranges` even ranges.
-    fn each_block(&self, w: &mut Writer, outer: &Position, axes: &[usize], (range, ranges): (Value, usize), body: &dyn Fn(&mut Writer, &Position)) {
+    fn each_block(
+        &self,
+        w: &mut Writer,
+        outer: &Position,
+        axes: &[usize],
+        (range, ranges): (Value, usize),
+        body: &dyn Fn(&mut Writer, &Position),
+    ) {
         if axes.is_empty() {
             return body(w, outer);
         }
@@ -112,7 +127,8 @@ impl Driver<'_> {
                 index = w.step(index, rest, -count);
             }
             for (operand, pointer) in block.pointers.iter_mut().enumerate() {
-                let bytes = kernel.operands[operand].strides[axis] * (blocks.extents[axis] * kernel.dtype_of(operand).size()) as i64;
+                let bytes = kernel.operands[operand].strides[axis]
+                    * (blocks.extents[axis] * kernel.dtype_of(operand).size()) as i64;
                 *pointer = w.step(*pointer, index, bytes);
             }
             if let Some(bit) = self.variants.ragged.iter().position(|&ragged| ragged == axis) {

@@ -12,7 +12,9 @@ use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{self, AbiParam, InstBuilder, MemFlagsData, Signature, StackSlotData, StackSlotKind, Value};
+use cranelift_codegen::ir::{
+    self, AbiParam, InstBuilder, MemFlagsData, Signature, StackSlotData, StackSlotKind, Value,
+};
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
@@ -22,7 +24,9 @@ use einjit_ir::{Error, ErrorKind, Result};
 pub fn target() -> Result<OwnedTargetIsa> {
     static TARGET: OnceLock<Result<OwnedTargetIsa>> = OnceLock::new();
     let build = || {
-        let unsupported = |cause: &dyn Display| Error::new(ErrorKind::Unsupported, format!("Cranelift cannot target this machine: {cause}"));
+        let unsupported = |cause: &dyn Display| {
+            Error::new(ErrorKind::Unsupported, format!("Cranelift cannot target this machine: {cause}"))
+        };
         if !cfg!(all(target_pointer_width = "64", target_endian = "little")) {
             return Err(unsupported(&"it is not 64-bit and little-endian"));
         }
@@ -61,7 +65,9 @@ pub(super) fn compile(function: ir::Function, listing: Option<&mut Listing>) -> 
     let clif = listing.as_ref().map(|_| function.display().to_string());
     let mut context = Context::for_function(function);
     context.set_disasm(listing.is_some());
-    let compiled = context.compile(&*target()?, &mut ControlPlane::default()).map_err(|error| internal(format!("{:?}", error.inner)))?;
+    let compiled = context
+        .compile(&*target()?, &mut ControlPlane::default())
+        .map_err(|error| internal(format!("{:?}", error.inner)))?;
     if !compiled.buffer.relocs().is_empty() {
         return Err(Error::new(ErrorKind::Unsupported, "this processor lacks an instruction that the code needs"));
     }
@@ -77,8 +83,12 @@ pub(super) struct Writer<'a> {
 }
 
 /// Builds a function from `body`, which gets its parameters and returns its results.
-pub(super) fn function(signature: Signature, body: impl FnOnce(&mut Writer, &[Value]) -> Vec<Value>) -> Result<ir::Function> {
-    let (mut function, mut context) = (ir::Function::with_name_signature(Default::default(), signature), FunctionBuilderContext::new());
+pub(super) fn function(
+    signature: Signature,
+    body: impl FnOnce(&mut Writer, &[Value]) -> Vec<Value>,
+) -> Result<ir::Function> {
+    let (mut function, mut context) =
+        (ir::Function::with_name_signature(Default::default(), signature), FunctionBuilderContext::new());
     let mut writer = Writer { b: FunctionBuilder::new(&mut function, &mut context) };
     let entry = writer.b.create_block();
     writer.b.append_block_params_for_function_params(entry);
@@ -125,7 +135,10 @@ impl Writer<'_> {
     }
 
     pub fn call(&mut self, callee: Value, arguments: &[Value]) {
-        let signature = Signature { params: vec![AbiParam::new(I64); arguments.len()], ..Signature::new(self.b.func.signature.call_conv) };
+        let signature = Signature {
+            params: vec![AbiParam::new(I64); arguments.len()],
+            ..Signature::new(self.b.func.signature.call_conv)
+        };
         let signature = self.b.import_signature(signature);
         self.b.ins().call_indirect(signature, callee, arguments);
     }

@@ -21,7 +21,8 @@ struct Emitter<'a, 'b> {
 pub(in crate::cpu) fn build(code: &Code) -> Result<Function> {
     function(signature(&target()?, 4), |w, parameters| {
         let pointers = std::array::from_fn(|_| w.b.declare_var(I64));
-        let mut emitter = Emitter { w, lanes: code.registers.lanes, pointers, registers: vec![None; code.virtual_registers] };
+        let mut emitter =
+            Emitter { w, lanes: code.registers.lanes, pointers, registers: vec![None; code.virtual_registers] };
         emitter.body(code, parameters[0], parameters[2]);
         Vec::new()
     })
@@ -64,7 +65,8 @@ impl Emitter<'_, '_> {
                     self.w.b.def_var(self.pointers[pointer], new);
                 }
                 Inst::Loop(count) => {
-                    let (left, count, head) = (self.w.b.declare_var(I64), self.w.word(count as i64), self.w.b.create_block());
+                    let (left, count, head) =
+                        (self.w.b.declare_var(I64), self.w.word(count as i64), self.w.b.create_block());
                     self.w.b.def_var(left, count);
                     self.w.go_on(head);
                     loops.push((left, head));
@@ -88,7 +90,8 @@ impl Emitter<'_, '_> {
                 Inst::Define(target, dtype, op) => {
                     let value = self.compute(dtype, op);
                     // A total keeps the type of its first definition.
-                    let ty = self.registers[target as usize].map_or(self.w.b.func.dfg.value_type(value), |_| self.register_type(dtype));
+                    let ty = self.registers[target as usize]
+                        .map_or(self.w.b.func.dfg.value_type(value), |_| self.register_type(dtype));
                     let variable = *self.registers[target as usize].get_or_insert_with(|| self.w.b.declare_var(ty));
                     let value = self.reinterpret(value, ty);
                     self.w.b.def_var(variable, value);
@@ -147,7 +150,8 @@ impl Emitter<'_, '_> {
     }
 
     fn vector_constant(&mut self, ty: Type, byte: impl Fn(usize) -> u8) -> Value {
-        let constant = self.w.b.func.dfg.constants.insert(ConstantData::from(&std::array::from_fn::<u8, 16, _>(byte)[..]));
+        let constant =
+            self.w.b.func.dfg.constants.insert(ConstantData::from(&std::array::from_fn::<u8, 16, _>(byte)[..]));
         self.w.b.ins().vconst(ty, constant)
     }
 
@@ -179,13 +183,23 @@ impl Emitter<'_, '_> {
                 self.w.b.ins().splat(vector_of(part), value)
             }
             Op::Blend(x, y, mask) => {
-                let (mask, x, y) = (self.vector_constant(ty, |byte| if mask >> (byte / size) & 1 == 1 { 0xff } else { 0 }), self.get(x, ty), self.get(y, ty));
+                let (mask, x, y) = (
+                    self.vector_constant(ty, |byte| if mask >> (byte / size) & 1 == 1 { 0xff } else { 0 }),
+                    self.get(x, ty),
+                    self.get(y, ty),
+                );
                 self.w.b.ins().bitselect(mask, y, x)
             }
             Op::Interleave { x, y, lanes, odd } => {
                 let group = lanes * size;
-                let from: [u8; 16] = std::array::from_fn(|byte| (byte / group % 2 * 16 + (byte & !group) + usize::from(odd) * group) as u8);
-                let (x, y, from) = (self.get(x, I8X16), self.get(y, I8X16), self.w.b.func.dfg.immediates.push(ConstantData::from(&from[..])));
+                let from: [u8; 16] = std::array::from_fn(|byte| {
+                    (byte / group % 2 * 16 + (byte & !group) + usize::from(odd) * group) as u8
+                });
+                let (x, y, from) = (
+                    self.get(x, I8X16),
+                    self.get(y, I8X16),
+                    self.w.b.func.dfg.immediates.push(ConstantData::from(&from[..])),
+                );
                 self.w.b.ins().shuffle(x, y, from)
             }
             Op::Arithmetic(op, x, y) => {
@@ -206,7 +220,11 @@ impl Emitter<'_, '_> {
             }
             Op::ShiftLeft(x, bits) | Op::ShiftRight(x, bits) => {
                 let (x, bits) = (self.get(x, ty), self.w.word(bits.into()));
-                if matches!(op, Op::ShiftLeft(..)) { self.w.b.ins().ishl(x, bits) } else { self.w.b.ins().ushr(x, bits) }
+                if matches!(op, Op::ShiftLeft(..)) {
+                    self.w.b.ins().ishl(x, bits)
+                } else {
+                    self.w.b.ins().ushr(x, bits)
+                }
             }
             Op::Compare(op, x, y) => {
                 let (x, y) = (self.get(x, ty), self.get(y, ty));
@@ -238,7 +256,11 @@ impl Emitter<'_, '_> {
     fn arithmetic(&mut self, op: Arithmetic, dtype: DType, x: Value, y: Value) -> Value {
         // Cranelift's own fmin and fmax spend most of their time on NaN and signed zeros.
         if let Arithmetic::Max | Arithmetic::Min = op {
-            let is_chosen = if op == Arithmetic::Max { self.compare(CompareOp::Less, dtype, y, x) } else { self.compare(CompareOp::Less, dtype, x, y) };
+            let is_chosen = if op == Arithmetic::Max {
+                self.compare(CompareOp::Less, dtype, y, x)
+            } else {
+                self.compare(CompareOp::Less, dtype, x, y)
+            };
             return self.select(is_chosen, x, y);
         }
         let ins = self.w.b.ins();
@@ -281,7 +303,10 @@ impl Emitter<'_, '_> {
             (true, false) => {
                 let wide = ins.fcvt_to_sint_sat(I64, x);
                 let bits = 8 * to.size() as u32 - u32::from(to.is_signed());
-                let (highest, lowest) = (self.w.word((u64::MAX >> (64 - bits)) as i64), self.w.word(if to.is_signed() { -1 << bits } else { 0 }));
+                let (highest, lowest) = (
+                    self.w.word((u64::MAX >> (64 - bits)) as i64),
+                    self.w.word(if to.is_signed() { -1 << bits } else { 0 }),
+                );
                 let bounded = self.w.b.ins().smin(wide, highest);
                 let bounded = self.w.b.ins().smax(bounded, lowest);
                 self.convert(bounded, DType::I64, to)

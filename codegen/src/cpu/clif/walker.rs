@@ -42,7 +42,12 @@ pub(in crate::cpu) fn run_steps() -> Result<Function> {
     function(status_signature(5)?, |w, parameters| {
         let &[operands, scratch, parallel, cancel, table] = parameters else { unreachable!("the signature has five") };
         let (shared, zero) = (w.array(context::WORDS), w.word(0));
-        for (index, value) in [(context::OPERANDS, operands), (context::SCRATCH, scratch), (context::TABLE, table), (context::CANCEL, cancel)] {
+        for (index, value) in [
+            (context::OPERANDS, operands),
+            (context::SCRATCH, scratch),
+            (context::TABLE, table),
+            (context::CANCEL, cancel),
+        ] {
             w.put(shared, index, value);
         }
         let checks = w.get(table, header::CHECKS);
@@ -53,7 +58,8 @@ pub(in crate::cpu) fn run_steps() -> Result<Function> {
 
         let (first, end) = (follow(w, table, table, header::STEPS), follow(w, table, table, header::STEPS_END));
         w.walk(first, end, |w, record| {
-            let (tasks, count, body) = (follow(w, table, record, step::TASKS), w.get(record, step::COUNT), w.get(table, header::RUN_TASK));
+            let (tasks, count, body) =
+                (follow(w, table, record, step::TASKS), w.get(record, step::COUNT), w.get(table, header::RUN_TASK));
             w.put(shared, context::TASKS, tasks);
             let wants_threads = w.get(record, step::IS_PARALLEL);
             let uses_threads = w.b.ins().select(wants_threads, parallel, zero);
@@ -83,7 +89,8 @@ pub(in crate::cpu) fn run_task() -> Result<Function> {
     function(signature(&target()?, 3), |w, parameters| {
         let &[shared, index, worker] = parameters else { unreachable!("the signature has three") };
         let [operands, scratch, table, cancel, tasks] =
-            [context::OPERANDS, context::SCRATCH, context::TABLE, context::CANCEL, context::TASKS].map(|index| w.get(shared, index));
+            [context::OPERANDS, context::SCRATCH, context::TABLE, context::CANCEL, context::TASKS]
+                .map(|index| w.get(shared, index));
         let (workers, worker_bytes) = (follow(w, scratch, table, header::WORKERS), w.get(table, header::WORKER_BYTES));
         let own = w.b.ins().imul(worker, worker_bytes);
         let local = w.b.ins().iadd(workers, own);
@@ -95,7 +102,8 @@ pub(in crate::cpu) fn run_task() -> Result<Function> {
         let bases_end = w.plus(bases, 8 * Base::COUNT as i64);
 
         let record = w.step(tasks, index, 8 * task::WORDS as i64);
-        let (job, first, end) = (follow(w, table, record, task::JOB), w.get(record, task::FIRST), w.get(record, task::END));
+        let (job, first, end) =
+            (follow(w, table, record, task::JOB), w.get(record, task::FIRST), w.get(record, task::END));
         w.count(first, end, |w, block| {
             let stopped = is_cancelled(w, cancel);
             w.return_if(stopped, &[]);

@@ -52,7 +52,12 @@ pub(in crate::cpu) enum Op {
     /// The second in the lanes whose bit is set, and the first in the others.
     Blend(Reg, Reg, u16),
     /// With both cut into groups of `lanes`: their even groups in turn, or their odd ones.
-    Interleave { x: Reg, y: Reg, lanes: usize, odd: bool },
+    Interleave {
+        x: Reg,
+        y: Reg,
+        lanes: usize,
+        odd: bool,
+    },
     Arithmetic(Arithmetic, Reg, Reg),
     /// `x * y + z`, rounded once where the hardware can.
     MultiplyAdd(Reg, Reg, Reg),
@@ -97,8 +102,14 @@ pub(in crate::cpu) struct Run {
 #[derive(Clone, Debug)]
 pub(in crate::cpu) enum Inst {
     /// Sets a pointer to one of the leaf's arguments, or with `None` to its staging buffer.
-    Point { pointer: usize, argument: Option<usize> },
-    Advance { pointer: usize, bytes: i64 },
+    Point {
+        pointer: usize,
+        argument: Option<usize>,
+    },
+    Advance {
+        pointer: usize,
+        bytes: i64,
+    },
     /// Repeats what follows, at least twice.
     Loop(usize),
     EndLoop,

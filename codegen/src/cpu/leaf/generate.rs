@@ -14,10 +14,14 @@ pub(in crate::cpu) fn generate(pieces: &[Piece], registers: Registers) -> Code {
     for piece in pieces {
         let kernel = &piece.kernel;
         let whole = |axes: &[usize]| axes.iter().map(|&axis| (axis, kernel.axes[axis].extent)).collect::<Vec<_>>();
-        let per_operand = |axes: &[(usize, usize)]| (0..kernel.operands.len()).map(|operand| lanes::offsets(kernel, operand, axes)).collect();
-        let sizes: Vec<i64> = (0..kernel.operands.len()).map(|operand| kernel.dtype_of(operand).size() as i64).collect();
+        let per_operand = |axes: &[(usize, usize)]| {
+            (0..kernel.operands.len()).map(|operand| lanes::offsets(kernel, operand, axes)).collect()
+        };
+        let sizes: Vec<i64> =
+            (0..kernel.operands.len()).map(|operand| kernel.dtype_of(operand).size() as i64).collect();
         for (pointer, access) in kernel.operands.iter().enumerate() {
-            code.instructions.push(Inst::Point { pointer, argument: (access.buffer != STAGING).then_some(access.buffer.index()) });
+            code.instructions
+                .push(Inst::Point { pointer, argument: (access.buffer != STAGING).then_some(access.buffer.index()) });
         }
         let mut generator = Generator {
             code: &mut code,
@@ -127,7 +131,9 @@ impl Generator<'_> {
     /// `axes` has the innermost first.
     pub fn loops(&mut self, axes: &[usize], body: &mut dyn FnMut(&mut Self)) {
         match axes.split_last() {
-            Some((&axis, inner)) => self.repeat(axis, self.kernel.axes[axis].extent, 1, &mut |this| this.loops(inner, body)),
+            Some((&axis, inner)) => {
+                self.repeat(axis, self.kernel.axes[axis].extent, 1, &mut |this| this.loops(inner, body))
+            }
             None => body(self),
         }
     }
@@ -135,7 +141,8 @@ impl Generator<'_> {
     fn tile(&mut self) {
         let Some(guard) = self.kernel.guard else { return self.unguarded_tile() };
         let (dtype, start) = (self.kernel.dtype_of(guard), self.bias.clone());
-        let offsets: Vec<Offset> = self.rows[guard].iter().flat_map(|row| self.lanes[guard].iter().map(|lane| row.plus(*lane))).collect();
+        let offsets: Vec<Offset> =
+            self.rows[guard].iter().flat_map(|row| self.lanes[guard].iter().map(|lane| row.plus(*lane))).collect();
         let mut any = self.number(dtype, 0.0);
         for chunk in offsets.chunks(self.width()) {
             let needed = self.load(guard, dtype, Offset::default(), chunk);
@@ -195,11 +202,16 @@ impl Generator<'_> {
                         let term = terms.map_or(Offset::default(), |terms| terms[operand][place.term]);
                         self.read(operand, dtype, term, place.row, self.chunk(&lanes[operand], place.chunk))
                     }
-                    Step::Compute(op) => self.op(dtype, op.map_arguments(|step| values[step as usize * places.len() + index])),
+                    Step::Compute(op) => {
+                        self.op(dtype, op.map_arguments(|step| values[step as usize * places.len() + index]))
+                    }
                 };
                 values.push(value);
             }
         }
-        (0..places.len()).flat_map(|index| wanted.iter().map(move |&step| step as usize * places.len() + index)).map(|at| values[at]).collect()
+        (0..places.len())
+            .flat_map(|index| wanted.iter().map(move |&step| step as usize * places.len() + index))
+            .map(|at| values[at])
+            .collect()
     }
 }

@@ -25,7 +25,8 @@ impl Recipe {
         let overflow = self.number(float, F16_OVERFLOW);
         let is_finite = self.op(float, Op::Compare(CompareOp::Less, value, overflow));
         let special = self.bitwise(bits, Arithmetic::Or, value, 0x7f80_0000);
-        let (value, sign) = (self.op(bits, Op::Select(is_finite, value, special)), self.bitwise(bits, Arithmetic::And, high, 1 << 31));
+        let (value, sign) =
+            (self.op(bits, Op::Select(is_finite, value, special)), self.bitwise(bits, Arithmetic::And, high, 1 << 31));
         self.apply(bits, Arithmetic::Or, value, sign)
     }
 
@@ -55,7 +56,8 @@ impl Recipe {
         let top = self.op(DType::U16, Op::Convert(top, DType::U64));
         let sign = self.bitwise(to, Arithmetic::And, top, 0x8000);
         let value = self.apply(DType::U16, Arithmetic::Or, magnitude, sign);
-        let (is_nan, nan) = (self.op(double, Op::Compare(CompareOp::NotEqual, wide, wide)), self.op(DType::U16, Op::Constant(nan)));
+        let (is_nan, nan) =
+            (self.op(double, Op::Compare(CompareOp::NotEqual, wide, wide)), self.op(DType::U16, Op::Constant(nan)));
         self.op(DType::U16, Op::Select(is_nan, nan, value))
     }
 }

@@ -61,7 +61,8 @@ pub(in crate::cpu) fn sources(offsets: &[Offset], width: usize) -> SmallVec<[Sou
     }
     let mut covered = 0_u16;
     while let Some(lane) = Some(covered.trailing_ones() as usize).filter(|&lane| lane < offsets.len()) {
-        let is_whole_run = |&lanes: &usize| lane.is_multiple_of(lanes) && offsets.get(lane..lane + lanes).is_some_and(is_run);
+        let is_whole_run =
+            |&lanes: &usize| lane.is_multiple_of(lanes) && offsets.get(lane..lane + lanes).is_some_and(is_run);
         let lanes = [8, 4, 2].into_iter().find(is_whole_run).unwrap_or(1);
         let supplied = (lane..offsets.len()).filter(|&other| offsets[other] == offsets[lane].after(other % lanes));
         let mask = supplied.fold(0, |mask, lane| mask | 1 << lane);
@@ -96,5 +97,8 @@ pub(in crate::cpu) fn store_count(offsets: &[Offset], registers: Registers) -> u
 /// Whether a tile whose first row axis is `axis`, and whose vectors would each take `accesses` instructions, is
 /// better off moving squares of `access` along that axis and transposing them.
 pub(in crate::cpu) fn transposes(access: &Access, axis: usize, accesses: usize, registers: Registers) -> bool {
-    registers.lanes > 1 && access.gather.is_none() && access.strides[axis] == 1 && accesses > registers.lanes / registers.square()
+    registers.lanes > 1
+        && access.gather.is_none()
+        && access.strides[axis] == 1
+        && accesses > registers.lanes / registers.square()
 }

@@ -123,7 +123,8 @@ impl Recipe {
         let mantissa = self.polynomial(t, r, &[&[1.0, 1.0], exp].concat());
         // 2^n in two factors, so that results near overflow and subnormal ones come out right.
         let half = self.op(bits, Op::ShiftRight(biased, 1));
-        let (first, both) = (self.op(bits, Op::ShiftLeft(half, fraction_bits)), self.op(bits, Op::ShiftLeft(biased, fraction_bits)));
+        let (first, both) =
+            (self.op(bits, Op::ShiftLeft(half, fraction_bits)), self.op(bits, Op::ShiftLeft(biased, fraction_bits)));
         let second = self.apply(bits, Subtract, both, first);
         let scaled = self.apply(t, Multiply, mantissa, first);
         self.apply(t, Multiply, scaled, second)
@@ -173,8 +174,10 @@ impl Recipe {
 
         let is_finite = self.is(t, x, CompareOp::Less, f64::INFINITY);
         let value = self.op(t, Op::Select(is_finite, value, x));
-        let (is_zero, minus_infinity, nan) = (self.is(t, x, CompareOp::Equal, 0.0), self.number(t, f64::NEG_INFINITY), self.number(t, f64::NAN));
-        let (outside, is_outside) = (self.op(t, Op::Select(is_zero, minus_infinity, nan)), self.is(t, x, CompareOp::LessEqual, 0.0));
+        let (is_zero, minus_infinity, nan) =
+            (self.is(t, x, CompareOp::Equal, 0.0), self.number(t, f64::NEG_INFINITY), self.number(t, f64::NAN));
+        let (outside, is_outside) =
+            (self.op(t, Op::Select(is_zero, minus_infinity, nan)), self.is(t, x, CompareOp::LessEqual, 0.0));
         self.op(t, Op::Select(is_outside, outside, value))
     }
 

@@ -57,7 +57,11 @@ pub(super) trait Emit {
         }
         // The plain operation keeps a NaN in `y`. A full mask is itself a NaN.
         let (plain, is_nan) = (self.apply(dtype, op, x, y), self.op(dtype, Op::Compare(CompareOp::NotEqual, x, x)));
-        if self.registers().lanes > 1 { Op::Arithmetic(Arithmetic::Or, plain, is_nan) } else { Op::Select(is_nan, x, plain) }
+        if self.registers().lanes > 1 {
+            Op::Arithmetic(Arithmetic::Or, plain, is_nan)
+        } else {
+            Op::Select(is_nan, x, plain)
+        }
     }
 
     fn combine(&mut self, combine: Combine, dtype: DType, x: Reg, y: Reg) -> Reg {
@@ -132,7 +136,14 @@ impl Recipe {
 
     fn select(&mut self, dtype: DType, mask: Reg, x: Reg, y: Reg) -> Reg {
         let is_zero = matches!(self.steps[y as usize].0, Step::Compute(Op::Constant(0)));
-        self.op(dtype, if is_zero && self.registers.lanes > 1 { Op::Arithmetic(Arithmetic::And, mask, x) } else { Op::Select(mask, x, y) })
+        self.op(
+            dtype,
+            if is_zero && self.registers.lanes > 1 {
+                Op::Arithmetic(Arithmetic::And, mask, x)
+            } else {
+                Op::Select(mask, x, y)
+            },
+        )
     }
 
     fn unary(&mut self, op: Unary, dtype: DType, x: Reg) -> Reg {

@@ -23,16 +23,21 @@ impl Generator<'_> {
         // Several totals per result hide the latency of adding, when there are few results and many terms.
         let independent = if in_lanes { points.div_ceil(self.width()) } else { points };
         let worthwhile = (depth as usize / if in_lanes { 2 * self.width() } else { 4 }).min(8 / (rows * chunks));
-        let copies = (self.code.registers.accumulators(kernel.body.cost()) / (rows * chunks)).min(independent).min(worthwhile).max(1);
+        let copies = (self.code.registers.accumulators(kernel.body.cost()) / (rows * chunks))
+            .min(independent)
+            .min(worthwhile)
+            .max(1);
 
         if depth >= PREFETCH_DEPTH && !in_lanes {
             self.prefetch_result();
         }
-        let totals: Vec<Reg> = (0..rows * chunks * copies).map(|_| self.fresh(dtype, Op::Constant(identity(combine, dtype)))).collect();
+        let totals: Vec<Reg> =
+            (0..rows * chunks * copies).map(|_| self.fresh(dtype, Op::Constant(identity(combine, dtype)))).collect();
         let (&(axis, step), inner) = unrolled.split_last().expect("a reduction has an axis");
         let extent = kernel.axes[axis].extent;
         self.loops(&piece.depth[unrolled.len()..], &mut |this| {
-            let add = |this: &mut Self, count: usize| this.add_terms(&[inner, &[(axis, count)]].concat(), &totals, copies);
+            let add =
+                |this: &mut Self, count: usize| this.add_terms(&[inner, &[(axis, count)]].concat(), &totals, copies);
             this.repeat(axis, extent / step, step, &mut |this| add(this, step));
             if extent % step != 0 {
                 let done = (extent - extent % step) as i64;
@@ -55,7 +60,8 @@ impl Generator<'_> {
                 self.store_places(&places, &values[chunk..].iter().copied().step_by(chunks).collect::<Vec<_>>());
             }
         } else {
-            let places: Vec<Place> = (0..rows * chunks).map(|index| Place { row: index / chunks, chunk: index % chunks, term: 0 }).collect();
+            let places: Vec<Place> =
+                (0..rows * chunks).map(|index| Place { row: index / chunks, chunk: index % chunks, term: 0 }).collect();
             self.store_places(&places, &values);
         }
     }
@@ -82,7 +88,8 @@ impl Generator<'_> {
     fn add_terms(&mut self, axes: &[(usize, usize)], totals: &[Reg], copies: usize) {
         let (kernel, in_lanes) = (self.kernel, !self.piece.depth_in_lanes.is_empty());
         let (dtype, combine, width) = (kernel.body.dtype(), kernel.combine, self.width());
-        let offsets: Offsets = (0..kernel.operands.len()).map(|operand| lanes::offsets(kernel, operand, axes)).collect();
+        let offsets: Offsets =
+            (0..kernel.operands.len()).map(|operand| lanes::offsets(kernel, operand, axes)).collect();
         let (lanes, terms) = if in_lanes { (&offsets, None) } else { (self.lanes, Some(&offsets)) };
         let chunks = lanes[RESULT].len().div_ceil(width);
         let factors = self.recipe.factors().filter(|_| combine == Combine::Sum);
@@ -96,13 +103,18 @@ impl Generator<'_> {
             }
             let values = self.evaluate(places, lanes, terms, &wanted);
             for (place, values) in places.iter().zip(values.chunks(wanted.len())) {
-                let (result, copy) = if in_lanes { (place.row, place.chunk) } else { (place.row * chunks + place.chunk, place.term) };
+                let (result, copy) =
+                    if in_lanes { (place.row, place.chunk) } else { (place.row * chunks + place.chunk, place.term) };
                 let total = totals[result * copies + copy % copies];
                 let used = if in_lanes { self.chunk(&lanes[RESULT], place.chunk).len() } else { width };
                 let op = match *values {
                     [x, y] if used == width => Op::MultiplyAdd(x, y, total),
                     _ => {
-                        let mut value = if let [x, y] = *values { self.apply(dtype, Arithmetic::Multiply, x, y) } else { values[0] };
+                        let mut value = if let [x, y] = *values {
+                            self.apply(dtype, Arithmetic::Multiply, x, y)
+                        } else {
+                            values[0]
+                        };
                         if used < width {
                             let neutral = self.op(dtype, Op::Constant(identity(combine, dtype)));
                             value = self.op(dtype, Op::Blend(neutral, value, (1 << used) - 1));
@@ -146,8 +158,9 @@ impl Generator<'_> {
         let mut lines: Vec<Offset> = offsets.collect();
         lines.dedup_by_key(|offset| offset.element * self.sizes[RESULT] / CACHE_LINE);
         if lines.len() <= self.code.registers.count {
-            lines.into_iter().for_each(|offset| self.code.instructions.push(Inst::Prefetch(self.address(RESULT, offset))));
+            lines
+                .into_iter()
+                .for_each(|offset| self.code.instructions.push(Inst::Prefetch(self.address(RESULT, offset))));
         }
     }
 }
-

@@ -24,7 +24,10 @@ impl Generator<'_> {
         let mut vector = None;
         for source in lanes::sources(offsets, self.width()) {
             let address = self.address(operand, base.plus(source.offset));
-            let part = self.op(dtype, if source.repeats { Op::Broadcast(address, source.lanes) } else { Op::Load(address, source.lanes) });
+            let part = self.op(
+                dtype,
+                if source.repeats { Op::Broadcast(address, source.lanes) } else { Op::Load(address, source.lanes) },
+            );
             vector = Some(vector.map_or(part, |vector| self.op(dtype, Op::Blend(vector, part, source.mask))));
         }
         vector.expect("a vector has a lane")
@@ -36,7 +39,11 @@ impl Generator<'_> {
             let old = self.load(RESULT, dtype, base, offsets);
             value = self.combine(self.kernel.combine, dtype, value, old);
         }
-        let run = |lanes: std::ops::Range<usize>| Run { first: lanes.start, lanes: lanes.len(), address: self.address(RESULT, base.plus(offsets[lanes.start])) };
+        let run = |lanes: std::ops::Range<usize>| Run {
+            first: lanes.start,
+            lanes: lanes.len(),
+            address: self.address(RESULT, base.plus(offsets[lanes.start])),
+        };
         let runs = lanes::runs(offsets).map(run).collect();
         self.code.instructions.push(Inst::Store(value, dtype, runs));
     }
@@ -48,7 +55,12 @@ impl Generator<'_> {
         let access = &self.kernel.operands[operand];
         access.strides[axis] == 1
             && row % extent < extent - extent % registers.square()
-            && lanes::transposes(access, axis, lanes::sources(self.chunk(&self.lanes[operand], 0), self.width()).len(), registers)
+            && lanes::transposes(
+                access,
+                axis,
+                lanes::sources(self.chunk(&self.lanes[operand], 0), self.width()).len(),
+                registers,
+            )
     }
 
     /// The position of `row` in its square.
@@ -70,7 +82,8 @@ impl Generator<'_> {
     fn transpose(&mut self, dtype: DType, vectors: &mut [Reg]) {
         for lanes in (0..vectors.len().ilog2()).map(|level| 1 << level) {
             for first in (0..vectors.len()).filter(|first| first & lanes == 0) {
-                [vectors[first], vectors[first + lanes]] = self.interleave(dtype, vectors[first], vectors[first + lanes], lanes);
+                [vectors[first], vectors[first + lanes]] =
+                    self.interleave(dtype, vectors[first], vectors[first + lanes], lanes);
             }
         }
     }

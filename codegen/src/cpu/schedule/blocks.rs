@@ -79,7 +79,9 @@ struct Traffic<'a> {
 
 pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads: Option<usize>) -> Blocks {
     let (operands, axes) = (0..kernel.operands.len(), 0..kernel.axes.len());
-    let own_axes = |operand: usize| by_stride(kernel, operand, axes.clone().filter(|&axis| kernel.moves(&kernel.operands[operand], axis)));
+    let own_axes = |operand: usize| {
+        by_stride(kernel, operand, axes.clone().filter(|&axis| kernel.moves(&kernel.operands[operand], axis)))
+    };
     let traffic = Traffic {
         kernel,
         tile,
@@ -89,12 +91,17 @@ pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads
     };
     let cycles = tile.cycles.max(kernel.cycles());
     let is_parallel = threads.is_some() && cycles >= MIN_PARALLEL_CYCLES;
-    let most_points = if is_parallel { kernel.points() * (MIN_TASK_CYCLES / cycles).max(1.0 / MIN_BLOCKS) } else { f64::INFINITY };
+    let most_points =
+        if is_parallel { kernel.points() * (MIN_TASK_CYCLES / cycles).max(1.0 / MIN_BLOCKS) } else { f64::INFINITY };
     let extents = traffic.grow(registers, most_points);
 
-    let largest = operands.rev().max_by(|&a, &b| kernel.footprint(&kernel.operands[a]).total_cmp(&kernel.footprint(&kernel.operands[b])));
-    let cut = by_stride(kernel, largest.unwrap_or(RESULT), axes.filter(|&axis| extents[axis] < kernel.axes[axis].extent));
-    let (parallel, combined): (Vec<usize>, _) = cut.into_iter().partition(|&axis| kernel.axes[axis].role == Role::Parallel);
+    let largest = operands
+        .rev()
+        .max_by(|&a, &b| kernel.footprint(&kernel.operands[a]).total_cmp(&kernel.footprint(&kernel.operands[b])));
+    let cut =
+        by_stride(kernel, largest.unwrap_or(RESULT), axes.filter(|&axis| extents[axis] < kernel.axes[axis].extent));
+    let (parallel, combined): (Vec<usize>, _) =
+        cut.into_iter().partition(|&axis| kernel.axes[axis].role == Role::Parallel);
     let (sweep, outer): (Vec<usize>, _) = parallel.into_iter().partition(|&axis| traffic.is_swept(axis));
     let held = traffic.held.filter(|held| tile.staged.contains(held) && !sweep.is_empty());
     let mut blocks = Blocks { extents, outer, combined, sweep, outer_ranges: 1, sweep_ranges: 1, held };
@@ -107,10 +114,15 @@ pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads
 
 /// The reused operand that costs most to bring in again: a packed one, and else the one that fills the lanes.
 fn held_operand(kernel: &Kernel, tile: &Tile) -> Option<usize> {
-    let is_reused = |&operand: &usize| kernel.axes_of(Role::Parallel).any(|axis| !kernel.moves(&kernel.operands[operand], axis));
+    let is_reused =
+        |&operand: &usize| kernel.axes_of(Role::Parallel).any(|axis| !kernel.moves(&kernel.operands[operand], axis));
     let rank = |&operand: &usize| {
         let access = &kernel.operands[operand];
-        (tile.staged.contains(&operand), tile.lanes.iter().any(|&(axis, _)| kernel.moves(access, axis)), kernel.footprint(access) as u64)
+        (
+            tile.staged.contains(&operand),
+            tile.lanes.iter().any(|&(axis, _)| kernel.moves(access, axis)),
+            kernel.footprint(access) as u64,
+        )
     };
     (1..kernel.operands.len()).filter(is_reused).max_by_key(rank)
 }
@@ -119,7 +131,8 @@ fn held_operand(kernel: &Kernel, tile: &Tile) -> Option<usize> {
 fn cut_into_tasks(blocks: &mut Blocks, kernel: &Kernel, threads: usize, cycles: f64, repeated: f64) {
     let (outer, sweep) = (blocks.count(kernel, &blocks.outer), blocks.count(kernel, &blocks.sweep));
     let fewest = (cycles / MAX_TASK_CYCLES).min(4_096.0) as usize + 1;
-    let most = if threads == 1 { 1 } else { (TASKS_PER_THREAD * threads).min((cycles / MIN_TASK_CYCLES) as usize) }.max(fewest);
+    let most = if threads == 1 { 1 } else { (TASKS_PER_THREAD * threads).min((cycles / MIN_TASK_CYCLES) as usize) }
+        .max(fewest);
     blocks.outer_ranges = outer.min(most);
     let finish_time = |ranges: usize| {
         let tasks = blocks.outer_ranges * ranges;
@@ -133,7 +146,8 @@ fn cut_into_tasks(blocks: &mut Blocks, kernel: &Kernel, threads: usize, cycles: 
 
 impl Traffic<'_> {
     fn is_swept(&self, axis: usize) -> bool {
-        self.kernel.axes[axis].role == Role::Parallel && self.held.is_some_and(|held| !self.orders[held].contains(&axis))
+        self.kernel.axes[axis].role == Role::Parallel
+            && self.held.is_some_and(|held| !self.orders[held].contains(&axis))
     }
 
     fn bytes(&self, operand: usize, extents: &[usize]) -> f64 {
@@ -157,7 +171,9 @@ impl Traffic<'_> {
         let count = |axis: usize| whole[axis].div_ceil(extents[axis]) as f64;
         let mut cost = BLOCK_START_BYTES * (0..whole.len()).map(count).product::<f64>();
         for (operand, access) in self.kernel.operands.iter().enumerate() {
-            let repeats = |&axis: &usize| !(self.kernel.moves(access, axis) || (self.held == Some(operand) && self.is_swept(axis)));
+            let repeats = |&axis: &usize| {
+                !(self.kernel.moves(access, axis) || (self.held == Some(operand) && self.is_swept(axis)))
+            };
             let passes: f64 = (0..whole.len()).filter(repeats).map(count).product();
             let bytes = self.bytes(operand, whole);
             let weight = match operand {
@@ -182,7 +198,8 @@ impl Traffic<'_> {
         let is_streamed_in_rows = |operand: usize| {
             let (access, bytes) = (&kernel.operands[operand], self.bytes(operand, whole));
             let nearest = kernel.axes_of(Role::Reduced).map(|axis| access.strides[axis].abs()).min().unwrap_or(0);
-            let is_read_once = kernel.points() / kernel.footprint(access) <= tile_points * self.sizes[operand] / self.bytes(operand, &tile);
+            let is_read_once = kernel.points() / kernel.footprint(access)
+                <= tile_points * self.sizes[operand] / self.bytes(operand, &tile);
             is_read_once
                 && bytes > BLOCK_BYTES
                 && !self.tile.staged.contains(&operand)
@@ -196,7 +213,8 @@ impl Traffic<'_> {
         let whole: Extents = kernel.axes.iter().map(|axis| axis.extent).collect();
         let budget = BLOCK_BYTES * (registers.lanes * registers.size / 32).max(1) as f64;
         let most_depth = self.most_depth(registers, &whole);
-        let bytes = |extents: &[usize]| (0..kernel.operands.len()).map(|operand| self.bytes(operand, extents)).sum::<f64>();
+        let bytes =
+            |extents: &[usize]| (0..kernel.operands.len()).map(|operand| self.bytes(operand, extents)).sum::<f64>();
         let points = |extents: &[usize], role| kernel.axes_of(role).map(|axis| extents[axis] as f64).product::<f64>();
         // Only the parallel axes can give threads work.
         let most_results = most_points / kernel.points() * points(&whole, Role::Parallel);
@@ -214,8 +232,14 @@ impl Traffic<'_> {
         loop {
             let (cost, size) = (self.cost(&extents, &whole), bytes(&extents));
             let longer = |axis: usize| {
-                let lengths = [2.0, 1.25].into_iter().filter_map(|factor| longer_block(whole[axis], extents[axis], self.tile.count(axis), factor));
-                let with = |length: usize| Extents::from_iter((0..whole.len()).map(|other| if other == axis { length } else { extents[other] }));
+                let lengths = [2.0, 1.25]
+                    .into_iter()
+                    .filter_map(|factor| longer_block(whole[axis], extents[axis], self.tile.count(axis), factor));
+                let with = |length: usize| {
+                    Extents::from_iter(
+                        (0..whole.len()).map(|other| if other == axis { length } else { extents[other] }),
+                    )
+                };
                 let grown = lengths.chain([whole[axis]]).map(with).find(|grown| *grown != extents && fits(grown))?;
                 Some(((cost - self.cost(&grown, &whole)) / ((bytes(&grown) / size).ln() + 0.05), grown))
             };
@@ -236,5 +260,7 @@ fn longer_block(extent: usize, block: usize, unit: usize, factor: f64) -> Option
     let longest = longest - longest % unit;
     let near = (block + unit..=longest).rev().step_by(unit).take(64).take_while(|&length| 4 * length >= 3 * longest);
     let even = extent.div_ceil(extent.div_ceil(longest)).next_multiple_of(unit);
-    near.chain([2 * longest - block].into_iter().filter(|_| block == 1)).find(|&length| extent.is_multiple_of(length)).or((even > block).then_some(even))
+    near.chain([2 * longest - block].into_iter().filter(|_| block == 1))
+        .find(|&length| extent.is_multiple_of(length))
+        .or((even > block).then_some(even))
 }

@@ -66,8 +66,16 @@ impl Schedule {
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let extents: Vec<usize> = self.kernel.axes.iter().map(|axis| axis.extent).collect();
-        let show = |axes: &[(usize, usize)]| axes.iter().map(|(axis, count)| format!("{count} of axis {axis}")).collect::<Vec<_>>().join(" x ");
-        write!(f, "{extents:?} in blocks of {:?}, {} tasks, {} lanes", &self.blocks.extents[..], self.blocks.tasks(), self.registers.lanes)?;
+        let show = |axes: &[(usize, usize)]| {
+            axes.iter().map(|(axis, count)| format!("{count} of axis {axis}")).collect::<Vec<_>>().join(" x ")
+        };
+        write!(
+            f,
+            "{extents:?} in blocks of {:?}, {} tasks, {} lanes",
+            &self.blocks.extents[..],
+            self.blocks.tasks(),
+            self.registers.lanes
+        )?;
         if !self.tile.lanes.is_empty() {
             write!(f, " over {}", show(&self.tile.lanes))?;
         }
@@ -93,7 +101,12 @@ pub(super) fn normal_form(kernel: &Kernel) -> Kernel {
 fn merge_axes(kernel: &Kernel) -> Kernel {
     let mut order: Vec<usize> = (0..kernel.axes.len()).filter(|&axis| kernel.axes[axis].extent > 1).collect();
     order.sort_by_key(|&axis| {
-        let first_stride = kernel.operands.iter().map(|access| access.strides[axis].abs()).enumerate().find(|&(_, stride)| stride != 0);
+        let first_stride = kernel
+            .operands
+            .iter()
+            .map(|access| access.strides[axis].abs())
+            .enumerate()
+            .find(|&(_, stride)| stride != 0);
         (kernel.axes[axis].role == Role::Reduced, first_stride.map(|(operand, stride)| (operand, Reverse(stride))))
     });
     let mut merged = kernel.clone();
@@ -104,17 +117,25 @@ fn merge_axes(kernel: &Kernel) -> Kernel {
         let mut new = kernel.axes[axis];
         let continues = |outer: usize| {
             let mut strides = kernel.operands.iter().map(|access| &access.strides);
-            kernel.axes[outer].role == new.role && strides.all(|strides| strides[axis].checked_mul(new.extent as i64) == Some(strides[outer]))
+            kernel.axes[outer].role == new.role
+                && strides.all(|strides| strides[axis].checked_mul(new.extent as i64) == Some(strides[outer]))
         };
         if previous.is_some_and(continues)
-            && let Some(extent) = merged.axes[merged.axes.len() - 1].extent.checked_mul(new.extent).filter(|&extent| extent <= i64::MAX as usize)
+            && let Some(extent) = merged.axes[merged.axes.len() - 1]
+                .extent
+                .checked_mul(new.extent)
+                .filter(|&extent| extent <= i64::MAX as usize)
         {
             new.extent = extent;
             merged.axes.pop();
             merged.operands.iter_mut().for_each(|access| access.strides.truncate(merged.axes.len()));
         }
         merged.axes.push(new);
-        merged.operands.iter_mut().zip(&kernel.operands).for_each(|(access, old)| access.strides.push(old.strides[axis]));
+        merged
+            .operands
+            .iter_mut()
+            .zip(&kernel.operands)
+            .for_each(|(access, old)| access.strides.push(old.strides[axis]));
         previous = Some(axis);
     }
     merged

@@ -31,7 +31,8 @@ impl Schedule {
 
     fn packed_bytes(&self, operand: usize) -> usize {
         let own = (0..self.kernel.axes.len()).filter(|&axis| self.kernel.operands[operand].strides[axis] != 0);
-        let elements: usize = own.map(|axis| self.blocks.extents[axis].next_multiple_of(self.tile.count(axis))).product();
+        let elements: usize =
+            own.map(|axis| self.blocks.extents[axis].next_multiple_of(self.tile.count(axis))).product();
         (elements * self.kernel.dtype_of(operand).size()).next_multiple_of(ALIGNMENT)
     }
 
@@ -49,7 +50,8 @@ impl Schedule {
             own.map(|axis| self.blocks.extents[axis]).product::<usize>()
         };
         let lead = in_place.clone().max_by_key(footprint).unwrap_or(RESULT);
-        let lead_read = in_place.filter(|&operand| operand != RESULT).max_by_key(footprint).or(self.tile.staged.first().copied());
+        let lead_read =
+            in_place.filter(|&operand| operand != RESULT).max_by_key(footprint).or(self.tile.staged.first().copied());
         let mut tiled = Tiled::new(&block, &self.tile, lead, lead_read.unwrap_or(RESULT));
 
         let (mut held, mut rest, mut start) = (Vec::new(), Vec::new(), 0);
@@ -86,7 +88,8 @@ impl Tiled {
         }
         let within = |axes: &[(usize, usize)]| axes.iter().map(|&(axis, _)| n + axis).collect();
         let depth_in_lanes = if reduces_lanes { tile.lanes.to_vec() } else { Vec::new() };
-        let other_depth = by_stride(kernel, lead_read, kernel.axes_of(Role::Reduced).filter(|&axis| tile.count(axis) == 1));
+        let other_depth =
+            by_stride(kernel, lead_read, kernel.axes_of(Role::Reduced).filter(|&axis| tile.count(axis) == 1));
         let piece = Piece {
             outer: by_stride(&split, lead, (0..n).filter(|&axis| kernel.axes[axis].role != Role::Reduced)),
             rows: within(&tile.rows),
@@ -103,7 +106,8 @@ impl Tiled {
         let Piece { kernel, outer, rows, lanes, depth, depth_in_lanes } = &mut self.piece;
         let (source, dtype) = (kernel.operands[operand].clone(), kernel.dtype_of(operand));
         let (mut strides, mut next) = (Strides::from_elem(0, kernel.axes.len()), 1);
-        let order = if depth_in_lanes.is_empty() { [&*lanes, rows, depth, outer] } else { [&*depth, rows, lanes, outer] };
+        let order =
+            if depth_in_lanes.is_empty() { [&*lanes, rows, depth, outer] } else { [&*depth, rows, lanes, outer] };
         for &axis in order.into_iter().flatten().filter(|&&axis| source.strides[axis] != 0) {
             strides[axis] = next;
             next *= kernel.axes[axis].extent as i64;
@@ -114,7 +118,12 @@ impl Tiled {
         let own = |axis: usize, extent: usize| if source.strides[axis] == 0 { 1 } else { extent };
         let extents: Vec<usize> = self.extents.iter().enumerate().map(|(axis, &extent)| own(axis, extent)).collect();
         let copy = Kernel {
-            axes: kernel.axes.iter().enumerate().map(|(axis, old)| Axis { extent: own(axis, old.extent), role: Role::Parallel }).collect(),
+            axes: kernel
+                .axes
+                .iter()
+                .enumerate()
+                .map(|(axis, old)| Axis { extent: own(axis, old.extent), role: Role::Parallel })
+                .collect(),
             operands: vec![packed, source],
             body: Body::read(1, dtype),
             combine: Combine::Sum,
@@ -148,7 +157,10 @@ fn regular_parts(split: Kernel, extents: &[usize]) -> Vec<Kernel> {
             let mut short = whole.clone();
             whole.axes[axis].extent = extent / count;
             (short.axes[axis].extent, short.axes[within].extent) = (1, extent % count);
-            short.operands.iter_mut().for_each(|access| access.offset += access.strides[axis] * (extent / count) as i64);
+            short
+                .operands
+                .iter_mut()
+                .for_each(|access| access.offset += access.strides[axis] * (extent / count) as i64);
             [whole, short].into_iter().filter(|part| part.axes[axis].extent > 0)
         };
         parts = parts.into_iter().flat_map(separate).collect();

@@ -71,7 +71,9 @@ fn orders(kernel: &Kernel, axes: &[usize]) -> Vec<Vec<usize>> {
     for (operand, access) in kernel.operands.iter().enumerate() {
         let order = by_stride(kernel, operand, axes.iter().copied().filter(|&axis| access.strides[axis] != 0));
         let signatures: Vec<u32> = order.iter().map(|&axis| signature(kernel, axis)).collect();
-        let alike = |wanted: &u32| order.iter().zip(&signatures).filter(|(_, own)| *own == wanted).map(|(&axis, _)| axis).collect();
+        let alike = |wanted: &u32| {
+            order.iter().zip(&signatures).filter(|(_, own)| *own == wanted).map(|(&axis, _)| axis).collect()
+        };
         let firsts = if operand == RESULT { &signatures[..] } else { &signatures[..signatures.len().min(1)] };
         for mut order in firsts.iter().map(alike).chain([order.clone()]) {
             // No tile has room for more axes.
@@ -147,7 +149,11 @@ impl<'a> Model<'a> {
             Combine::Max | Combine::Min => cost + 2,
         };
         let is_far = |access: &crate::kernel::Access| {
-            let nearest = kernel.axes_of(Role::Reduced).map(|axis| access.strides[axis].abs()).filter(|&stride| stride != 0).min();
+            let nearest = kernel
+                .axes_of(Role::Reduced)
+                .map(|axis| access.strides[axis].abs())
+                .filter(|&stride| stride != 0)
+                .min();
             let bytes = nearest.unwrap_or(0) as f64 * registers.size as f64;
             bytes >= 256.0 && bytes * depth > NEAR_BYTES
         };
@@ -183,7 +189,13 @@ impl<'a> Model<'a> {
         }
         let row_cost = |operand: usize| {
             let offsets = lanes::offsets(kernel, operand, lanes);
-            let accesses = |chunk| if operand == RESULT { lanes::store_count(chunk, self.registers) } else { lanes::sources(chunk, width).len() };
+            let accesses = |chunk| {
+                if operand == RESULT {
+                    lanes::store_count(chunk, self.registers)
+                } else {
+                    lanes::sources(chunk, width).len()
+                }
+            };
             let moving = lanes.iter().filter(|&&(axis, _)| kernel.moves(&kernel.operands[operand], axis)).count();
             let total: usize = if moving == 0 { vectors } else { offsets.chunks(width).map(accesses).sum() };
             RowCost { accesses: total as f64 / vectors as f64, moving }
@@ -216,7 +228,8 @@ impl<'a> Model<'a> {
     fn mean(&self, axes: &[(usize, usize)], per: usize) -> (f64, f64) {
         let Some((&(axis, count), inner)) = axes.split_last() else { return (1.0, 1.0) };
         let (extent, inner) = (self.kernel.axes[axis].extent, points(inner));
-        let groups = (extent / count) as f64 * (count * inner).div_ceil(per) as f64 + (extent % count * inner).div_ceil(per) as f64;
+        let groups = (extent / count) as f64 * (count * inner).div_ceil(per) as f64
+            + (extent % count * inner).div_ceil(per) as f64;
         let tiles = extent.div_ceil(count) as f64;
         (groups / tiles, extent as f64 * inner as f64 / tiles)
     }
@@ -226,10 +239,16 @@ impl<'a> Model<'a> {
         let (access, square) = (&self.kernel.operands[operand], self.registers.square());
         let plain = (cost.accesses, cost.accesses - 1.0);
         match tile.rows.first() {
-            Some(&(axis, count)) if lanes::transposes(access, axis, cost.accesses as usize, self.registers) && !tile.reduces_lanes(self.kernel) => {
+            Some(&(axis, count))
+                if lanes::transposes(access, axis, cost.accesses as usize, self.registers)
+                    && !tile.reduces_lanes(self.kernel) =>
+            {
                 let pieces = (self.registers.lanes / square) as f64;
                 let share = (count - count % square) as f64 / count as f64;
-                (share * pieces + (1.0 - share) * plain.0, share * (pieces - 1.0 + 0.6 * square as f64) + (1.0 - share) * plain.1)
+                (
+                    share * pieces + (1.0 - share) * plain.0,
+                    share * (pieces - 1.0 + 0.6 * square as f64) + (1.0 - share) * plain.1,
+                )
             }
             _ => plain,
         }
@@ -246,19 +265,32 @@ impl<'a> Model<'a> {
         tile.staged.clear();
         tile.staging_cycles = 0.0;
         let (mut loads, mut shuffles, mut waiting, mut kept) = (0.0, 0.0, 0.0, 0);
-        for (operand, access) in kernel.operands.iter().enumerate().skip(1).filter(|&(operand, _)| kernel.guard != Some(operand)) {
+        for (operand, access) in
+            kernel.operands.iter().enumerate().skip(1).filter(|&(operand, _)| kernel.guard != Some(operand))
+        {
             let cost = costs[operand];
-            let own_rows: usize = tile.rows.iter().filter(|&&(axis, _)| kernel.moves(access, axis)).map(|&(_, count)| count).product();
+            let own_rows: usize =
+                tile.rows.iter().filter(|&&(axis, _)| kernel.moves(access, axis)).map(|&(_, count)| count).product();
             let own_vectors = if cost.moving > 0 { vectors } else { 1.0 };
-            let count = own_vectors * if own_rows > 1 { own_rows as f64 * rows / points(&tile.rows) as f64 } else { 1.0 };
+            let count =
+                own_vectors * if own_rows > 1 { own_rows as f64 * rows / points(&tile.rows) as f64 } else { 1.0 };
             let (mut accesses, mut mixes) = self.access_cost(tile, operand, cost);
             let uses = self.points / self.footprints[operand];
             // Each term brings in a line or more, of which a broadcast operand uses only its rows.
-            let mut wait = if self.is_far[operand] && uses > rows.max(lane_points) { if cost.moving > 0 { 0.4 * count * accesses } else { 1.5 } } else { 0.0 };
-            if self.may_stage && access.gather.is_none() && !kernel.is_index(operand) && (cost.moving == 0 || cost.moving == tile.lanes.len()) {
+            let mut wait = if self.is_far[operand] && uses > rows.max(lane_points) {
+                if cost.moving > 0 { 0.4 * count * accesses } else { 1.5 }
+            } else {
+                0.0
+            };
+            if self.may_stage
+                && access.gather.is_none()
+                && !kernel.is_index(operand)
+                && (cost.moving == 0 || cost.moving == tile.lanes.len())
+            {
                 let repeats = if cost.moving == 0 { (uses / USES_PER_PACKING).max(1.0) } else { 1.0 };
                 let is_straight = cost.moving > 0 && cost.accesses < 1.5;
-                let per_element = if is_straight { 1.5 / registers.lanes as f64 } else { 0.3 + 2.0 / registers.lanes as f64 };
+                let per_element =
+                    if is_straight { 1.5 / registers.lanes as f64 } else { 0.3 + 2.0 / registers.lanes as f64 };
                 let staging = STAGING_OVERHEAD + self.footprints[operand] * per_element * repeats;
                 if staging < steps * (wait + count * 0.5 * (accesses - 1.0 + 0.5 * mixes)) {
                     tile.staged.push(operand);
@@ -292,7 +324,10 @@ impl<'a> Model<'a> {
 
         let finish = if reduces_lanes {
             let levels = f64::from(registers.lanes.ilog2());
-            rows * (copies.min(vectors) - 1.0) * 0.5 + 1.5 * (rows - 1.0 + (levels - rows.log2()).max(0.0)) + rows.min(4.0) + steps / tiles
+            rows * (copies.min(vectors) - 1.0) * 0.5
+                + 1.5 * (rows - 1.0 + (levels - rows.log2()).max(0.0))
+                + rows.min(4.0)
+                + steps / tiles
         } else {
             let (stores, mixes) = self.access_cost(tile, RESULT, costs[RESULT]);
             let reloads = if kernel.write == Write::Accumulate { 1.5 } else { 1.0 };

@@ -3,7 +3,9 @@
 use std::fmt::Write;
 
 use einjit_ir::{Error, ErrorKind, Result};
-use iced_x86::{Code, Decoder, DecoderOptions, Encoder, Formatter, IcedError, Instruction, IntelFormatter, MemoryOperand, Register};
+use iced_x86::{
+    Code, Decoder, DecoderOptions, Encoder, Formatter, IcedError, Instruction, IntelFormatter, MemoryOperand, Register,
+};
 
 /// The start of a loop.
 #[derive(Clone, Copy)]
@@ -31,7 +33,15 @@ pub(super) struct Assembler {
 impl Assembler {
     pub fn new(width: usize) -> Self {
         let encoder = Encoder::new(64);
-        Self { encoder, position: 0, width, constants: Vec::new(), constant_uses: Vec::new(), blanks: Vec::new(), error: None }
+        Self {
+            encoder,
+            position: 0,
+            width,
+            constants: Vec::new(),
+            constant_uses: Vec::new(),
+            blanks: Vec::new(),
+            error: None,
+        }
     }
 
     /// An instruction that cannot be encoded is a bug, which `finish` reports.
@@ -39,7 +49,8 @@ impl Assembler {
         match instruction.and_then(|instruction| Ok((self.encoder.encode(&instruction, self.position)?, instruction))) {
             Ok((length, instruction)) => {
                 if instruction.is_ip_rel_memory_operand() {
-                    self.constant_uses.push(self.position as usize + self.encoder.get_constant_offsets().displacement_offset());
+                    self.constant_uses
+                        .push(self.position as usize + self.encoder.get_constant_offsets().displacement_offset());
                 }
                 self.position += length as u64;
             }
@@ -107,7 +118,9 @@ impl Assembler {
             self.blanks.push((at, old + start));
         }
         self.blanks.into_iter().for_each(|(at, value)| bytes[at..at + 4].copy_from_slice(&value.to_le_bytes()));
-        bytes.extend(self.constants.iter().flat_map(|words| &words[..self.width / 4]).flat_map(|word| word.to_le_bytes()));
+        bytes.extend(
+            self.constants.iter().flat_map(|words| &words[..self.width / 4]).flat_map(|word| word.to_le_bytes()),
+        );
         Ok(bytes)
     }
 }

@@ -40,7 +40,8 @@ struct Emitter<'a> {
 pub(super) fn emit(code: &Code) -> Result<Vec<u8>> {
     let width = code.registers.lanes * code.registers.size;
     let mut emitter = Emitter { code, assembler: Assembler::new(width), allocator: Allocator::new(code), width };
-    let pointer_count = |instruction: &Inst| if let Inst::Point { pointer, .. } = instruction { pointer + 1 } else { 0 };
+    let pointer_count =
+        |instruction: &Inst| if let Inst::Point { pointer, .. } = instruction { pointer + 1 } else { 0 };
     let saved = &POINTERS[4..code.instructions.iter().map(pointer_count).max().unwrap_or(0).max(4)];
 
     saved.iter().for_each(|&register| emitter.assembler.put(Instruction::with1(X::Push_r64, register)));
@@ -65,12 +66,17 @@ impl Emitter<'_> {
             self.allocator.start(position);
             match *instruction {
                 Inst::Point { pointer, argument } => self.assembler.put(match argument {
-                    Some(argument) => Instruction::with2(X::Mov_r64_rm64, POINTERS[pointer], MemoryOperand::with_base_displ(ARGUMENTS, 8 * argument as i64)),
+                    Some(argument) => Instruction::with2(
+                        X::Mov_r64_rm64,
+                        POINTERS[pointer],
+                        MemoryOperand::with_base_displ(ARGUMENTS, 8 * argument as i64),
+                    ),
                     None => Instruction::with2(X::Mov_r64_rm64, POINTERS[pointer], STAGING),
                 }),
                 Inst::Advance { pointer, bytes } => self.add(POINTERS[pointer], bytes),
                 Inst::Loop(count) => {
-                    let next_edge = instructions[position + 1..].iter().find(|next| matches!(next, Inst::Loop(_) | Inst::EndLoop));
+                    let next_edge =
+                        instructions[position + 1..].iter().find(|next| matches!(next, Inst::Loop(_) | Inst::EndLoop));
                     let slot = matches!(next_edge, Some(Inst::Loop(_))).then(|| self.allocator.take_slot());
                     self.set(COUNTER, count as i64);
                     if let Some(slot) = slot {

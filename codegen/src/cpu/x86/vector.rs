@@ -85,7 +85,9 @@ impl Emitter<'_> {
     fn target(&mut self, target: Reg, sources: &[Reg]) -> usize {
         let own = self.allocator.find(target).ok();
         let mut dying = sources.iter().copied();
-        let register = own.or_else(|| dying.find_map(|source| self.allocator.find(source).ok().filter(|_| self.allocator.dies(source))));
+        let register = own.or_else(|| {
+            dying.find_map(|source| self.allocator.find(source).ok().filter(|_| self.allocator.dies(source)))
+        });
         let register = register.unwrap_or_else(|| self.temporary());
         self.allocator.assign(target, register);
         register
@@ -101,13 +103,22 @@ impl Emitter<'_> {
     fn copy(&mut self, target: usize, source: Source) {
         let instruction = match source {
             Source::Register(source) if source == target => return,
-            Source::Memory(Home::Constant(0, _)) => return self.binary(self.pick(encodings::XOR), target, target, Source::Register(target)),
+            Source::Memory(Home::Constant(0, _)) => {
+                return self.binary(self.pick(encodings::XOR), target, target, Source::Register(target));
+            }
             _ => self.unary(self.pick(encodings::LOAD), target, source),
         };
         self.assembler.put(instruction);
     }
 
-    fn encode(&mut self, code: X, target: Register, x: usize, y: Source, immediate: Option<u32>) -> Result<Instruction, IcedError> {
+    fn encode(
+        &mut self,
+        code: X,
+        target: Register,
+        x: usize,
+        y: Source,
+        immediate: Option<u32>,
+    ) -> Result<Instruction, IcedError> {
         let x = self.name(x);
         match (y, immediate) {
             (Source::Register(y), None) => Instruction::with3(code, target, x, self.name(y)),
@@ -168,16 +179,26 @@ impl Emitter<'_> {
             Op::Load(address, count) => self.load_part(target, address, count * size / 4),
             Op::Broadcast(address, count) => {
                 let register = self.target(target, &[]);
-                let instruction = self.unary(self.pick(encodings::broadcast(count * size)), register, Source::Memory(Home::Operand(address)));
+                let instruction = self.unary(
+                    self.pick(encodings::broadcast(count * size)),
+                    register,
+                    Source::Memory(Home::Operand(address)),
+                );
                 self.assembler.put(instruction);
             }
             Op::Blend(x, y, mask) => {
                 let (target, x, y) = self.operands(target, x, y);
-                self.blend(target, x, y, (0..self.width / 4).map(|word| u32::from(mask >> (word * 4 / size) & 1) << word).sum());
+                self.blend(
+                    target,
+                    x,
+                    y,
+                    (0..self.width / 4).map(|word| u32::from(mask >> (word * 4 / size) & 1) << word).sum(),
+                );
             }
             Op::Interleave { x, y, lanes, odd } => self.interleave(target, x, y, lanes * size / 4, odd),
             Op::Arithmetic(op, x, y) => {
-                let is_ordered = matches!(op, Arithmetic::Subtract | Arithmetic::Divide | Arithmetic::Max | Arithmetic::Min);
+                let is_ordered =
+                    matches!(op, Arithmetic::Subtract | Arithmetic::Divide | Arithmetic::Max | Arithmetic::Min);
                 let (x, y) = if is_ordered { (x, y) } else { self.commuted(x, y) };
                 let (target, x, y) = self.operands(target, x, y);
                 self.binary(encodings::arithmetic(op, dtype).map_or(X::INVALID, |pair| self.pick(pair)), target, x, y);
@@ -190,17 +211,26 @@ impl Emitter<'_> {
                 self.assembler.put(instruction);
             }
             Op::ShiftLeft(x, bits) | Op::ShiftRight(x, bits) => {
-                let pair = if matches!(op, Op::ShiftLeft(..)) { encodings::shift_left(dtype) } else { encodings::shift_right(dtype) };
+                let pair = if matches!(op, Op::ShiftLeft(..)) {
+                    encodings::shift_left(dtype)
+                } else {
+                    encodings::shift_right(dtype)
+                };
                 let source = self.register(x);
                 let target = self.target(target, &[x]);
                 self.assembler.put(Instruction::with3(self.pick(pair), self.name(target), self.name(source), bits));
             }
             Op::Compare(op, x, y) => {
                 let (target, x, y) = self.operands(target, x, y);
-                let (code, predicate) = encodings::predicate(op).map_or((X::INVALID, 0), |bits| (self.pick(encodings::compare(dtype)), bits));
+                let (code, predicate) = encodings::predicate(op)
+                    .map_or((X::INVALID, 0), |bits| (self.pick(encodings::compare(dtype)), bits));
                 self.binary_with(code, if self.is_wide() { Register::K1 } else { self.name(target) }, x, y, predicate);
                 if self.is_wide() {
-                    self.assembler.put(Instruction::with2(encodings::mask_to_vector(dtype), self.name(target), Register::K1));
+                    self.assembler.put(Instruction::with2(
+                        encodings::mask_to_vector(dtype),
+                        self.name(target),
+                        Register::K1,
+                    ));
                 }
             }
             Op::Select(mask, x, y) => self.select(target, mask, x, y),
@@ -232,7 +262,13 @@ impl Emitter<'_> {
             let (first, second, condition) = (self.register(x), self.source(y), self.find(mask));
             let target = self.target(target, &[mask]);
             self.copy(target, condition);
-            return self.binary_with(X::EVEX_Vpternlogd_zmm_k1z_zmm_zmmm512b32_imm8, self.name(target), first, second, SELECT_BITS);
+            return self.binary_with(
+                X::EVEX_Vpternlogd_zmm_k1z_zmm_zmmm512b32_imm8,
+                self.name(target),
+                first,
+                second,
+                SELECT_BITS,
+            );
         }
         let (condition, otherwise, chosen) = (self.register(mask), self.register(y), self.source(x));
         let target = self.target(target, &[mask, x, y]);
@@ -251,7 +287,13 @@ impl Emitter<'_> {
             let (target, x, y) = self.operands(target, x, y);
             return match words {
                 2 => self.binary(self.pick(encodings::interleave_doubles(odd)), target, x, y),
-                _ => self.binary_with(X::VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, self.name(target), x, y, if odd { 0x31 } else { 0x20 }),
+                _ => self.binary_with(
+                    X::VEX_Vperm2f128_ymm_ymm_ymmm256_imm8,
+                    self.name(target),
+                    x,
+                    y,
+                    if odd { 0x31 } else { 0x20 },
+                ),
             };
         }
         self.find(y);
@@ -305,10 +347,17 @@ impl Emitter<'_> {
             }
             // AVX2's masked stores are slow on AMD, so the words go out in aligned parts.
             for part in aligned_parts(words.clone()) {
-                let half = if part.start < 4 || part.len() == 4 { register } else { *upper_half.get_or_insert_with(|| self.upper_half(register)) };
-                let (half, memory) = (Register::XMM0 + half as u32, self.memory(run.address, 4 * (part.start - words.start) as i64));
+                let half = if part.start < 4 || part.len() == 4 {
+                    register
+                } else {
+                    *upper_half.get_or_insert_with(|| self.upper_half(register))
+                };
+                let (half, memory) =
+                    (Register::XMM0 + half as u32, self.memory(run.address, 4 * (part.start - words.start) as i64));
                 self.assembler.put(match (part.len(), part.start % 4) {
-                    (4, _) if part.start == 4 => Instruction::with3(X::VEX_Vextractf128_xmmm128_ymm_imm8, memory, self.name(register), 1),
+                    (4, _) if part.start == 4 => {
+                        Instruction::with3(X::VEX_Vextractf128_xmmm128_ymm_imm8, memory, self.name(register), 1)
+                    }
                     (4, _) => Instruction::with2(X::VEX_Vmovups_xmmm128_xmm, memory, half),
                     (2, 0) => Instruction::with2(X::VEX_Vmovlps_m64_xmm, memory, half),
                     (2, _) => Instruction::with2(X::VEX_Vmovhps_m64_xmm, memory, half),
@@ -321,7 +370,12 @@ impl Emitter<'_> {
 
     fn upper_half(&mut self, register: usize) -> usize {
         let half = self.temporary();
-        self.assembler.put(Instruction::with3(X::VEX_Vextractf128_xmmm128_ymm_imm8, Register::XMM0 + half as u32, self.name(register), 1));
+        self.assembler.put(Instruction::with3(
+            X::VEX_Vextractf128_xmmm128_ymm_imm8,
+            Register::XMM0 + half as u32,
+            self.name(register),
+            1,
+        ));
         half
     }
 

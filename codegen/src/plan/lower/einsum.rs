@@ -71,7 +71,10 @@ pub(super) fn lower<T: Factor>(
         let axes: Vec<usize> = (0..term.len()).filter(|&axis| operand.layout().shape[axis] != 1).collect();
         let (labels, places) = distinct(axes.iter().map(|&axis| ids[&term[axis]]));
         let shape: Shape = labels.iter().map(|&label| extents[label as usize]).collect();
-        Labelled { factor: operand.map_views(|view| view.pick(axes.iter().copied()).spread(&shape, places.iter().copied())), labels }
+        Labelled {
+            factor: operand.map_views(|view| view.pick(axes.iter().copied()).spread(&shape, places.iter().copied())),
+            labels,
+        }
     };
     let terms: Vec<Labelled<T>> = subscripts.inputs.iter().zip(operands).map(labelled).collect();
     let (full_output, _) = distinct(subscripts.output.iter().map(|label| ids[label]));
@@ -120,7 +123,8 @@ impl<F> Tree<F> {
     }
 
     fn spread<T: Factor>(&self, term: &Labelled<T>, labels: &[u32]) -> T {
-        let place = |label: &u32| labels.iter().position(|other| other == label).expect("the term's labels are among them");
+        let place =
+            |label: &u32| labels.iter().position(|other| other == label).expect("the term's labels are among them");
         term.factor.map_views(|view| view.spread(&self.shape(labels), term.labels.iter().map(place)))
     }
 
@@ -150,15 +154,22 @@ impl<F> Tree<F> {
     /// labels go innermost if they fill vectors and the larger one ends in a summed label, and else just outside
     /// the larger one's innermost run.
     fn layout<T: Factor>(&self, pair: &[Labelled<T>; 2]) -> Vec<u32> {
-        let [large, small] = if self.size(&pair[0].labels) >= self.size(&pair[1].labels) { [&pair[0], &pair[1]] } else { [&pair[1], &pair[0]] };
+        let [large, small] = if self.size(&pair[0].labels) >= self.size(&pair[1].labels) {
+            [&pair[0], &pair[1]]
+        } else {
+            [&pair[1], &pair[0]]
+        };
         let is_kept = |label: &u32| self.users[*label as usize] > 0;
         let mut order: Vec<u32> = in_memory_order(large).filter(is_kept).collect();
-        let own: Vec<u32> = in_memory_order(small).filter(|label| is_kept(label) && !large.labels.contains(label)).collect();
+        let own: Vec<u32> =
+            in_memory_order(small).filter(|label| is_kept(label) && !large.labels.contains(label)).collect();
         let is_vector_like = |label: u32| is_kept(&label) && !small.labels.contains(&label);
         let ends_well = in_memory_order(large).next_back().is_some_and(is_vector_like);
         let mut place = order.len();
         if ends_well || self.size(&own) < LANE_RUN as f64 {
-            while place > 0 && (self.size(&order[place..]) < LANE_RUN as f64 || !small.labels.contains(&order[place - 1])) {
+            while place > 0
+                && (self.size(&order[place..]) < LANE_RUN as f64 || !small.labels.contains(&order[place - 1]))
+            {
                 place -= 1;
             }
         }

@@ -24,7 +24,12 @@ impl Graph {
     }
 
     /// What `f` makes of `inputs`, which are broadcast to `shape` and arrive in their working types.
-    pub(super) fn formula(&self, shape: &[usize], inputs: &[&View], f: impl FnOnce(&mut BodyBuilder, &[Id]) -> Id) -> Formula {
+    pub(super) fn formula(
+        &self,
+        shape: &[usize],
+        inputs: &[&View],
+        f: impl FnOnce(&mut BodyBuilder, &[Id]) -> Id,
+    ) -> Formula {
         let (mut builder, mut reads) = (BodyBuilder::default(), Vec::new());
         let read = |input: &&View| {
             let access = input.broadcast(shape).access();
@@ -70,7 +75,11 @@ impl Graph {
     pub(super) fn copy(&mut self, target: &View, source: &View) -> Option<&mut Kernel> {
         let (from, to) = (self.buffer(source.buffer).dtype, self.buffer(target.buffer).dtype);
         let formula = if from == to {
-            Formula { shape: target.shape.clone(), reads: vec![source.broadcast(&target.shape).access()], body: Body::read(1, to) }
+            Formula {
+                shape: target.shape.clone(),
+                reads: vec![source.broadcast(&target.shape).access()],
+                body: Body::read(1, to),
+            }
         } else {
             self.formula(&target.shape, &[source], |b, x| b.cast(x[0], to))
         };
@@ -122,7 +131,8 @@ impl Graph {
 pub(super) fn common_shape(views: &[&View]) -> Shape {
     let mut shape = Shape::from_elem(1, views.iter().map(|view| view.shape.len()).max().unwrap_or(0));
     for view in views {
-        for (common, &extent) in shape.iter_mut().rev().zip(view.shape.iter().rev()).filter(|(_, extent)| **extent != 1) {
+        for (common, &extent) in shape.iter_mut().rev().zip(view.shape.iter().rev()).filter(|(_, extent)| **extent != 1)
+        {
             *common = extent;
         }
     }

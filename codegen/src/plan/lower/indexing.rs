@@ -26,7 +26,8 @@ fn from_start(b: &mut BodyBuilder, index: Id, extent: usize) -> Id {
     if !b.dtype(index).is_signed() {
         return wide;
     }
-    let (is_negative, extent) = (b.compare_to(CompareOp::Less, index, 0.0), b.push(Node::Constant(extent as u64), DType::U64));
+    let (is_negative, extent) =
+        (b.compare_to(CompareOp::Less, index, 0.0), b.push(Node::Constant(extent as u64), DType::U64));
     let wrapped = b.binary(Binary::Add, wide, extent);
     b.select(is_negative, wrapped, wide)
 }
@@ -40,7 +41,8 @@ pub(super) fn check_range(graph: &mut Graph, check: usize, indices: &View, exten
     let offender = graph.formula(&indices.shape, &[indices], |b, x| {
         let (index, word, zero) = (from_start(b, x[0], extent), b.cast(x[0], DType::U64), b.number(0.0, DType::U64));
         if extent == 0 {
-            let (is_zero, stand_in) = (b.compare(CompareOp::Equal, word, zero), b.push(Node::Constant(1 << 63), DType::U64));
+            let (is_zero, stand_in) =
+                (b.compare(CompareOp::Equal, word, zero), b.push(Node::Constant(1 << 63), DType::U64));
             return b.select(is_zero, stand_in, word);
         }
         let is_bad = is_outside(b, index, extent);
@@ -90,7 +92,10 @@ fn gather(graph: &mut Graph, x: &View, axis: usize, start: &View, indices: &View
     let mut source = start.access();
     source.gather = Some(Gather { index: 2, stride: x.strides[axis], extent: x.shape[axis] });
     let body = Body::read(1, graph.buffer(x.buffer).dtype);
-    View { dtype: x.dtype, ..graph.store(Formula { shape: start.shape.clone(), reads: vec![source, indices.access()], body }) }
+    View {
+        dtype: x.dtype,
+        ..graph.store(Formula { shape: start.shape.clone(), reads: vec![source, indices.access()], body })
+    }
 }
 
 pub(super) fn scatter_add(graph: &mut Graph, x: &View, indices: &View, values: &View, axis: usize) -> View {
@@ -104,7 +109,8 @@ pub(super) fn scatter_add(graph: &mut Graph, x: &View, indices: &View, values: &
     formula.reads.push(indices.access());
     if let Some(kernel) = graph.write(&start, formula) {
         kernel.write = Write::Accumulate;
-        kernel.operands[RESULT].gather = Some(Gather { index: 2, stride: total.strides[axis], extent: total.shape[axis] });
+        kernel.operands[RESULT].gather =
+            Some(Gather { index: 2, stride: total.strides[axis], extent: total.shape[axis] });
         kernel.axes[scattered].iter_mut().for_each(|axis| axis.role = Role::Serial);
     }
     total

@@ -33,30 +33,38 @@ struct Lowering<'a> {
 }
 
 pub(super) fn lower(program: &Specialized, input_strides: &[&[isize]]) -> Result<(Graph, Vec<Check>)> {
-    let mut lowering = Lowering { program, input_strides, graph: Graph::default(), checks: Vec::new(), indices: FxHashMap::default() };
+    let mut lowering =
+        Lowering { program, input_strides, graph: Graph::default(), checks: Vec::new(), indices: FxHashMap::default() };
+    let mut is_needed = vec![false; program.program().instructions().len()];
+    program.program().outputs().iter().for_each(|output| is_needed[output.index()] = true);
+    for (value, instruction) in program.program().instructions().rev() {
+        if is_needed[value.index()] {
+            instruction.operands.iter().for_each(|operand| is_needed[operand.index()] = true);
+        }
+    }
     // Equal instructions are lowered once: each value maps to the first that equals it.
-    let mut firsts: Vec<Value> = Vec::new();
+    let mut firsts: Vec<Value> = program.program().instructions().map(|(value, _)| value).collect();
     let mut seen: FxHashMap<(&Op, SmallVec<[Value; 3]>), Value> = FxHashMap::default();
-    let mut views: Vec<View> = Vec::new();
-    for (value, instruction) in program.program().instructions() {
-        let operands: SmallVec<[Value; 3]> = instruction.operands.iter().map(|operand| firsts[operand.index()]).collect();
+    let mut views: FxHashMap<Value, View> = FxHashMap::default();
+    for (value, instruction) in program.program().instructions().filter(|(value, _)| is_needed[value.index()]) {
+        let operands: SmallVec<[Value; 3]> =
+            instruction.operands.iter().map(|operand| firsts[operand.index()]).collect();
         let first = match instruction.op {
             Op::Unary(UnaryOp::StopGradient) => operands[0],
             _ => *seen.entry((&instruction.op, operands.clone())).or_insert(value),
         };
-        firsts.push(first);
-        views.push(if first == value {
-            let inputs: Vec<&View> = operands.iter().map(|operand| &views[operand.index()]).collect();
+        firsts[value.index()] = first;
+        if first == value {
+            let inputs: Vec<&View> = operands.iter().map(|operand| &views[operand]).collect();
             let view = lowering.instruction(value, &instruction.op, &operands, &inputs)?;
-            lowering.graph.convert(&view, program.dtype(value))
-        } else {
-            views[first.index()].clone()
-        });
+            views.insert(value, lowering.graph.convert(&view, program.dtype(value)));
+        }
     }
     for (position, &value) in program.program().outputs().iter().enumerate() {
         let (dtype, shape) = (program.dtype(value), program.shape(value));
-        let buffer = lowering.graph.add_buffer(Buffer { dtype, shape: shape.into(), storage: Storage::Output(position) });
-        lowering.graph.copy(&View::whole(buffer, dtype, shape), &views[value.index()]);
+        let buffer =
+            lowering.graph.add_buffer(Buffer { dtype, shape: shape.into(), storage: Storage::Output(position) });
+        lowering.graph.copy(&View::whole(buffer, dtype, shape), &views[&firsts[value.index()]]);
     }
     Ok((lowering.graph, lowering.checks))
 }
@@ -73,13 +81,24 @@ impl Lowering<'_> {
             Op::Input { position, .. } => {
                 let buffer = graph.add_buffer(Buffer { dtype, shape: shape.into(), storage: Storage::Input(position) });
                 let stride = |(&stride, &extent): (&isize, &usize)| if extent <= 1 { 0 } else { stride as i64 };
-                View { strides: self.input_strides[position].iter().zip(shape).map(stride).collect(), ..View::whole(buffer, dtype, shape) }
+                View {
+                    strides: self.input_strides[position].iter().zip(shape).map(stride).collect(),
+                    ..View::whole(buffer, dtype, shape)
+                }
             }
             Op::Constant(ref constant) => lower_constant(graph, constant),
             Op::Einsum { ref subscripts, semiring, ref path } => {
                 let operands: Vec<View> = x.iter().map(|&view| view.clone()).collect();
-                let result = einsum::lower(subscripts, path.as_deref(), &operands, |pair, factors| semiring::contract(graph, semiring, pair, factors))?;
-                place_on_diagonal(graph, result, subscripts, shape, if semiring == Semiring::Sum { 0.0 } else { f64::NEG_INFINITY })
+                let result = einsum::lower(subscripts, path.as_deref(), &operands, |pair, factors| {
+                    semiring::contract(graph, semiring, pair, factors)
+                })?;
+                place_on_diagonal(
+                    graph,
+                    result,
+                    subscripts,
+                    shape,
+                    if semiring == Semiring::Sum { 0.0 } else { f64::NEG_INFINITY },
+                )
             }
             Op::Unary(op) => arithmetic::unary(graph, op, x[0])?,
             Op::Binary(op) => arithmetic::binary(graph, op, x[0], x[1])?,
@@ -91,7 +110,9 @@ impl Lowering<'_> {
                 if keepdims { result } else { result.without(axes) }
             }
             Op::Softmax { ref axes } => arithmetic::softmax(graph, axes, x[0]),
-            Op::Reshape { .. } => x[0].reshape(shape).unwrap_or_else(|| View::whole(graph.copied(x[0], dtype).buffer, dtype, shape)),
+            Op::Reshape { .. } => {
+                x[0].reshape(shape).unwrap_or_else(|| View::whole(graph.copied(x[0], dtype).buffer, dtype, shape))
+            }
             Op::BroadcastTo { .. } => x[0].broadcast(shape),
             Op::Transpose { ref axes } => x[0].pick(axes.iter().copied()),
             Op::Select { axis, index } => x[0].slice(axis, index as usize, 1).without(&[axis]),
@@ -130,17 +151,31 @@ impl Lowering<'_> {
             return known.clone();
         }
         let in_range = |constant: &Constant| {
-            let wrap = |index: i128| Some(if index < 0 { index + extent as i128 } else { index }).filter(|index| (0..extent as i128).contains(index));
-            constant.to_i128s().into_iter().map(|index| Some((wrap(index)? as i64).to_ne_bytes())).collect::<Option<Vec<_>>>()
+            let wrap = |index: i128| {
+                Some(if index < 0 { index + extent as i128 } else { index })
+                    .filter(|index| (0..extent as i128).contains(index))
+            };
+            constant
+                .to_i128s()
+                .into_iter()
+                .map(|index| Some((wrap(index)? as i64).to_ne_bytes()))
+                .collect::<Option<Vec<_>>>()
         };
         let safe = if let Op::Constant(constant) = &self.program.program().instruction(indices).op
             && let Some(words) = in_range(constant)
         {
-            let buffer = Buffer { dtype: DType::I64, shape: view.shape.clone(), storage: Storage::Constant(words.into_flattened()) };
+            let buffer = Buffer {
+                dtype: DType::I64,
+                shape: view.shape.clone(),
+                storage: Storage::Constant(words.into_flattened()),
+            };
             View::whole(self.graph.add_buffer(buffer), DType::I64, &view.shape)
         } else {
             indexing::check_range(&mut self.graph, self.checks.len(), view, extent);
-            self.checks.push(Check { value: user, condition: Condition::InRange { extent, unsigned: view.dtype.is_unsigned() } });
+            self.checks.push(Check {
+                value: user,
+                condition: Condition::InRange { extent, unsigned: view.dtype.is_unsigned() },
+            });
             indexing::clamp(&mut self.graph, view, extent)
         };
         self.indices.insert((indices, extent), safe.clone());
@@ -155,11 +190,16 @@ fn lower_constant(graph: &mut Graph, constant: &Constant) -> View {
         && elements.all(|element| element == first)
     {
         let word = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
-        let bits = if cfg!(target_endian = "little") { first.iter().rev().fold(0, word) } else { first.iter().fold(0, word) };
+        let bits =
+            if cfg!(target_endian = "little") { first.iter().rev().fold(0, word) } else { first.iter().fold(0, word) };
         let bits = if dtype == DType::Bool { bits.min(1) } else { bits };
         return graph.map(&[], |b, _| b.push(Node::Constant(bits), dtype)).broadcast(shape);
     }
-    View::whole(graph.add_buffer(Buffer { dtype, shape: shape.into(), storage: Storage::Constant(bytes.to_vec()) }), dtype, shape)
+    View::whole(
+        graph.add_buffer(Buffer { dtype, shape: shape.into(), storage: Storage::Constant(bytes.to_vec()) }),
+        dtype,
+        shape,
+    )
 }
 
 /// An einsum's result where the output repeats a label: `zero` everywhere off that diagonal.

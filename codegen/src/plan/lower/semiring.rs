@@ -19,7 +19,9 @@ pub(super) fn contract(graph: &mut Graph, semiring: Semiring, pair: &Pair, facto
             [x, y] if shifting_pays(pair, x, y) => shifted_product(graph, &summed, x, y),
             _ => log_sum_exp(graph, &summed, &factors, None),
         },
-        Semiring::Log | Semiring::Max => graph.reduce(Combine::Max, &summed, graph.formula(pair.shape, &factors, add_all), None),
+        Semiring::Log | Semiring::Max => {
+            graph.reduce(Combine::Max, &summed, graph.formula(pair.shape, &factors, add_all), None)
+        }
         _ => sum_of_products(graph, &summed, &factors),
     }
 }
@@ -41,13 +43,19 @@ pub(super) fn sum_of_products(graph: &mut Graph, summed: &[usize], factors: &[&V
 /// `view` with extent 1 along each axis that it is broadcast over.
 pub(super) fn compact(view: &View) -> View {
     let mut view = view.clone();
-    view.shape.iter_mut().zip(&view.strides).filter(|(extent, stride)| **stride == 0 && **extent > 0).for_each(|(extent, _)| *extent = 1);
+    view.shape
+        .iter_mut()
+        .zip(&view.strides)
+        .filter(|(extent, stride)| **stride == 0 && **extent > 0)
+        .for_each(|(extent, _)| *extent = 1);
     view
 }
 
 fn shifting_pays(pair: &Pair, x: &View, y: &View) -> bool {
     let size = |shape: &[usize]| shape.iter().map(|&extent| extent as f64).product::<f64>();
-    size(pair.shape) >= MIN_SHIFTED_REUSE * (size(&compact(x).shape) + size(&compact(y).shape) + size(&pair.shape[..pair.kept])).max(1.0)
+    size(pair.shape)
+        >= MIN_SHIFTED_REUSE
+            * (size(&compact(x).shape) + size(&compact(y).shape) + size(&pair.shape[..pair.kept])).max(1.0)
 }
 
 /// A log-semiring product as an ordinary one of shifted exponentials. Where that loses its terms to underflow,
@@ -69,11 +77,13 @@ fn shifted_product(graph: &mut Graph, summed: &[usize], x: &View, y: &View) -> V
     // Terms vanish below the type's smallest normal number, so a total above this keeps full precision.
     let trusted = if total.dtype == DType::F32 { 1e-25 } else { 1e-280 };
     let is_lost = predicate(graph, &[&total, &x_top, &y_top], |b, x| {
-        let (is_small, is_infinite) = (b.compare_to(CompareOp::Less, x[0], trusted), b.compare_to(CompareOp::Equal, x[0], f64::INFINITY));
+        let (is_small, is_infinite) =
+            (b.compare_to(CompareOp::Less, x[0], trusted), b.compare_to(CompareOp::Equal, x[0], f64::INFINITY));
         // A row of -inf is truly impossible, and its total of 0 is right.
         let tops = b.binary(Binary::Add, x[1], x[2]);
         let is_possible = b.compare_to(CompareOp::NotEqual, tops, f64::NEG_INFINITY);
-        let (underflows, is_nan) = (b.binary(Binary::Multiply, is_small, is_possible), b.compare(CompareOp::NotEqual, x[0], x[0]));
+        let (underflows, is_nan) =
+            (b.binary(Binary::Multiply, is_small, is_possible), b.compare(CompareOp::NotEqual, x[0], x[0]));
         add_all(b, &[underflows, is_infinite, is_nan])
     });
     let exact = log_sum_exp(graph, summed, &[x, y], Some(&is_lost));
