@@ -87,6 +87,18 @@ impl Body {
         self.nodes.iter().find(|&&(node, _)| node == Node::Read(operand)).map(|&(_, dtype)| dtype)
     }
 
+    /// The body with its operands numbered from 1 without gaps, and their old numbers.
+    pub fn without_unused_reads(mut self) -> (Self, Vec<usize>) {
+        let mut used = Vec::new();
+        for (node, _) in &mut self.nodes {
+            if let Node::Read(operand) = node {
+                used.push(*operand);
+                *operand = used.len();
+            }
+        }
+        (self, used)
+    }
+
     /// Roughly how many vector instructions one evaluation takes, loads aside.
     pub fn cost(&self) -> u32 {
         let cost = |&(node, _): &(Node, DType)| match node {

@@ -1,7 +1,7 @@
 //! Emits a leaf through Cranelift, as 128-bit vectors or as scalar code. It is the whole back end off x86-64.
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::types::{F32, F64, I8X16, I64};
+use cranelift_codegen::ir::types::{F32, F64, I8X16, I16X8, I64};
 use cranelift_codegen::ir::{ConstantData, Endianness, Function, InstBuilder, MemFlagsData, Type, Value};
 use cranelift_frontend::Variable;
 use einjit_ir::{CompareOp, DType, Result};
@@ -164,7 +164,10 @@ impl Emitter<'_, '_> {
                 DType::F64 => self.w.b.ins().f64const(f64::from_bits(bits)),
                 _ => self.w.b.ins().iconst(ty, bits as i64),
             },
-            Op::Load(address, lanes) if lanes == self.lanes => {
+            // In a type that no operation takes. Cranelift would otherwise fold the load into an SSE comparison, which
+            // faults on an unaligned address.
+            Op::Load(address, lanes) if lanes == self.lanes && lanes > 1 => self.load(I16X8, address, 0),
+            Op::Load(address, 1) => {
                 let value = self.load(ty, address, 0);
                 if dtype == DType::Bool { self.w.b.ins().icmp_imm_u(IntCC::NotEqual, value, 0) } else { value }
             }

@@ -58,7 +58,10 @@ pub(super) fn predicate(graph: &mut Graph, inputs: &[&View], f: impl FnOnce(&mut
 }
 
 pub(super) fn select(graph: &mut Graph, condition: &View, x: &View, y: &View) -> View {
-    graph.map(&[condition, x, y], |b, x| b.select(x[0], x[1], x[2]))
+    let shape = [&condition.shape[..], if x.dtype.is_complex() { &[1] } else { &[] }].concat();
+    graph
+        .map(&[&condition.spread(&shape, 0..), &x.pairs(), &y.pairs()], |b, x| b.select(x[0], x[1], x[2]))
+        .unpaired(x.dtype)
 }
 
 /// `axes` stay in the result, with extent 1.
@@ -70,7 +73,7 @@ pub(super) fn reduce(graph: &mut Graph, op: ReduceOp, axes: &[usize], x: &View) 
         ReduceOp::LogSumExp => return Ok(log_sum_exp(graph, axes, &[x], None)),
         _ => return Err(unsupported(op)),
     };
-    Ok(fold(graph, combine, axes, x))
+    Ok(fold(graph, combine, axes, &x.pairs()).unpaired(x.dtype))
 }
 
 pub(super) fn fold(graph: &mut Graph, combine: Combine, axes: &[usize], x: &View) -> View {

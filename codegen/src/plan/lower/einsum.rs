@@ -14,25 +14,9 @@ pub(super) struct Pair<'a> {
     pub kept: usize,
 }
 
-/// Something that can be contracted: one view, or the two parts of a complex value.
-pub(super) trait Factor: Sized {
-    fn layout(&self) -> &View;
-    fn map_views(&self, f: impl Fn(&View) -> View) -> Self;
-}
-
-impl Factor for View {
-    fn layout(&self) -> &View {
-        self
-    }
-
-    fn map_views(&self, f: impl Fn(&View) -> View) -> Self {
-        f(self)
-    }
-}
-
 /// A factor with one distinct label per axis, and no axis of extent 1.
-struct Labelled<T> {
-    factor: T,
+struct Labelled {
+    factor: View,
     labels: Vec<u32>,
 }
 
@@ -48,16 +32,16 @@ struct Tree<F> {
 
 /// Contracts `operands` with `contract`, which gets factors spread over a pair's shape and keeps its summed axes with
 /// extent 1. The result has one axis for each distinct label of the output.
-pub(super) fn lower<T: Factor>(
+pub(super) fn lower(
     subscripts: &Subscripts,
     path: Option<&[Vec<usize>]>,
-    operands: &[T],
-    contract: impl FnMut(&Pair, &[T]) -> T,
-) -> Result<T> {
+    operands: &[View],
+    contract: impl FnMut(&Pair, &[View]) -> View,
+) -> Result<View> {
     let mut ids: FxHashMap<Label, u32> = FxHashMap::default();
     let mut extents = Vec::new();
     for (term, operand) in subscripts.inputs.iter().zip(operands) {
-        for (&label, &extent) in term.iter().zip(&operand.layout().shape) {
+        for (&label, &extent) in term.iter().zip(&operand.shape) {
             let id = *ids.entry(label).or_insert_with(|| {
                 extents.push(1);
                 extents.len() as u32 - 1
@@ -67,16 +51,13 @@ pub(super) fn lower<T: Factor>(
             }
         }
     }
-    let labelled = |(term, operand): (&einjit_ir::Term, &T)| {
-        let axes: Vec<usize> = (0..term.len()).filter(|&axis| operand.layout().shape[axis] != 1).collect();
+    let labelled = |(term, operand): (&einjit_ir::Term, &View)| {
+        let axes: Vec<usize> = (0..term.len()).filter(|&axis| operand.shape[axis] != 1).collect();
         let (labels, places) = distinct(axes.iter().map(|&axis| ids[&term[axis]]));
         let shape: Shape = labels.iter().map(|&label| extents[label as usize]).collect();
-        Labelled {
-            factor: operand.map_views(|view| view.pick(axes.iter().copied()).spread(&shape, places.iter().copied())),
-            labels,
-        }
+        Labelled { factor: operand.pick(axes).spread(&shape, places), labels }
     };
-    let terms: Vec<Labelled<T>> = subscripts.inputs.iter().zip(operands).map(labelled).collect();
+    let terms: Vec<Labelled> = subscripts.inputs.iter().zip(operands).map(labelled).collect();
     let (full_output, _) = distinct(subscripts.output.iter().map(|label| ids[label]));
     let output: Vec<u32> = full_output.iter().copied().filter(|&label| extents[label as usize] != 1).collect();
 
@@ -88,7 +69,7 @@ pub(super) fn lower<T: Factor>(
     let mut tree = Tree { users: vec![0; network.extents.len()], extents: network.extents, contract };
     network.inputs.iter().flatten().chain(&network.output).for_each(|&label| tree.users[label as usize] += 1);
 
-    let mut terms: Vec<Option<Labelled<T>>> = terms.into_iter().map(Some).collect();
+    let mut terms: Vec<Option<Labelled>> = terms.into_iter().map(Some).collect();
     for (index, step) in steps.iter().enumerate() {
         let pair = step.map(|term| tree.sum_own_labels(terms[term].take().expect("an order uses each term once")));
         pair.iter().flat_map(|term| &term.labels).for_each(|&label| tree.users[label as usize] -= 1);
@@ -113,7 +94,7 @@ pub(super) fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> (Vec<T>,
     (found, places)
 }
 
-impl<F> Tree<F> {
+impl<F: FnMut(&Pair, &[View]) -> View> Tree<F> {
     fn shape(&self, labels: &[u32]) -> Shape {
         labels.iter().map(|&label| self.extents[label as usize]).collect()
     }
@@ -122,28 +103,22 @@ impl<F> Tree<F> {
         labels.iter().map(|&label| self.extents[label as usize] as f64).product()
     }
 
-    fn spread<T: Factor>(&self, term: &Labelled<T>, labels: &[u32]) -> T {
+    fn spread(&self, term: &Labelled, labels: &[u32]) -> View {
         let place =
             |label: &u32| labels.iter().position(|other| other == label).expect("the term's labels are among them");
-        term.factor.map_views(|view| view.spread(&self.shape(labels), term.labels.iter().map(place)))
+        term.factor.spread(&self.shape(labels), term.labels.iter().map(place))
     }
 
-    fn contract<T: Factor>(&mut self, terms: &[Labelled<T>], kept: Vec<u32>) -> Labelled<T>
-    where
-        F: FnMut(&Pair, &[T]) -> T,
-    {
+    fn contract(&mut self, terms: &[Labelled], kept: Vec<u32>) -> Labelled {
         let (labels, _) = distinct(kept.iter().chain(terms.iter().flat_map(|term| &term.labels)).copied());
-        let factors: Vec<T> = terms.iter().map(|term| self.spread(term, &labels)).collect();
+        let factors: Vec<View> = terms.iter().map(|term| self.spread(term, &labels)).collect();
         let shape = self.shape(&labels);
         let result = (self.contract)(&Pair { shape: &shape, kept: kept.len() }, &factors);
-        Labelled { factor: result.map_views(|view| view.pick(0..kept.len())), labels: kept }
+        Labelled { factor: result.pick(0..kept.len()), labels: kept }
     }
 
     /// Sums the labels that nothing else has.
-    fn sum_own_labels<T: Factor>(&mut self, term: Labelled<T>) -> Labelled<T>
-    where
-        F: FnMut(&Pair, &[T]) -> T,
-    {
+    fn sum_own_labels(&mut self, term: Labelled) -> Labelled {
         let kept: Vec<u32> = in_memory_order(&term).filter(|&label| self.users[label as usize] > 1).collect();
         if kept.len() == term.labels.len() { term } else { self.contract(&[term], kept) }
     }
@@ -153,7 +128,7 @@ impl<F> Tree<F> {
     /// The larger operand keeps its order, so that it is read and written in the same runs. The smaller one's own
     /// labels go innermost if they fill vectors and the larger one ends in a summed label, and else just outside
     /// the larger one's innermost run.
-    fn layout<T: Factor>(&self, pair: &[Labelled<T>; 2]) -> Vec<u32> {
+    fn layout(&self, pair: &[Labelled; 2]) -> Vec<u32> {
         let [large, small] = if self.size(&pair[0].labels) >= self.size(&pair[1].labels) {
             [&pair[0], &pair[1]]
         } else {
@@ -178,9 +153,9 @@ impl<F> Tree<F> {
     }
 }
 
-fn in_memory_order<T: Factor>(term: &Labelled<T>) -> impl DoubleEndedIterator<Item = u32> {
+fn in_memory_order(term: &Labelled) -> impl DoubleEndedIterator<Item = u32> {
     let mut axes: Vec<usize> = (0..term.labels.len()).collect();
-    let strides = &term.factor.layout().strides;
+    let strides = &term.factor.strides;
     axes.sort_by_key(|&axis| Reverse(strides[axis].unsigned_abs().wrapping_sub(1)));
     axes.into_iter().map(|axis| term.labels[axis])
 }

@@ -3,7 +3,9 @@
 use einjit_ir::{DType, Shape};
 
 use super::view::View;
-use crate::kernel::{Access, Axis, Body, BodyBuilder, Buffer, Combine, Id, Kernel, Node, Role, Storage, Write};
+use crate::kernel::{
+    Access, Axis, Body, BodyBuilder, Buffer, Combine, Id, Kernel, Node, Role, Storage, Write, row_major,
+};
 use crate::plan::Graph;
 
 /// The type that arithmetic on `dtype` is done in.
@@ -19,8 +21,15 @@ pub(super) struct Formula {
 }
 
 impl Graph {
+    /// A row-major view of a new buffer.
+    pub(super) fn allocate(&mut self, dtype: DType, shape: &[usize], storage: Storage) -> View {
+        let shape: Shape = shape.iter().copied().chain(dtype.is_complex().then_some(2)).collect();
+        let buffer = self.add_buffer(Buffer { dtype: dtype.real(), shape: shape.clone(), storage });
+        View { buffer, dtype: dtype.real(), offset: 0, strides: row_major(&shape), shape }.unpaired(dtype)
+    }
+
     pub(super) fn temporary(&mut self, dtype: DType, shape: &[usize]) -> View {
-        View::whole(self.add_buffer(Buffer { dtype, shape: shape.into(), storage: Storage::Shared }), dtype, shape)
+        self.allocate(dtype, shape, Storage::Shared)
     }
 
     /// What `f` makes of `inputs`, which are broadcast to `shape` and arrive in their working types.
@@ -42,7 +51,12 @@ impl Graph {
         };
         let arguments: Vec<Id> = inputs.iter().map(read).collect();
         let value = f(&mut builder, &arguments);
-        Formula { shape: shape.into(), reads, body: builder.finish(value) }
+        let (body, used) = builder.finish(value).without_unused_reads();
+        Formula {
+            shape: shape.into(),
+            reads: used.into_iter().map(|operand| reads[operand - 1].clone()).collect(),
+            body,
+        }
     }
 
     /// Adds the kernel that evaluates `formula` into `target`, unless it has no points, and returns it.
@@ -73,6 +87,11 @@ impl Graph {
     }
 
     pub(super) fn copy(&mut self, target: &View, source: &View) -> Option<&mut Kernel> {
+        if target.dtype.is_complex() != source.dtype.is_complex() {
+            super::complex::convert(self, target, source);
+            return None;
+        }
+        let (target, source) = (&target.pairs(), &source.pairs());
         let (from, to) = (self.buffer(source.buffer).dtype, self.buffer(target.buffer).dtype);
         let formula = if from == to {
             Formula {

@@ -77,12 +77,13 @@ fn spread_for_take(x: &View, indices: &View, axis: usize) -> (View, View) {
 }
 
 pub(super) fn take(graph: &mut Graph, x: &View, indices: &View, axis: usize) -> View {
-    let (start, indices) = spread_for_take(x, indices, axis);
-    gather(graph, x, axis, &start, &indices)
+    let (start, indices) = spread_for_take(&x.pairs(), indices, axis);
+    gather(graph, &x.pairs(), axis, &start, &indices).unpaired(x.dtype)
 }
 
 pub(super) fn take_along_axis(graph: &mut Graph, x: &View, indices: &View, axis: usize, shape: &[usize]) -> View {
-    gather(graph, x, axis, &x.slice(axis, 0, 1).broadcast(shape), &indices.broadcast(shape))
+    let start = x.slice(axis, 0, 1).broadcast(shape).pairs();
+    gather(graph, &x.pairs(), axis, &start, &indices.spread(&start.shape, 0..)).unpaired(x.dtype)
 }
 
 fn gather(graph: &mut Graph, x: &View, axis: usize, start: &View, indices: &View) -> View {
@@ -104,8 +105,8 @@ pub(super) fn scatter_add(graph: &mut Graph, x: &View, indices: &View, values: &
         return total;
     }
     let scattered = axis..axis + indices.shape.len();
-    let (start, indices) = spread_for_take(&total, indices, axis);
-    let mut formula = graph.formula(&start.shape, &[values], |_, x| x[0]);
+    let (start, indices) = spread_for_take(&total.pairs(), indices, axis);
+    let mut formula = graph.formula(&start.shape, &[&values.pairs()], |_, x| x[0]);
     formula.reads.push(indices.access());
     if let Some(kernel) = graph.write(&start, formula) {
         kernel.write = Write::Accumulate;

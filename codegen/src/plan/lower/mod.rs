@@ -1,6 +1,7 @@
 //! Lowers each instruction to views and kernels, one kernel per step of arithmetic. Later passes fuse them.
 
 mod arithmetic;
+mod complex;
 mod einsum;
 mod emit;
 mod indexing;
@@ -14,7 +15,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Check, Condition, Graph};
-use crate::kernel::{Buffer, Node, Storage, Write};
+use crate::kernel::{Node, Storage, Write};
 use view::View;
 
 type Lowered = Result<View>;
@@ -61,10 +62,8 @@ pub(super) fn lower(program: &Specialized, input_strides: &[&[isize]]) -> Result
         }
     }
     for (position, &value) in program.program().outputs().iter().enumerate() {
-        let (dtype, shape) = (program.dtype(value), program.shape(value));
-        let buffer =
-            lowering.graph.add_buffer(Buffer { dtype, shape: shape.into(), storage: Storage::Output(position) });
-        lowering.graph.copy(&View::whole(buffer, dtype, shape), &views[&firsts[value.index()]]);
+        let output = lowering.graph.allocate(program.dtype(value), program.shape(value), Storage::Output(position));
+        lowering.graph.copy(&output, &views[&firsts[value.index()]]);
     }
     Ok((lowering.graph, lowering.checks))
 }
@@ -73,33 +72,32 @@ impl Lowering<'_> {
     /// The result may still be in its working type.
     fn instruction(&mut self, value: Value, op: &Op, operands: &[Value], x: &[&View]) -> Lowered {
         let (dtype, shape) = (self.program.dtype(value), self.program.shape(value));
-        if dtype.is_complex() {
-            return Err(unsupported(dtype));
-        }
+        let is_complex = x.first().is_some_and(|x| x.dtype.is_complex());
         let graph = &mut self.graph;
         Ok(match *op {
             Op::Input { position, .. } => {
-                let buffer = graph.add_buffer(Buffer { dtype, shape: shape.into(), storage: Storage::Input(position) });
-                let stride = |(&stride, &extent): (&isize, &usize)| if extent <= 1 { 0 } else { stride as i64 };
-                View {
-                    strides: self.input_strides[position].iter().zip(shape).map(stride).collect(),
-                    ..View::whole(buffer, dtype, shape)
-                }
+                let parts = if dtype.is_complex() { 2 } else { 1 };
+                let stride = |(&stride, &extent): (&isize, &usize)| {
+                    if extent <= 1 { 0 } else { (stride as i64).wrapping_mul(parts) }
+                };
+                let strides = self.input_strides[position].iter().zip(shape).map(stride).collect();
+                View { strides, ..graph.allocate(dtype, shape, Storage::Input(position)) }
             }
             Op::Constant(ref constant) => lower_constant(graph, constant),
+            // With no terms at all, not even an infinite factor counts.
+            Op::Einsum { semiring, .. } if x.iter().any(|operand| operand.is_empty()) => {
+                graph.fill(dtype.real(), &[], nothing(semiring)).broadcast(shape)
+            }
             Op::Einsum { ref subscripts, semiring, ref path } => {
                 let operands: Vec<View> = x.iter().map(|&view| view.clone()).collect();
                 let result = einsum::lower(subscripts, path.as_deref(), &operands, |pair, factors| {
                     semiring::contract(graph, semiring, pair, factors)
                 })?;
-                place_on_diagonal(
-                    graph,
-                    result,
-                    subscripts,
-                    shape,
-                    if semiring == Semiring::Sum { 0.0 } else { f64::NEG_INFINITY },
-                )
+                place_on_diagonal(graph, result, subscripts, shape, nothing(semiring))
             }
+            Op::Unary(op) if is_complex => complex::unary(graph, op, x[0])?,
+            Op::Binary(op) if is_complex => complex::binary(graph, op, x[0], x[1])?,
+            Op::Compare(op) if is_complex => complex::compare(graph, op, x[0], x[1]),
             Op::Unary(op) => arithmetic::unary(graph, op, x[0])?,
             Op::Binary(op) => arithmetic::binary(graph, op, x[0], x[1])?,
             Op::Compare(op) => arithmetic::predicate(graph, x, |b, x| b.compare(op, x[0], x[1])),
@@ -110,9 +108,10 @@ impl Lowering<'_> {
                 if keepdims { result } else { result.without(axes) }
             }
             Op::Softmax { ref axes } => arithmetic::softmax(graph, axes, x[0]),
-            Op::Reshape { .. } => {
-                x[0].reshape(shape).unwrap_or_else(|| View::whole(graph.copied(x[0], dtype).buffer, dtype, shape))
-            }
+            Op::Reshape { .. } => x[0]
+                .reshape(shape)
+                .or_else(|| graph.copied(x[0], dtype).reshape(shape))
+                .expect("a row-major array takes any shape"),
             Op::BroadcastTo { .. } => x[0].broadcast(shape),
             Op::Transpose { ref axes } => x[0].pick(axes.iter().copied()),
             Op::Select { axis, index } => x[0].slice(axis, index as usize, 1).without(&[axis]),
@@ -164,12 +163,7 @@ impl Lowering<'_> {
         let safe = if let Op::Constant(constant) = &self.program.program().instruction(indices).op
             && let Some(words) = in_range(constant)
         {
-            let buffer = Buffer {
-                dtype: DType::I64,
-                shape: view.shape.clone(),
-                storage: Storage::Constant(words.into_flattened()),
-            };
-            View::whole(self.graph.add_buffer(buffer), DType::I64, &view.shape)
+            self.graph.allocate(DType::I64, &view.shape, Storage::Constant(words.into_flattened()))
         } else {
             indexing::check_range(&mut self.graph, self.checks.len(), view, extent);
             self.checks.push(Check {
@@ -183,10 +177,15 @@ impl Lowering<'_> {
     }
 }
 
+/// The sum of no terms.
+fn nothing(semiring: Semiring) -> f64 {
+    if semiring == Semiring::Sum { 0.0 } else { f64::NEG_INFINITY }
+}
+
 fn lower_constant(graph: &mut Graph, constant: &Constant) -> View {
     let (dtype, shape, bytes) = (constant.dtype(), constant.shape(), constant.bytes());
     let mut elements = bytes.chunks(dtype.size());
-    if let Some(first) = elements.next()
+    if let Some(first) = elements.next().filter(|_| !dtype.is_complex())
         && elements.all(|element| element == first)
     {
         let word = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
@@ -195,11 +194,7 @@ fn lower_constant(graph: &mut Graph, constant: &Constant) -> View {
         let bits = if dtype == DType::Bool { bits.min(1) } else { bits };
         return graph.map(&[], |b, _| b.push(Node::Constant(bits), dtype)).broadcast(shape);
     }
-    View::whole(
-        graph.add_buffer(Buffer { dtype, shape: shape.into(), storage: Storage::Constant(bytes.to_vec()) }),
-        dtype,
-        shape,
-    )
+    graph.allocate(dtype, shape, Storage::Constant(bytes.to_vec()))
 }
 
 /// An einsum's result where the output repeats a label: `zero` everywhere off that diagonal.
@@ -207,7 +202,9 @@ fn place_on_diagonal(graph: &mut Graph, result: View, subscripts: &Subscripts, s
     if result.shape.len() == shape.len() {
         return result;
     }
-    let whole = graph.fill(result.dtype, shape, zero);
+    let whole = graph
+        .fill(result.dtype.real(), &[shape, &result.pairs().shape[result.shape.len()..]].concat(), zero)
+        .unpaired(result.dtype);
     let diagonal = whole.spread(&result.shape, einsum::distinct(subscripts.output.iter()).1);
     if let Some(kernel) = graph.copy(&diagonal, &result) {
         kernel.write = Write::Replace;

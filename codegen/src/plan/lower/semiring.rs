@@ -13,6 +13,9 @@ const MIN_SHIFTED_REUSE: f64 = 3.0;
 
 pub(super) fn contract(graph: &mut Graph, semiring: Semiring, pair: &Pair, factors: &[View]) -> View {
     let summed: Vec<usize> = (pair.kept..pair.shape.len()).collect();
+    if factors[0].dtype.is_complex() {
+        return super::complex::contract(graph, &summed, factors);
+    }
     let factors: Vec<&View> = factors.iter().collect();
     match semiring {
         Semiring::Log if !summed.is_empty() => match factors[..] {

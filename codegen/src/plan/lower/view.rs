@@ -2,12 +2,13 @@
 
 use einjit_ir::{DType, Shape};
 
-use crate::kernel::{Access, BufferId, Strides, row_major};
+use crate::kernel::{Access, BufferId, Strides};
 
 #[derive(Clone, Debug)]
 pub(super) struct View {
     pub buffer: BufferId,
-    /// The value's type. Its buffer may hold it in a wider one.
+    /// The value's type. Its buffer may hold it in a wider one. A complex value's buffer is real: the view reaches
+    /// the real parts, and each imaginary part follows its own.
     pub dtype: DType,
     pub offset: i64,
     pub shape: Shape,
@@ -16,8 +17,24 @@ pub(super) struct View {
 }
 
 impl View {
-    pub fn whole(buffer: BufferId, dtype: DType, shape: &[usize]) -> Self {
-        Self { buffer, dtype, offset: 0, shape: shape.into(), strides: row_major(shape) }
+    /// The real and the imaginary parts of a complex view.
+    pub fn parts(&self) -> [Self; 2] {
+        [0, 1].map(|part| Self { dtype: self.dtype.real(), offset: self.offset + part, ..self.clone() })
+    }
+
+    /// A complex view as a real one whose last axis has the parts. Any other view as it is.
+    pub fn pairs(&self) -> Self {
+        let mut pairs = Self { dtype: self.dtype.real(), ..self.clone() };
+        if self.dtype.is_complex() {
+            pairs.shape.push(2);
+            pairs.strides.push(1);
+        }
+        pairs
+    }
+
+    /// Undoes [`Self::pairs`] on a value of `dtype`.
+    pub fn unpaired(self, dtype: DType) -> Self {
+        if dtype.is_complex() { Self { dtype, ..self.without(&[self.shape.len() - 1]) } } else { self }
     }
 
     pub fn is_empty(&self) -> bool {
