@@ -27,7 +27,7 @@ mod paths;
 mod report;
 
 pub use einjit_codegen::cpu::Isa;
-pub use einjit_codegen::order::{Objective, ProgressCallback, SearchOptions, SearchProgress};
+pub use einjit_ir::order::{Objective, ProgressCallback, SearchOptions, SearchProgress};
 pub use einjit_ir::{
     BackendProgram, BinaryOp, Builder, CompareOp, Constant, DType, Error, ErrorKind, Extent, Instruction, Literal, Op,
     Operand, ReduceOp, Result, Role, Semiring, Specialized, Stability, Subscripts, TensorType, Transform, UnaryOp,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use einjit_codegen::order::{self, Network, SearchOptions, Steps};
+use einjit_ir::order::{self, Network, SearchOptions, Steps};
 use einjit_ir::{Error, ErrorKind, Label, Result, Subscripts};
 
 use crate::Options;

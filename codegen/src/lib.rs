@@ -3,7 +3,6 @@
 
 pub mod cpu;
 mod kernel;
-pub mod order;
 mod plan;
 
 pub use plan::Check;

@@ -9,6 +9,7 @@ mod infer;
 mod literal;
 mod names;
 mod op;
+pub mod order;
 pub mod passes;
 mod program;
 mod source;

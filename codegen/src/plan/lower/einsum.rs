@@ -6,7 +6,7 @@ use einjit_ir::{Label, Result, Shape, Subscripts};
 use rustc_hash::FxHashMap;
 
 use super::view::View;
-use crate::order::{self, Network};
+use einjit_ir::order::{self, Network};
 
 /// A contraction of one or two operands over `shape`, whose first `kept` axes stay and whose others are summed.
 pub(super) struct Pair<'a> {

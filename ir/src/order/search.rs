@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use einjit_ir::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 use super::graph::Graph;
 use super::meter::Meter;

@@ -2,7 +2,7 @@
 //!
 //! A step of a path names positions in the list of live operands. Those leave the list, and their result joins its end.
 
-use einjit_ir::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 use super::graph::{Contraction, Graph};
 use super::{Network, Objective, Steps, auto};
