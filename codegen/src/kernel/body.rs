@@ -87,16 +87,14 @@ impl Body {
         self.nodes.iter().find(|&&(node, _)| node == Node::Read(operand)).map(|&(_, dtype)| dtype)
     }
 
-    /// The body with its operands numbered from 1 without gaps, and their old numbers.
-    pub fn without_unused_reads(mut self) -> (Self, Vec<usize>) {
-        let mut used = Vec::new();
+    /// The body with each operand that it reads given a new number.
+    pub fn with_operands(mut self, mut renumber: impl FnMut(usize) -> usize) -> Self {
         for (node, _) in &mut self.nodes {
             if let Node::Read(operand) = node {
-                used.push(*operand);
-                *operand = used.len();
+                *operand = renumber(*operand);
             }
         }
-        (self, used)
+        self
     }
 
     /// Roughly how many vector instructions one evaluation takes, loads aside.
@@ -199,20 +197,40 @@ impl BodyBuilder {
     }
 
     pub fn push(&mut self, node: Node, dtype: DType) -> Id {
-        self.simplified(node, dtype).or_else(|| self.nodes.iter().position(|&old| old == (node, dtype))).unwrap_or_else(
-            || {
-                self.nodes.push((node, dtype));
-                self.nodes.len() - 1
-            },
-        )
+        let node = self.folded(node, dtype).map_or(node, Node::Constant);
+        self.simplified(node).or_else(|| self.nodes.iter().position(|&old| old == (node, dtype))).unwrap_or_else(|| {
+            self.nodes.push((node, dtype));
+            self.nodes.len() - 1
+        })
     }
 
-    fn simplified(&self, node: Node, dtype: DType) -> Option<Id> {
+    /// The bits of `node`, if it is exact arithmetic on floating-point constants.
+    fn folded(&self, node: Node, dtype: DType) -> Option<u64> {
+        let number = |id: Id| match self.nodes[id] {
+            (Node::Constant(bits), DType::F32) => Some(f64::from(f32::from_bits(bits as u32))),
+            (Node::Constant(bits), DType::F64) => Some(f64::from_bits(bits)),
+            _ => None,
+        };
+        // An `f64` has enough digits that rounding these twice gives the same `f32`.
+        let value = match node {
+            Node::Unary(Unary::Negate, x) => -number(x)?,
+            Node::Binary(Binary::Add, x, y) => number(x)? + number(y)?,
+            Node::Binary(Binary::Subtract, x, y) => number(x)? - number(y)?,
+            Node::Binary(Binary::Multiply, x, y) => number(x)? * number(y)?,
+            Node::Binary(Binary::Divide, x, y) => number(x)? / number(y)?,
+            Node::Compare(CompareOp::Equal, x, y) => f64::from(number(x)? == number(y)?),
+            _ => return None,
+        };
+        Some(float_bits(value, dtype))
+    }
+
+    fn simplified(&self, node: Node) -> Option<Id> {
         let is = |id: Id, value: f64| self.nodes[id].0 == Node::Constant(float_bits(value, self.dtype(id)));
         match node {
             Node::Binary(Binary::Multiply | Binary::Divide, x, one) if is(one, 1.0) => Some(x),
             Node::Binary(Binary::Multiply, one, x) if is(one, 1.0) => Some(x),
-            Node::Cast(x) if self.dtype(x) == dtype => Some(x),
+            Node::Select(condition, x, _) if is(condition, 1.0) => Some(x),
+            Node::Select(condition, _, y) if is(condition, 0.0) => Some(y),
             // A truth value that was stored as a number and is read back.
             Node::Compare(CompareOp::NotEqual, x, zero) if is(zero, 0.0) => match self.nodes[x].0 {
                 Node::Select(condition, yes, no) if is(yes, 1.0) && is(no, 0.0) => Some(condition),

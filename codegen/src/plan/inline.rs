@@ -80,20 +80,27 @@ fn fuse(producer: &Kernel, consumer: &Kernel, read: &Access) -> Option<Kernel> {
     };
     let inner: Vec<Access> = producer.operands.iter().map(composed).collect();
 
+    // Both kernels' operands in one list, from which the fused body then takes those that it still reads.
+    let shifted = |gather: Gather| Gather { index: consumer.operands.len() + gather.index, ..gather };
+    let inner = inner.into_iter().map(|access| Access { gather: access.gather.map(shifted), ..access });
+    let all: Vec<Access> = consumer.operands.iter().cloned().chain(inner).collect();
+    let first_equal = |operand: usize| (1..operand).find(|&earlier| all[earlier] == all[operand]).unwrap_or(operand);
+    let mut builder = BodyBuilder::default();
+    let value = builder.splice(&consumer.body, |builder, operand, dtype| {
+        let read = |builder: &mut BodyBuilder, operand, dtype| {
+            builder.push(Node::Read(first_equal(consumer.operands.len() + operand)), dtype)
+        };
+        if operand == replaced {
+            builder.splice(&producer.body, read)
+        } else {
+            builder.push(Node::Read(operand), dtype)
+        }
+    });
+
     let mut operands = vec![consumer.result().clone()];
     operands[0].gather = consumer.result().gather.map(|gather| intern_index(&mut operands, &consumer.operands, gather));
     let guard = consumer.guard.map(|guard| intern(&mut operands, &consumer.operands, guard));
-    let mut builder = BodyBuilder::default();
-    let value = builder.splice(&consumer.body, |builder, operand, dtype| {
-        if operand == replaced {
-            builder.splice(&producer.body, |builder, operand, dtype| {
-                builder.push(Node::Read(intern(&mut operands, &inner, operand)), dtype)
-            })
-        } else {
-            builder.push(Node::Read(intern(&mut operands, &consumer.operands, operand)), dtype)
-        }
-    });
-    let body = builder.finish(value);
+    let body = builder.finish(value).with_operands(|operand| intern(&mut operands, &all, operand));
 
     // One scalar step must not drag real arithmetic out of the vector lanes.
     let loses_lanes =

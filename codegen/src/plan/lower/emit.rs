@@ -51,12 +51,12 @@ impl Graph {
         };
         let arguments: Vec<Id> = inputs.iter().map(read).collect();
         let value = f(&mut builder, &arguments);
-        let (body, used) = builder.finish(value).without_unused_reads();
-        Formula {
-            shape: shape.into(),
-            reads: used.into_iter().map(|operand| reads[operand - 1].clone()).collect(),
-            body,
-        }
+        let mut used = Vec::new();
+        let body = builder.finish(value).with_operands(|operand| {
+            used.push(reads[operand - 1].clone());
+            used.len()
+        });
+        Formula { shape: shape.into(), reads: used, body }
     }
 
     /// Adds the kernel that evaluates `formula` into `target`, unless it has no points, and returns it.

@@ -1,0 +1,153 @@
+//! How a cotangent passes through each operation. Wherever a derivative can be infinite, the product is one in which
+//! a zero cotangent gives zero.
+
+use super::{Cotangents, Tape};
+use crate::BinaryOp::{Add, ChainDivide, ChainMultiply, Divide, Maximum, Minimum, Multiply, Subtract};
+use crate::passes::rewriter::Rewriter;
+use crate::{BinaryOp, CompareOp, DType, Instruction, Op, ReduceOp, Result, Shape, UnaryOp, Value};
+
+impl Tape<'_> {
+    /// Passes `g`, the cotangent of `y`, on to the operands of `y`.
+    pub(super) fn propagate(&mut self, y: Value, g: Value, cotangents: &mut Cotangents) -> Result<()> {
+        let Instruction { op, operands, .. } = self.w.builder.instruction(y).clone();
+        let mut start = 0;
+        for (position, &x) in operands.iter().enumerate() {
+            let shape = self.w.shape(x);
+            if let Op::Concat { axis } = op {
+                start += shape[axis];
+            }
+            if !self.is_active(x) || shape.contains(&0) {
+                continue;
+            }
+            let w = &mut self.w;
+            let broadcast = match op {
+                Op::Einsum { ref subscripts, semiring, .. } => {
+                    match self.einsum_rule(subscripts, semiring, &operands, position, y, g)? {
+                        Some(cotangent) => cotangent,
+                        None => continue,
+                    }
+                }
+                Op::Unary(op) => unary(w, op, x, y, g)?,
+                Op::Binary(op) => binary(w, op, position, [operands[0], operands[1]], y, g)?,
+                Op::Where if position == 1 => w.keep(operands[0], g, 0.0)?,
+                Op::Where => w.replace(operands[0], 0.0, g)?,
+                Op::Cast(_) => w.cast(g, w.dtype(x))?,
+                Op::Reduce { op, ref axes, .. } => reduction(w, op, axes, x, y, g)?,
+                Op::Softmax { ref axes } => {
+                    let weighted = w.binary(ChainMultiply, g, y)?;
+                    let mean = w.reduce(ReduceOp::Sum, weighted, axes)?;
+                    let baseline = w.binary(ChainMultiply, mean, y)?;
+                    w.binary(Subtract, weighted, baseline)?
+                }
+                Op::Reshape { .. } => w.reshape(g, &shape)?,
+                Op::Transpose { ref axes } => {
+                    let mut inverse = axes.clone();
+                    axes.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
+                    w.push(Op::Transpose { axes: inverse }, &[g])?
+                }
+                Op::Stack { axis } => w.push(Op::Select { axis, index: position as i64 }, &[g])?,
+                Op::Concat { axis } => w.slice(g, axis, start - shape[axis], start)?,
+                Op::Select { axis, index: start } | Op::Slice { axis, start, .. } => {
+                    let mut part = shape;
+                    part[axis] = if let Op::Select { .. } = op { 1 } else { w.shape(y)[axis] };
+                    cotangents.add_slice(x, axis, start as usize, w.reshape(g, &part)?);
+                    continue;
+                }
+                Op::Take { axis } => {
+                    cotangents.add_take(x, axis, operands[1], g);
+                    continue;
+                }
+                Op::TakeAlongAxis { axis } => scatter_along_axis(w, &shape, operands[1], axis, g)?,
+                Op::ScatterAdd { axis } if position == 2 => w.push(Op::Take { axis }, &[g, operands[1]])?,
+                Op::BroadcastTo { .. } | Op::ScatterAdd { .. } | Op::NonNegative { .. } => g,
+                Op::Input { .. } | Op::Constant(_) | Op::Compare(_) => {
+                    unreachable!("no cotangent passes through {op:?}")
+                }
+            };
+            cotangents.add(x, self.w.sum_to(broadcast, &shape)?);
+        }
+        Ok(())
+    }
+}
+
+fn unary(w: &mut Rewriter, op: UnaryOp, x: Value, y: Value, g: Value) -> Result<Value> {
+    let (how, factor) = match op {
+        UnaryOp::Negate | UnaryOp::Conj | UnaryOp::StopGradient => return w.unary(op, g),
+        UnaryOp::Exp => (ChainMultiply, y),
+        UnaryOp::Log => (ChainDivide, x),
+        UnaryOp::Sqrt => (ChainDivide, w.binary(Add, y, y)?),
+        UnaryOp::Tanh | UnaryOp::Tan => {
+            let (one, square) = (w.number(y, 1.0)?, w.binary(Multiply, y, y)?);
+            (ChainMultiply, w.binary(if op == UnaryOp::Tan { Add } else { Subtract }, one, square)?)
+        }
+        UnaryOp::Sin => (ChainMultiply, w.unary(UnaryOp::Cos, x)?),
+        UnaryOp::Cos => {
+            let sine = w.unary(UnaryOp::Sin, x)?;
+            (ChainMultiply, w.unary(UnaryOp::Negate, sine)?)
+        }
+        UnaryOp::Abs if w.dtype(x).is_complex() => {
+            let (conjugate, size, g) = (w.unary(UnaryOp::Conj, x)?, w.cast(y, w.dtype(x))?, w.cast(g, w.dtype(x))?);
+            let direction = w.binary(ChainDivide, conjugate, size)?;
+            return w.binary(ChainMultiply, g, direction);
+        }
+        UnaryOp::Abs => {
+            let (is_positive, is_negative) = (w.is(x, CompareOp::Greater, 0.0)?, w.is(x, CompareOp::Less, 0.0)?);
+            let (rising, falling) = (w.keep(is_positive, g, 0.0)?, w.unary(UnaryOp::Negate, g)?);
+            return w.select(is_negative, falling, rising);
+        }
+    };
+    w.binary(how, g, factor)
+}
+
+fn binary(w: &mut Rewriter, op: BinaryOp, position: usize, operands: [Value; 2], y: Value, g: Value) -> Result<Value> {
+    let (own, other) = (operands[position], operands[1 - position]);
+    match (op, position) {
+        (Add, _) | (Subtract, 0) => Ok(g),
+        (Subtract, _) => w.unary(UnaryOp::Negate, g),
+        (ChainMultiply, 1) => w.binary(ChainMultiply, other, g),
+        (Multiply | ChainMultiply, _) => w.binary(ChainMultiply, g, other),
+        (Divide | ChainDivide, 0) => w.binary(ChainDivide, g, other),
+        (Divide | ChainDivide, _) => {
+            let scaled = w.binary(ChainMultiply, g, y)?;
+            let quotient = w.binary(ChainDivide, scaled, own)?;
+            w.unary(UnaryOp::Negate, quotient)
+        }
+        (Maximum | Minimum, _) => {
+            let wins = w.compare(if op == Maximum { CompareOp::Greater } else { CompareOp::Less }, own, other)?;
+            let (is_tied, half) = (w.compare(CompareOp::Equal, own, other)?, w.with(Multiply, g, 0.5)?);
+            let otherwise = w.keep(is_tied, half, 0.0)?;
+            w.select(wins, g, otherwise)
+        }
+    }
+}
+
+fn reduction(w: &mut Rewriter, op: ReduceOp, axes: &[usize], x: Value, y: Value, g: Value) -> Result<Value> {
+    let shape = w.shape(x);
+    let kept: Shape = (0..shape.len()).map(|axis| if axes.contains(&axis) { 1 } else { shape[axis] }).collect();
+    let (y, g) = (w.reshape(y, &kept)?, w.reshape(g, &kept)?);
+    if op == ReduceOp::Sum {
+        return w.broadcast(g, &shape);
+    }
+    // A maximum or a minimum, since a log-sum-exp has been written out. Half precision could not count its ties.
+    let (is_chosen, counting) =
+        (w.compare(CompareOp::Equal, x, y)?, if w.dtype(x) == DType::F64 { DType::F64 } else { DType::F32 });
+    let (ones, g) = (w.cast(is_chosen, counting)?, w.cast(g, counting)?);
+    let ties = w.reduce(ReduceOp::Sum, ones, axes)?;
+    let share = w.binary(Divide, g, ties)?;
+    let share = w.cast(share, w.dtype(x))?;
+    w.keep(is_chosen, share, 0.0)
+}
+
+/// The adjoint of `take_along_axis` on an array of `shape`, as a scatter into its flat form.
+fn scatter_along_axis(w: &mut Rewriter, shape: &[usize], indices: Value, axis: usize, g: Value) -> Result<Value> {
+    let step = |axis: usize| shape[axis + 1..].iter().product::<usize>();
+    let along = w.ramp(shape[axis], step(axis), 1)?;
+    let mut flat = w.push(Op::Take { axis: 0 }, &[along, indices])?;
+    for other in (0..shape.len()).filter(|&other| other != axis) {
+        let ramp = w.ramp(shape[other], step(other), shape.len() - other)?;
+        flat = w.binary(Add, flat, ramp)?;
+    }
+    let zeros = w.zeros(g, &[shape.iter().product()])?;
+    let total = w.push(Op::ScatterAdd { axis: 0 }, &[zeros, flat, g])?;
+    w.reshape(total, shape)
+}

@@ -1,0 +1,99 @@
+//! Splits einsums of many operands into pairs, for the passes whose rules are about two.
+
+use rustc_hash::FxHashMap;
+
+use super::rewriter::{Labelled, Rewriter, distinct, labelled};
+use crate::order::{self, Network};
+use crate::{DType, Label, Op, Result, Semiring, Specialized, Term, Value};
+
+/// Splits each einsum with more operands than `most` allows for its semiring.
+pub(super) fn split_einsums(old: Specialized, most: impl Fn(Semiring) -> usize) -> Result<Specialized> {
+    let is_long =
+        |op: &Op| matches!(op, Op::Einsum { subscripts, semiring, .. } if subscripts.inputs.len() > most(*semiring));
+    if !old.program().instructions().any(|(_, instruction)| is_long(&instruction.op)) {
+        return Ok(old);
+    }
+    let (mut w, mut values) = (Rewriter::new(&old), Vec::new());
+    for (value, instruction) in old.program().instructions() {
+        let operands = w.operands(value, &values);
+        let whole = w.copy(value, &operands)?;
+        values.push(match &instruction.op {
+            // An empty sum is zero whatever the other factors are, which pairs would not know.
+            Op::Einsum { .. } if operands.iter().any(|&operand| w.shape(operand).contains(&0)) => {
+                let nothing = if let Op::Einsum { semiring: Semiring::Sum, .. } = instruction.op {
+                    0.0
+                } else {
+                    f64::NEG_INFINITY
+                };
+                let nothing = w.number(whole, nothing)?;
+                w.broadcast(nothing, old.shape(value))?
+            }
+            Op::Einsum { subscripts, semiring, path } if is_long(&instruction.op) => {
+                // Half-precision intermediates would be rounded, which they are not within one einsum.
+                let working =
+                    if matches!(old.dtype(value), DType::F16 | DType::BF16) { DType::F32 } else { old.dtype(value) };
+                let operands = operands.iter().map(|&operand| w.cast(operand, working)).collect::<Result<Vec<_>>>()?;
+                let result =
+                    in_pairs(&mut w, *semiring, labelled(&operands, subscripts), &subscripts.output, path.as_deref())?;
+                w.cast(result, old.dtype(value))?
+            }
+            _ => whole,
+        });
+    }
+    let outputs: Vec<Value> = old.program().outputs().iter().map(|output| values[output.index()]).collect();
+    Specialized::of(w.finish(&outputs)?)
+}
+
+/// The einsum as order search sees it.
+pub(super) fn network(w: &Rewriter, operands: &[Labelled], output: &Term) -> Network {
+    let (mut ids, mut extents) = (FxHashMap::<Label, u32>::default(), Vec::new());
+    let mut inputs = Vec::new();
+    for operand in operands {
+        let mut term = Vec::new();
+        for (&label, extent) in operand.term.iter().zip(w.shape(operand.value)).filter(|&(_, extent)| extent != 1) {
+            let id = *ids.entry(label).or_insert_with(|| {
+                extents.push(extent);
+                extents.len() as u32 - 1
+            });
+            term.extend(Some(id).filter(|id| !term.contains(id)));
+        }
+        inputs.push(term);
+    }
+    Network {
+        inputs,
+        output: distinct(output.clone()).iter().filter_map(|label| ids.get(label).copied()).collect(),
+        extents,
+    }
+}
+
+fn in_pairs(
+    w: &mut Rewriter,
+    semiring: Semiring,
+    mut terms: Vec<Labelled>,
+    output: &Term,
+    path: Option<&[Vec<usize>]>,
+) -> Result<Value> {
+    let network = network(w, &terms, output);
+    let steps = path.map_or_else(|| Ok(order::auto(&network)), |path| order::from_path(&network, path))?;
+    let mut users = FxHashMap::<Label, usize>::default();
+    terms.iter().flat_map(|term| &term.term).chain(output).for_each(|&label| *users.entry(label).or_default() += 1);
+    for (index, step) in steps.iter().enumerate() {
+        let mut pair = step.map(|term| terms[term].clone());
+        // The larger operand's labels lead, so that its innermost stays near the end.
+        pair.sort_by_key(|operand| std::cmp::Reverse(w.shape(operand.value).iter().product::<usize>()));
+        pair.iter().flat_map(|operand| &operand.term).for_each(|label| *users.entry(*label).or_default() -= 1);
+        let mut kept =
+            distinct(pair.iter().flat_map(|operand| &operand.term).copied().filter(|label| users[label] > 0));
+        kept.sort_by_key(|label| {
+            output
+                .iter()
+                .position(|other| other == label)
+                .filter(|&place| place + 1 < output.len())
+                .unwrap_or(usize::MAX)
+        });
+        kept.iter().for_each(|label| *users.entry(*label).or_default() += 1);
+        let term = if index + 1 == steps.len() { output.clone() } else { kept };
+        terms.push(Labelled { value: w.einsum(semiring, &pair, &term)?, term });
+    }
+    Ok(terms[terms.len() - 1].value)
+}

@@ -1,0 +1,233 @@
+//! Builds one program from another, in terms of known shapes. Equal instructions are made once.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::{
+    BackendProgram, BinaryOp, Builder, CompareOp, Constant, DType, Extent, Literal, Op, ReduceOp, Result, Semiring,
+    Shape, Specialized, Subscripts, Term, UnaryOp, Value,
+};
+
+pub(super) struct Rewriter<'a> {
+    pub old: &'a Specialized,
+    pub builder: Builder,
+    known: FxHashMap<(Op, SmallVec<[Value; 3]>), Value>,
+}
+
+/// An einsum's operand.
+#[derive(Clone)]
+pub(super) struct Labelled {
+    pub value: Value,
+    pub term: Term,
+}
+
+fn extents(shape: &[usize]) -> SmallVec<[Extent; 4]> {
+    shape.iter().map(|&extent| Extent::Known(extent)).collect()
+}
+
+/// `labels` without repeats.
+pub(super) fn distinct(labels: impl IntoIterator<Item = char>) -> Term {
+    let mut term = Term::new();
+    for label in labels {
+        if !term.contains(&label) {
+            term.push(label);
+        }
+    }
+    term
+}
+
+/// A term of `rank` distinct labels.
+pub(super) fn plain_term(rank: usize) -> Term {
+    ('a'..='z').chain('\u{4e00}'..).take(rank).collect()
+}
+
+impl<'a> Rewriter<'a> {
+    pub fn new(old: &'a Specialized) -> Self {
+        Self { old, builder: Builder::deriving(old.program()), known: FxHashMap::default() }
+    }
+
+    /// The old program's `value` again, on new `operands`. What follows has its place in the text.
+    pub fn copy(&mut self, value: Value, operands: &[Value]) -> Result<Value> {
+        self.builder.set_origin(value);
+        let instruction = self.old.program().instruction(value);
+        match instruction.op {
+            Op::Input { role, .. } => {
+                self.builder.declare(self.old.program().name(value).unwrap_or_default(), role, instruction.ty.clone())
+            }
+            _ => self.push(instruction.op.clone(), operands),
+        }
+    }
+
+    /// The operands of the old program's `value`, through a table indexed by old values.
+    pub fn operands<T: Clone>(&self, value: Value, table: &[T]) -> Vec<T> {
+        self.old.program().instruction(value).operands.iter().map(|operand| table[operand.index()].clone()).collect()
+    }
+
+    pub fn finish(self, outputs: &[Value]) -> Result<BackendProgram> {
+        self.builder.finish(outputs)
+    }
+
+    pub fn push(&mut self, op: Op, operands: &[Value]) -> Result<Value> {
+        let key = (op, operands.into());
+        if let Some(&value) = self.known.get(&key) {
+            return Ok(value);
+        }
+        let value = self.builder.push(key.0.clone(), operands)?;
+        self.known.insert(key, value);
+        Ok(value)
+    }
+
+    pub fn shape(&self, x: Value) -> Shape {
+        self.builder.shape(x).expect("a specialized program has no named extents")
+    }
+
+    pub fn dtype(&self, x: Value) -> DType {
+        self.builder.ty(x).dtype
+    }
+
+    /// `number` in the type of `like`.
+    pub fn number(&mut self, like: Value, number: f64) -> Result<Value> {
+        self.push(Op::Constant(Constant::scalar(Literal::Float(number), self.dtype(like))), &[])
+    }
+
+    pub fn zeros(&mut self, like: Value, shape: &[usize]) -> Result<Value> {
+        let zero = self.number(like, 0.0)?;
+        self.broadcast(zero, shape)
+    }
+
+    /// The `i64`s `0, step, 2 step` and so on, along the first of `rank` axes.
+    pub fn ramp(&mut self, length: usize, step: usize, rank: usize) -> Result<Value> {
+        let shape: Shape = (0..rank).map(|axis| if axis == 0 { length } else { 1 }).collect();
+        self.push(
+            Op::Constant(Constant::from_i64s(
+                &shape,
+                &(0..length).map(|index| (index * step) as i64).collect::<Vec<_>>(),
+            )),
+            &[],
+        )
+    }
+
+    pub fn unary(&mut self, op: UnaryOp, x: Value) -> Result<Value> {
+        self.push(Op::Unary(op), &[x])
+    }
+
+    pub fn binary(&mut self, op: BinaryOp, x: Value, y: Value) -> Result<Value> {
+        self.push(Op::Binary(op), &[x, y])
+    }
+
+    pub fn with(&mut self, op: BinaryOp, x: Value, number: f64) -> Result<Value> {
+        let y = self.number(x, number)?;
+        self.binary(op, x, y)
+    }
+
+    pub fn compare(&mut self, op: CompareOp, x: Value, y: Value) -> Result<Value> {
+        self.push(Op::Compare(op), &[x, y])
+    }
+
+    pub fn is(&mut self, x: Value, op: CompareOp, number: f64) -> Result<Value> {
+        let y = self.number(x, number)?;
+        self.compare(op, x, y)
+    }
+
+    pub fn select(&mut self, condition: Value, x: Value, y: Value) -> Result<Value> {
+        self.push(Op::Where, &[condition, x, y])
+    }
+
+    /// `number` where `condition` holds, and `x` elsewhere.
+    pub fn replace(&mut self, condition: Value, number: f64, x: Value) -> Result<Value> {
+        let number = self.number(x, number)?;
+        self.select(condition, number, x)
+    }
+
+    /// `x` where `condition` holds, and `number` elsewhere.
+    pub fn keep(&mut self, condition: Value, x: Value, number: f64) -> Result<Value> {
+        let number = self.number(x, number)?;
+        self.select(condition, x, number)
+    }
+
+    pub fn cast(&mut self, x: Value, dtype: DType) -> Result<Value> {
+        if self.dtype(x) == dtype { Ok(x) } else { self.push(Op::Cast(dtype), &[x]) }
+    }
+
+    /// The reduced axes stay, with extent 1.
+    pub fn reduce(&mut self, op: ReduceOp, x: Value, axes: &[usize]) -> Result<Value> {
+        if axes.is_empty() { Ok(x) } else { self.push(Op::Reduce { op, axes: axes.into(), keepdims: true }, &[x]) }
+    }
+
+    pub fn reshape(&mut self, x: Value, shape: &[usize]) -> Result<Value> {
+        if self.shape(x)[..] == *shape { Ok(x) } else { self.push(Op::Reshape { extents: extents(shape) }, &[x]) }
+    }
+
+    pub fn broadcast(&mut self, x: Value, shape: &[usize]) -> Result<Value> {
+        if self.shape(x)[..] == *shape { Ok(x) } else { self.push(Op::BroadcastTo { extents: extents(shape) }, &[x]) }
+    }
+
+    pub fn slice(&mut self, x: Value, axis: usize, start: usize, stop: usize) -> Result<Value> {
+        if stop - start == self.shape(x)[axis] {
+            return Ok(x);
+        }
+        self.push(Op::Slice { axis, start: start as i64, stop: stop as i64 }, &[x])
+    }
+
+    /// `x` summed down to a `shape` that broadcasts to its own.
+    pub fn sum_to(&mut self, x: Value, shape: &[usize]) -> Result<Value> {
+        let own = self.shape(x);
+        let wanted = |axis: usize| (axis + shape.len()).checked_sub(own.len()).map_or(1, |axis| shape[axis]);
+        let axes: Vec<usize> = (0..own.len()).filter(|&axis| own[axis] != wanted(axis)).collect();
+        let total = self.reduce(ReduceOp::Sum, x, &axes)?;
+        self.reshape(total, shape)
+    }
+
+    pub fn einsum(&mut self, semiring: Semiring, operands: &[Labelled], output: &Term) -> Result<Value> {
+        if let [Labelled { value, term }] = operands
+            && term == output
+            && distinct(term.clone()) == *term
+        {
+            return Ok(*value);
+        }
+        let subscripts = Arc::new(Subscripts {
+            inputs: operands.iter().map(|operand| operand.term.clone()).collect(),
+            output: output.clone(),
+        });
+        self.push(
+            Op::Einsum { subscripts, semiring, path: None },
+            &operands.iter().map(|operand| operand.value).collect::<Vec<_>>(),
+        )
+    }
+
+    /// `x` with an axis for each of `labels`, which include its own. New axes have extent 1.
+    pub fn align(&mut self, x: &Labelled, labels: &Term) -> Result<Value> {
+        let own: Term = labels.iter().copied().filter(|label| x.term.contains(label)).collect();
+        let ordered = self.einsum(Semiring::Sum, std::slice::from_ref(x), &own)?;
+        let mut extents = self.shape(ordered).into_iter();
+        let shape: Shape =
+            labels.iter().map(|label| if own.contains(label) { extents.next().unwrap_or(1) } else { 1 }).collect();
+        self.reshape(ordered, &shape)
+    }
+
+    /// A maximum made safe to subtract: detached, and 0 where it is not finite.
+    pub fn shift_from(&mut self, top: Value) -> Result<Value> {
+        let top = self.unary(UnaryOp::StopGradient, top)?;
+        let size = self.unary(UnaryOp::Abs, top)?;
+        let is_finite = self.is(size, CompareOp::Less, f64::INFINITY)?;
+        self.keep(is_finite, top, 0.0)
+    }
+
+    /// `exp(x - shift)`
+    pub fn exp_from(&mut self, x: Value, shift: Value) -> Result<Value> {
+        let difference = self.binary(BinaryOp::Subtract, x, shift)?;
+        self.unary(UnaryOp::Exp, difference)
+    }
+
+    /// `log(x)`, with no gradient where `x` is 0.
+    pub fn safe_log(&mut self, x: Value) -> Result<Value> {
+        let (log, is_zero) = (self.unary(UnaryOp::Log, x)?, self.is(x, CompareOp::Equal, 0.0)?);
+        self.replace(is_zero, f64::NEG_INFINITY, log)
+    }
+}
+
+pub(super) fn labelled(values: &[Value], subscripts: &Subscripts) -> Vec<Labelled> {
+    values.iter().zip(&subscripts.inputs).map(|(&value, term)| Labelled { value, term: term.clone() }).collect()
+}
