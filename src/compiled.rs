@@ -7,7 +7,8 @@ use einjit_ir::Shape;
 use einjit_runtime::cpu::CpuExecutable;
 
 use crate::{
-    BackendArray, DType, Error, ErrorKind, Executable, OutputBuffer, Report, Result, Specialized, Stage, Tensor, Value,
+    BackendArray, DType, Error, ErrorKind, Executable, OutputBuffer, Report, Result, RunOptions, Specialized, Stage,
+    Tensor, Value,
 };
 
 type Callable<A> = dyn Fn(&[A]) -> Result<Vec<A>> + Send + Sync;
@@ -74,6 +75,19 @@ impl Compiled<Tensor> {
         let mut compiled = Self::new(program, move |inputs| shared.run(inputs));
         executable.describe(&mut compiled.report);
         Self { executable: Some(executable), ..compiled }
+    }
+
+    /// Like [`Self::run`], but it reports its progress and can be cancelled. Interpreted programs do the one only at
+    /// their end, and the other only at their start.
+    pub fn run_with(&self, inputs: &[Tensor], options: &RunOptions) -> Result<Vec<Tensor>> {
+        self.signature.check_inputs(inputs)?;
+        options.check_cancel()?;
+        let results = match &self.executable {
+            Some(executable) => executable.run_with(inputs, options),
+            None => (self.callable)(inputs),
+        }?;
+        options.report(1.0);
+        Ok(results)
     }
 
     /// Runs the program and writes its results, row-major, to the caller's buffers. An error leaves them as they were.

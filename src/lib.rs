@@ -22,9 +22,11 @@ pub mod cli;
 mod compile;
 mod compiled;
 mod device;
+mod expression;
 mod options;
 mod paths;
 mod report;
+mod watch;
 
 pub use einjit_codegen::cpu::Isa;
 pub use einjit_ir::order::{Objective, ProgressCallback, SearchOptions, SearchProgress};
@@ -42,9 +44,11 @@ pub use backend::{
 pub use compile::{compile, compile_with, explain};
 pub use compiled::Compiled;
 pub use device::{Device, DeviceBackend, Dispatcher, Executable};
+pub use expression::{Expression, ExpressionOperand, ExpressionOptions, contract_expression};
 pub use options::Options;
 pub use paths::{PathInfo, PathOptions, PathStrategy, contract_path};
 pub use report::{Report, Stage};
+pub use watch::RunOptions;
 
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]

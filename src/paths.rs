@@ -1,7 +1,5 @@
 //! Contraction paths: choosing and costing the order of an einsum from its shapes alone.
 
-use std::collections::HashMap;
-
 use einjit_ir::order::{self, Network, SearchOptions, Steps};
 use einjit_ir::{Error, ErrorKind, Label, Result, Subscripts};
 
@@ -26,6 +24,9 @@ pub enum PathStrategy {
 pub struct PathOptions {
     /// Where the order comes from.
     pub strategy: PathStrategy,
+    /// The positions of operands that will be constant. The order then aims at the cost of what is left once the
+    /// steps among them are taken, though [`PathInfo`] still counts every step.
+    pub constants: Vec<usize>,
     /// A bound on [`PathInfo::peak_elements`], met by slicing. It does not change the path.
     pub max_elements: Option<usize>,
 }
@@ -63,51 +64,22 @@ pub fn contract_path(
 ) -> Result<(Vec<Vec<usize>>, PathInfo)> {
     let shapes: Vec<&[usize]> = shapes.iter().map(AsRef::as_ref).collect();
     let ranks: Vec<usize> = shapes.iter().map(|shape| shape.len()).collect();
-    let (network, labels) = network(&Subscripts::parse(subscripts, &ranks)?, &shapes)?;
+    let (network, labels) = order::network(&Subscripts::parse(subscripts, &ranks)?, &shapes)?;
+    let mut is_constant = vec![false; shapes.len()];
+    for &position in &options.constants {
+        let missing = || Error::new(ErrorKind::Value, format!("there is no operand {position} to be constant"));
+        *is_constant.get_mut(position).ok_or_else(missing)? = true;
+    }
     let steps = match &options.strategy {
-        PathStrategy::Auto => order::auto(&network),
+        PathStrategy::Auto => order::around_constants(&network, &is_constant, |rest| Ok(order::auto(rest)))?,
         PathStrategy::Search(search) => {
             let mut search = search.clone();
             search.threads = Options { threads: search.threads, ..Options::default() }.resolved()?.threads;
-            order::search(&network, &search)?
+            order::around_constants(&network, &is_constant, |rest| order::search(rest, &search))?
         }
         PathStrategy::Given(path) => order::from_path(&network, path)?,
     };
     Ok((order::to_path(shapes.len(), &steps), describe(network, &labels, &steps, options.max_elements)?))
-}
-
-/// The network of an einsum, and the name of each of its labels. An axis that is stretched from 1 has no label.
-fn network(subscripts: &Subscripts, shapes: &[&[usize]]) -> Result<(Network, Vec<Label>)> {
-    let mismatch = |message: String| Err(Error::new(ErrorKind::Value, message));
-    let mut network = Network::default();
-    let (mut ids, mut labels, mut sources) = (HashMap::new(), Vec::new(), Vec::new());
-    for (operand, (term, shape)) in subscripts.inputs.iter().zip(shapes).enumerate() {
-        let (mut own_extents, mut own_ids) = (HashMap::new(), Vec::new());
-        for (&label, &extent) in term.iter().zip(*shape) {
-            match own_extents.insert(label, extent) {
-                Some(other) if other != extent => {
-                    let both = format!("both {other} and {extent} in operand {operand}");
-                    return mismatch(format!("label `{label}` is {both}, so it has no diagonal"));
-                }
-                None if extent != 1 => {}
-                _ => continue,
-            }
-            let id = *ids.entry(label).or_insert_with(|| {
-                labels.push(label);
-                sources.push(operand);
-                network.extents.push(extent);
-                labels.len() - 1
-            });
-            if network.extents[id] != extent {
-                let first = format!("{} in operand {}", network.extents[id], sources[id]);
-                return mismatch(format!("label `{label}` is {first} but {extent} in operand {operand}"));
-            }
-            own_ids.push(id as u32);
-        }
-        network.inputs.push(own_ids);
-    }
-    network.output = subscripts.output.iter().filter_map(|label| Some(ids.remove(label)? as u32)).collect();
-    Ok((network, labels))
 }
 
 fn describe(mut network: Network, labels: &[Label], steps: &Steps, max_elements: Option<usize>) -> Result<PathInfo> {
@@ -154,7 +126,7 @@ mod tests {
     fn a_search_finds_the_cheaper_path_and_a_given_one_is_kept() {
         let shapes = [[64, 64], [64, 64], [64, 2]];
         let with =
-            |strategy| contract_path("ij,jk,kl", &shapes, &PathOptions { strategy, max_elements: None }).unwrap();
+            |strategy| contract_path("ij,jk,kl", &shapes, &PathOptions { strategy, ..PathOptions::default() }).unwrap();
         assert_eq!(with(PathStrategy::Search(SearchOptions::default())).0, [[1, 2], [0, 1]]);
         let (path, info) = with(PathStrategy::Given(vec![vec![0, 1], vec![0, 1]]));
         assert_eq!(path, [[0, 1], [0, 1]]);

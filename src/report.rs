@@ -21,6 +21,8 @@ pub struct Report {
     /// The scratch memory of a call. When interpreting, the most that intermediate values take at once, which leaves
     /// out what each operation uses internally.
     pub peak_bytes: usize,
+    /// The slices that a call runs to keep to its memory limit, in all einsums together. It is 1 if none is sliced.
+    pub slices: usize,
     /// The time that compiling took.
     pub compile_seconds: f64,
     /// Why the interpreter runs the program in place of the chosen compiler, if it does.
@@ -36,6 +38,7 @@ impl Report {
             threads: 1,
             kernels: 0,
             peak_bytes: 0,
+            slices: 1,
             compile_seconds: 0.0,
             fallback: None,
         }

@@ -1,13 +1,17 @@
-from collections.abc import Sequence
+import builtins
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, TypeAlias, final
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from ._progress import Progress
+
 __all__ = [
     "Compiled",
     "ContractExpression",
     "Program",
+    "Slices",
     "__version__",
     "compile",
     "contract",
@@ -36,14 +40,27 @@ class Program:
 
 @final
 class Compiled:
-    def __call__(self, inputs: Sequence[ArrayLike]) -> Any: ...
+    def __call__(self, inputs: Sequence[ArrayLike], *, progress: Progress = None) -> Any: ...
     @property
     def report(self) -> dict[str, Any]: ...
     def explain(self, emit: _Stage = "plan") -> str: ...
 
 @final
 class ContractExpression:
-    def __call__(self, *arrays: ArrayLike) -> Any: ...
+    def __call__(self, *arrays: ArrayLike, progress: Progress = None) -> Any: ...
+    @property
+    def path(self) -> list[list[int]]: ...
+    def slices(self, dtype: DTypeLike) -> Slices: ...
+    def run_slice(
+        self, slice: Mapping[str, Sequence[int]], *arrays: ArrayLike, progress: Progress = None
+    ) -> tuple[tuple[builtins.slice, ...], NDArray[Any]]: ...
+    def explain(self, dtype: DTypeLike, emit: _Stage = "plan") -> str: ...
+
+@final
+class Slices:
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> dict[str, list[int]]: ...
+    def __iter__(self) -> Iterator[dict[str, list[int]]]: ...
 
 def einsum(
     *operands: Any,
@@ -82,7 +99,13 @@ def contract(
     out: NDArray[Any] | None,
 ) -> Any: ...
 def expression(
-    subscripts: str, shapes: list[list[int]], semiring: str, path: list[list[int]] | None, memory_limit: int | None
+    subscripts: str,
+    shapes: list[list[int]],
+    constants: dict[int, NDArray[Any]],
+    semiring: str,
+    path: list[list[int]] | None,
+    memory_limit: int | None,
+    threads: int | None,
 ) -> ContractExpression: ...
 def find_path(
     subscripts: str,
@@ -90,5 +113,7 @@ def find_path(
     given: list[list[int]] | None,
     search: tuple[float, int, int | None, str] | None,
     max_elements: int | None,
+    constants: list[int],
+    progress: Progress,
 ) -> tuple[list[list[int]], dict[str, Any]]: ...
 def main(arguments: list[str]) -> int: ...

@@ -2,13 +2,16 @@
 
 import operator
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from . import _native
+from ._arrays import as_readable
 from ._errors import DTypeError, InputError
+from ._progress import Progress
 from ._subscripts import split_arguments
 
 # The searches that NumPy and opt_einsum know by name. einjit's own search stands in for each.
@@ -42,29 +45,49 @@ def contract_path(
     threads: int | None = None,
     objective: str = "flops",
     max_elements: int | None = None,
+    constants: Iterable[int] | None = None,
+    progress: Progress = None,
 ) -> tuple[list[tuple[int, ...]], PathInfo]:
     """Finds an order for `einsum(*arguments)`, in opt_einsum's convention, and what it costs.
 
     With `shapes=True`, shapes stand in for the operands. Without `seconds`, the search is the quick, repeatable one
     that `einsum` makes. Otherwise it runs for up to that long and minimises `objective`: "flops", or "time", which
     also counts memory traffic. A path in `optimize` is costed instead. `max_elements` shows how to slice the
-    contraction so that its intermediates fit.
+    contraction so that its intermediates fit. `constants` are positions of operands, as in `contract_expression`.
+    `progress` is a function that gets the share of the time that is spent, or True for a bar on a terminal.
     """
     subscripts, operands = split_arguments(arguments)
     extents = _read_shapes(operands if shapes else map(np.shape, operands))
     search = None if seconds is None else (seconds, operator.index(seed) % 2**64, threads, objective)
-    path, costs = _native.find_path(subscripts, extents, explicit_path(optimize), search, max_elements)
+    fixed = _read_constants(constants, len(extents))
+    path, costs = _native.find_path(subscripts, extents, explicit_path(optimize), search, max_elements, fixed, progress)
     return [tuple(step) for step in path], PathInfo(**costs)
 
 
 def contract_expression(
-    subscripts: str, *shapes: Any, optimize: Any = "auto", memory_limit: int | None = None, semiring: str = "sum"
+    subscripts: str,
+    *shapes: Any,
+    optimize: Any = "auto",
+    memory_limit: int | None = None,
+    constants: Iterable[int] | None = None,
+    semiring: str = "sum",
+    threads: int | None = None,
 ) -> _native.ContractExpression:
     """Returns a callable that contracts operands of these shapes. Its first call with given types compiles it.
 
-    `optimize` takes a path in opt_einsum's convention. `memory_limit` bounds all scratch memory, in bytes.
+    `optimize` takes a path in opt_einsum's convention. `memory_limit` bounds all scratch memory, in bytes, by slicing.
+    At each position in `constants` stands an array in place of a shape. It is copied, and calls leave it out.
     """
-    return _native.expression(subscripts, _read_shapes(shapes), semiring, explicit_path(optimize), memory_limit)
+    arrays = {at: as_readable(shapes[at], at).copy() for at in _read_constants(constants, len(shapes))}
+    extents = _read_shapes(arrays[at].shape if at in arrays else shape for at, shape in enumerate(shapes))
+    return _native.expression(subscripts, extents, arrays, semiring, explicit_path(optimize), memory_limit, threads)
+
+
+def _read_constants(constants: Iterable[int] | None, operands: int) -> list[int]:
+    positions = _read_naturals(() if constants is None else constants, "constants")
+    if positions and max(positions) >= operands:
+        raise InputError(f"there is no operand {max(positions)} to be constant")
+    return positions
 
 
 def explicit_path(optimize: Any) -> list[list[int]] | None:

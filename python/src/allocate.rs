@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::{NonNull, null_mut};
 
-use einjit::{DType, ErrorKind};
+use einjit::{DType, ErrorKind, Tensor};
 use einjit_ir::Shape;
 use einjit_runtime::element_count;
 use einjit_runtime::memory::Block;
@@ -16,7 +16,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyCapsule;
 
 use crate::errors::{OrRaise, exception};
-use crate::operands::{dtype_of, is_writable};
+use crate::operands::{address_of, dtype_of, is_writable};
 
 /// NumPy's limit on an array's rank.
 const MOST_AXES: usize = 64;
@@ -51,6 +51,15 @@ impl ResultType {
         let descriptor = PyArrayDescr::new(py, dtype.numpy_name())?.unbind();
         let shape = if transposed { shape.iter().rev().copied().collect() } else { shape.into() };
         Ok(Self { dtype, descriptor, shape, bytes, column_major: transposed })
+    }
+
+    /// A new array with the elements of `tensor`, which is row-major.
+    pub fn copy_of<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyUntypedArray>> {
+        let bytes = tensor.as_bytes().ok_or_else(|| exception(ErrorKind::Internal, "a result is not row-major"))?;
+        let array = Self::new(py, tensor.dtype(), tensor.shape(), false)?.new_array(py)?;
+        // SAFETY: the array is new, and has the tensor's type and shape.
+        unsafe { address_of(&array).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(array)
     }
 
     pub fn bytes(&self) -> usize {

@@ -2,10 +2,9 @@
 
 use std::ffi::CString;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use einjit::{BackendProgram, Compiled, ErrorKind, Options, Tensor};
-use einjit_runtime::cpu::CpuExecutable;
+use einjit_runtime::cpu::{Control, CpuExecutable};
 use numpy::PyUntypedArray;
 use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
@@ -16,26 +15,36 @@ use crate::allocate::{Element, ResultType};
 use crate::errors::{OrRaise, exception};
 use crate::interrupt::interruptible;
 use crate::operands::{INLINE_OPERANDS, Operands, address_of};
+use crate::progress::{Progress, report};
 
 /// Some tens of microseconds. Getting the GIL back from a busy thread can take far longer than a shorter call.
 const RELEASES_GIL_FROM_CYCLES: u64 = 100_000;
 /// About a second. Shorter calls need not answer Ctrl-C, and save a thread.
 const INTERRUPTIBLE_FROM_CYCLES: u64 = 3_000_000_000;
+/// A shorter call ends before its first report of progress.
+const REPORTS_FROM_CYCLES: u64 = 20_000_000;
 
 /// Compiles without the GIL, and reports a fallback as a Python warning.
 pub fn compile(py: Python<'_>, program: &BackendProgram, inputs: &[Tensor], options: &Options) -> PyResult<Compiled> {
     let compiled = py.detach(|| einjit::compile_with(program, inputs, options)).or_raise()?;
+    warn_of_fallback(py, &compiled)?;
+    Ok(compiled)
+}
+
+pub fn warn_of_fallback(py: Python<'_>, compiled: &Compiled) -> PyResult<()> {
     if let Some(reason) = &compiled.report().fallback {
         let message = CString::new(format!("einjit falls back to the interpreter: {reason}"))?;
         PyErr::warn(py, &py.get_type::<PyRuntimeWarning>(), &message, 1)?;
     }
-    Ok(compiled)
+    Ok(())
 }
 
 /// A compiled program, made ready for operands of one layout.
 pub struct Call {
     layouts: Box<[usize]>,
     compiled: Compiled,
+    /// The inputs that follow the caller's.
+    constants: Vec<Tensor>,
     /// `None` for any backend but the CPU compiler.
     code: Option<Arc<CpuExecutable>>,
     cycles: u64,
@@ -58,7 +67,18 @@ impl Addresses {
 impl Call {
     /// Refuses operands that `compiled` does not take. With `transposed`, results have their axes reversed.
     pub fn new(py: Python<'_>, compiled: Compiled, operands: &Operands<'_>, transposed: bool) -> PyResult<Self> {
-        let inputs = operands.tensors()?;
+        Self::with_constants(py, compiled, operands, Vec::new(), transposed)
+    }
+
+    /// Like [`Self::new`], for a program whose last inputs are `constants` in every call.
+    pub fn with_constants(
+        py: Python<'_>,
+        compiled: Compiled,
+        operands: &Operands<'_>,
+        constants: Vec<Tensor>,
+        transposed: bool,
+    ) -> PyResult<Self> {
+        let inputs = [&operands.tensors()?[..], &constants].concat();
         if !compiled.inputs().eq(inputs.iter().map(|input| (input.dtype(), input.shape()))) {
             // This stops at its own check, which knows the inputs' names and places.
             compiled.run(&inputs).or_raise()?;
@@ -69,7 +89,7 @@ impl Call {
         let strides: Vec<&[isize]> = inputs.iter().map(Tensor::strides).collect();
         let code = py.detach(|| compiled.cpu_executable(&strides)).or_raise()?;
         let cycles = code.as_ref().map_or(0, |code| code.estimated_cycles());
-        Ok(Self { layouts: operands.layouts().into(), compiled, code, cycles, results })
+        Ok(Self { layouts: operands.layouts().into(), compiled, constants, code, cycles, results })
     }
 
     pub fn compiled(&self) -> &Compiled {
@@ -84,31 +104,41 @@ impl Call {
 
     /// A new array for a single output, and otherwise a tuple of them.
     #[inline]
-    pub fn run<'py>(&self, py: Python<'py>, operands: &Operands<'py>) -> PyResult<Bound<'py, PyAny>> {
+    pub fn run<'py>(
+        &self,
+        py: Python<'py>,
+        operands: &Operands<'py>,
+        progress: Option<&Progress>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         if let [result] = &self.results[..] {
             let array = result.new_array(py)?;
             // SAFETY: the array is new, and made for this output.
-            unsafe { self.execute(py, operands, &[address_of(&array)]) }?;
+            unsafe { self.execute(py, operands, &[address_of(&array)], progress) }?;
             return Ok(array.into_any());
         }
         let arrays = self.results.iter().map(|result| result.new_array(py)).collect::<PyResult<Vec<_>>>()?;
         let outputs: SmallVec<[_; 8]> = arrays.iter().map(address_of).collect();
         // SAFETY: the arrays are new, and made for these outputs.
-        unsafe { self.execute(py, operands, &outputs) }?;
+        unsafe { self.execute(py, operands, &outputs, progress) }?;
         Ok(PyTuple::new(py, arrays)?.into_any())
     }
 
     /// Like [`Self::run`], but a single result without axes is a NumPy scalar, as `np.einsum`'s is.
     #[inline]
-    pub fn run_as_einsum<'py>(&self, py: Python<'py>, operands: &Operands<'py>) -> PyResult<Bound<'py, PyAny>> {
+    pub fn run_as_einsum<'py>(
+        &self,
+        py: Python<'py>,
+        operands: &Operands<'py>,
+        progress: Option<&Progress>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         match &self.results[..] {
             [result] if !result.has_axes() => {
                 let mut element = Element::default();
                 // SAFETY: the only output is one element.
-                unsafe { self.execute(py, operands, &[element.0.as_mut_ptr()]) }?;
+                unsafe { self.execute(py, operands, &[element.0.as_mut_ptr()], progress) }?;
                 result.new_scalar(py, &mut element)
             }
-            _ => self.run(py, operands),
+            _ => self.run(py, operands, progress),
         }
     }
 
@@ -121,7 +151,7 @@ impl Call {
             && !operands.may_overlap(address.addr()..address.addr() + result.bytes());
         if direct {
             // SAFETY: checked just above.
-            unsafe { self.execute(out.py(), operands, &[address]) }?;
+            unsafe { self.execute(out.py(), operands, &[address], None) }?;
         }
         Ok(direct)
     }
@@ -129,33 +159,48 @@ impl Call {
     /// # Safety
     /// `outputs` has an address for each result, of writable memory of its size that overlaps nothing else.
     #[inline]
-    unsafe fn execute(&self, py: Python<'_>, operands: &Operands<'_>, outputs: &[*mut u8]) -> PyResult<()> {
+    unsafe fn execute(
+        &self,
+        py: Python<'_>,
+        operands: &Operands<'_>,
+        outputs: &[*mut u8],
+        progress: Option<&Progress>,
+    ) -> PyResult<()> {
         assert!(self.fits(operands));
         let Some(code) = &self.code else {
             // SAFETY: the caller's promise.
-            return unsafe { self.execute_on_tensors(py, operands, outputs) };
+            unsafe { self.execute_on_tensors(py, operands, outputs) }?;
+            return report(py, progress, 1.0);
         };
         let mut addresses = Addresses(SmallVec::new());
-        operands.addresses().chain(outputs.iter().copied()).for_each(|address| addresses.0.push(address));
+        let constants = self.constants.iter().map(|constant| constant.as_ptr().cast_mut());
+        operands
+            .addresses()
+            .chain(constants)
+            .chain(outputs.iter().copied())
+            .for_each(|address| addresses.0.push(address));
         let addresses = &addresses;
-        // SAFETY: the code was compiled for these layouts, `operands` keeps the inputs alive, and the caller vouches
+        // SAFETY: the code was compiled for these layouts, `operands` and `self` keep the inputs alive, and the caller vouches
         // for the outputs.
-        let run = move |cancel: Option<&AtomicBool>| unsafe { code.run(addresses.as_slice(), cancel) };
+        let run = move |control: Option<&Control>| unsafe { code.run(addresses.as_slice(), control) };
         if self.cycles < RELEASES_GIL_FROM_CYCLES {
-            run(None).or_raise()
-        } else if self.cycles < INTERRUPTIBLE_FROM_CYCLES {
-            py.detach(|| run(None)).or_raise()
+            run(None)
+        } else if self.cycles < if progress.is_some() { REPORTS_FROM_CYCLES } else { INTERRUPTIBLE_FROM_CYCLES } {
+            py.detach(|| run(None))
         } else {
-            let cancel = AtomicBool::new(false);
-            interruptible(py, &cancel, || run(Some(&cancel)))?.or_raise()
+            let (control, cycles) = (Control::default(), self.cycles);
+            let report_now = |py: Python<'_>| report(py, progress, control.fraction(cycles));
+            interruptible(py, || control.cancel(), report_now, || run(Some(&control)))?
         }
+        .or_raise()?;
+        report(py, progress, 1.0)
     }
 
     /// # Safety
     /// As for [`Self::execute`].
     #[cold]
     unsafe fn execute_on_tensors(&self, py: Python<'_>, operands: &Operands<'_>, outputs: &[*mut u8]) -> PyResult<()> {
-        let inputs = operands.tensors()?;
+        let inputs = [&operands.tensors()?[..], &self.constants].concat();
         let dense = |tensor: Tensor| if tensor.is_row_major() { Ok(tensor) } else { tensor.to_row_major() };
         let tensors = py.detach(|| self.compiled.run(&inputs)?.into_iter().map(dense).collect::<Result<Vec<_>, _>>());
         let tensors = tensors.or_raise()?;

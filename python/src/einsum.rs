@@ -1,4 +1,4 @@
-//! `einsum` and contraction expressions: one contraction, compiled once for each layout of its operands.
+//! `einsum`: one contraction, compiled once for each layout of its operands.
 
 use std::borrow::Cow;
 use std::hash::BuildHasher;
@@ -19,8 +19,6 @@ use crate::operands::{Operands, dtype_of};
 
 /// Enough for every step of a large tensor network that another library drives pair by pair.
 static EINSUMS: Cache<(Contraction<'static>, Call)> = Cache::new(1024);
-/// An expression has fixed shapes, so only types and strides vary.
-const LAYOUTS_PER_EXPRESSION: usize = 16;
 
 /// Everything that decides an einsum's code, but for its operands.
 #[derive(Default, PartialEq, Eq, Hash)]
@@ -105,7 +103,7 @@ pub fn einsum<'py>(
             Contraction { subscripts: arguments::text(&subscripts, "the subscripts")?.into(), choices: None };
         let mut operands = Operands::default();
         operands.read(items)?;
-        return contraction.cached(py, &operands)?.1.run_as_einsum(py, &operands);
+        return contraction.cached(py, &operands)?.1.run_as_einsum(py, &operands, None);
     }
     GENERAL_FORM.import(py, "einjit._einsum", "einsum")?.call(arguments, keywords)
 }
@@ -140,69 +138,6 @@ pub fn contract<'py>(
     let (_, call) = &*contraction.cached(py, &operands)?;
     match out {
         Some(out) if call.try_run_into(&operands, &out)? => Ok(out.into_any()),
-        _ => call.run_as_einsum(py, &operands),
-    }
-}
-
-/// A contraction of operands with fixed shapes, made by `contract_expression`. Call it with the operands.
-#[pyclass(frozen, module = "einjit")]
-pub struct ContractExpression {
-    contraction: Contraction<'static>,
-    shapes: Vec<Vec<usize>>,
-    options: Options,
-    calls: Cache<Call>,
-}
-
-/// `contract_expression` with its shapes and path checked.
-#[pyfunction]
-pub fn expression(
-    subscripts: &Bound<'_, PyString>,
-    shapes: Vec<Vec<usize>>,
-    semiring: &str,
-    path: Option<Path>,
-    memory_limit: Option<i128>,
-) -> PyResult<ContractExpression> {
-    let contraction = Contraction {
-        subscripts: arguments::text(subscripts, "the subscripts")?.to_owned().into(),
-        choices: Some(Arc::new(Choices { semiring: semiring.parse().or_raise()?, path, ..Choices::default() })),
-    };
-    // The types come with the first call, but subscripts, shapes and path can be refused now.
-    contraction.program(shapes.iter().map(|shape| TensorType::new(DType::F32, shape))).or_raise()?;
-    let options = arguments::options(None, memory_limit)?;
-    Ok(ContractExpression { contraction, shapes, options, calls: Cache::new(LAYOUTS_PER_EXPRESSION) })
-}
-
-#[pymethods]
-impl ContractExpression {
-    #[pyo3(signature = (*arrays))]
-    fn __call__<'py>(&self, arrays: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
-        let (py, mut operands) = (arrays.py(), Operands::default());
-        operands.read(arrays)?;
-        let compile = || {
-            self.check_shapes(&operands)?;
-            self.contraction.compile(py, &operands, &self.options)
-        };
-        let hash = FxBuildHasher.hash_one(operands.layouts());
-        self.calls.get_or_make(hash, |call| call.fits(&operands), compile)?.run_as_einsum(py, &operands)
-    }
-
-    fn __repr__(&self) -> String {
-        format!("<einjit.ContractExpression {:?}>", self.contraction.subscripts)
-    }
-}
-
-impl ContractExpression {
-    fn check_shapes(&self, operands: &Operands<'_>) -> PyResult<()> {
-        let inputs = operands.tensors()?;
-        let message = if inputs.len() != self.shapes.len() {
-            format!("wrong number of operands: expected {}, got {}", self.shapes.len(), inputs.len())
-        } else if let Some(position) = inputs.iter().zip(&self.shapes).position(|(input, shape)| input.shape() != shape)
-        {
-            let (given, wanted) = (inputs[position].shape(), &self.shapes[position]);
-            format!("operand {position} has shape {given:?}, but the expression was made for {wanted:?}")
-        } else {
-            return Ok(());
-        };
-        Err(exception(ErrorKind::Value, message))
+        _ => call.run_as_einsum(py, &operands, None),
     }
 }

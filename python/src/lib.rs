@@ -10,11 +10,13 @@ mod cache;
 mod call;
 mod einsum;
 mod errors;
+mod expression;
 mod interrupt;
 #[allow(unsafe_code)]
 mod operands;
 mod paths;
 mod program;
+mod progress;
 
 use std::ffi::OsString;
 
@@ -30,12 +32,13 @@ fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-    module.add_class::<einsum::ContractExpression>()?;
+    module.add_class::<expression::ContractExpression>()?;
+    module.add_class::<expression::Slices>()?;
     module.add_class::<program::Compiled>()?;
     module.add_class::<program::Program>()?;
     module.add_function(wrap_pyfunction!(einsum::contract, module)?)?;
     module.add_function(wrap_pyfunction!(einsum::einsum, module)?)?;
-    module.add_function(wrap_pyfunction!(einsum::expression, module)?)?;
+    module.add_function(wrap_pyfunction!(expression::expression, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add_function(wrap_pyfunction!(paths::find_path, module)?)?;
     module.add_function(wrap_pyfunction!(program::compile, module)?)?;

@@ -8,7 +8,7 @@ use pyo3::types::{PyDict, PyString};
 
 use crate::arguments::{self, Path, at_least};
 use crate::errors::{OrRaise, exception};
-use crate::interrupt::interruptible;
+use crate::progress::{Progress, Relay, report};
 
 /// A timed search: its seconds, seed, threads and objective.
 type Search = (f64, u64, Option<i128>, String);
@@ -21,17 +21,23 @@ pub fn find_path<'py>(
     given: Option<Path>,
     search: Option<Search>,
     max_elements: Option<i128>,
+    constants: Vec<usize>,
+    progress: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<(Path, Bound<'py, PyDict>)> {
     let (py, subscripts) = (subscripts.py(), arguments::text(subscripts, "the subscripts")?);
     let mut options = PathOptions::default();
     options.max_elements = max_elements.map(|limit| at_least(0, limit, "max_elements")).transpose()?;
+    options.constants = constants;
+    let progress = Progress::new(progress, "searching")?;
     let found = match (given, search) {
         (Some(_), Some(_)) => return Err(exception(ErrorKind::Value, "pass either a path or seconds, not both")),
         (None, Some(search)) => {
-            let (mut search, cancel) = (search_options(search)?, Arc::default());
-            search.cancel = Some(Arc::clone(&cancel));
+            let (mut search, relay) = (search_options(search)?, Relay::default());
+            let sender = relay.clone();
+            search.cancel = Some(relay.cancel.clone());
+            search.progress = Some(Arc::new(move |progress| sender.set(progress.fraction)));
             options.strategy = PathStrategy::Search(search);
-            interruptible(py, &cancel, || einjit::contract_path(subscripts, &shapes, &options))?
+            relay.watch(py, progress.as_ref(), || einjit::contract_path(subscripts, &shapes, &options))?
         }
         (given, None) => {
             options.strategy = given.map_or(PathStrategy::Auto, PathStrategy::Given);
@@ -39,6 +45,7 @@ pub fn find_path<'py>(
         }
     };
     let (path, info) = found.or_raise()?;
+    report(py, progress.as_ref(), 1.0)?;
     Ok((path, fields(py, info)?))
 }
 

@@ -12,6 +12,7 @@ use crate::cache::Cache;
 use crate::call::{self, Call};
 use crate::errors::{OrRaise, exception};
 use crate::operands::Operands;
+use crate::progress::Progress;
 
 /// Callers rarely alternate between more layouts than this.
 const OTHER_LAYOUTS: usize = 8;
@@ -74,18 +75,24 @@ pub struct Compiled {
 
 #[pymethods]
 impl Compiled {
-    fn __call__<'py>(&self, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    #[pyo3(signature = (inputs, *, progress = None))]
+    fn __call__<'py>(
+        &self,
+        inputs: &Bound<'py, PyAny>,
+        progress: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let (py, mut operands) = (inputs.py(), Operands::default());
         read_inputs(inputs, &mut operands)?;
+        let progress = Progress::new(progress, "running")?;
         if self.first.fits(&operands) {
-            return self.first.run(py, &operands);
+            return self.first.run(py, &operands, progress.as_ref());
         }
         let prepare = || Call::new(py, self.first.compiled().clone(), &operands, false);
         let hash = FxBuildHasher.hash_one(operands.layouts());
-        self.others.get_or_make(hash, |call| call.fits(&operands), prepare)?.run(py, &operands)
+        self.others.get_or_make(hash, |call| call.fits(&operands), prepare)?.run(py, &operands, progress.as_ref())
     }
 
-    /// How it was compiled: backend, device, isa, threads, kernels, peak_bytes, compile_seconds and fallback.
+    /// How it was compiled: backend, device, isa, threads, kernels, peak_bytes, slices, compile_seconds and fallback.
     #[getter]
     fn report<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (report, entries) = (self.first.compiled().report(), PyDict::new(py));
@@ -95,6 +102,7 @@ impl Compiled {
         entries.set_item("threads", report.threads)?;
         entries.set_item("kernels", report.kernels)?;
         entries.set_item("peak_bytes", report.peak_bytes)?;
+        entries.set_item("slices", report.slices)?;
         entries.set_item("compile_seconds", report.compile_seconds)?;
         entries.set_item("fallback", &report.fallback)?;
         Ok(entries)

@@ -1,6 +1,9 @@
 """`contract_path` and `contract_expression`."""
 
+import io
+import json
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -88,3 +91,103 @@ def test_bad_shapes_are_refused_at_once(shapes: list[Any], kind: type[Exception]
 def test_bad_search_options_are_refused(options: dict[str, Any]) -> None:
     with pytest.raises(einjit.InputError):
         einjit.contract_path(*CHAIN, shapes=True, **{"seconds": 1} | options)
+
+
+CLIQUE = ("abc,ade,bdf,cef->fa", (6, 8, 9), (6, 10, 7), (8, 10, 12), (9, 7, 12))
+
+
+def clique_operands() -> tuple[list[np.ndarray], np.ndarray]:
+    operands = [integers(*shape) for shape in CLIQUE[1:]]
+    return operands, np.einsum(CLIQUE[0], *operands, optimize=True)
+
+
+def test_a_memory_limit_is_met_by_slicing() -> None:
+    operands, want = clique_operands()
+    expression = einjit.contract_expression(*CLIQUE, memory_limit=8000)
+    assert len(expression.slices(np.float64)) > 1
+    assert_identical(expression(*operands), want)
+    assert_identical(expression(*map(np.asfortranarray, operands)), want)
+    assert list(einjit.contract_expression(*CLIQUE).slices("f8")) == [{}]
+    with pytest.raises(einjit.OutOfMemoryError, match=r"needs \d+ bytes"):
+        einjit.contract_expression(*CLIQUE, memory_limit=1)(*operands)
+
+    x = integers(12, 12, 12)
+    program = einjit.Program.parse(f'input x: f64[12, 12, 12]\noutput 2 * einsum("{CLIQUE[0]}", x, x, x, x)')
+    run = einjit.compile(program, [x], memory_limit=20_000)
+    assert run.report["slices"] > 1 and run.report["peak_bytes"] <= 20_000
+    assert_identical(run([x]), 2 * np.einsum(CLIQUE[0], x, x, x, x, optimize=True))
+
+
+def test_a_path_and_slices_travel_as_json() -> None:
+    operands, want = clique_operands()
+    planner = einjit.contract_expression(*CLIQUE, memory_limit=8000)
+    slices = planner.slices(np.float64)
+    path, jobs = json.loads(json.dumps([planner.path, list(slices)]))
+    worker = einjit.contract_expression(*CLIQUE, optimize=path)
+    assert worker.path == path and slices[-1] == jobs[-1]
+    total = np.zeros_like(want)
+    for job in jobs:
+        region, part = worker.run_slice(job, *operands)
+        total[region] += part
+    assert_identical(total, want)
+    with pytest.raises(einjit.IndexRangeError):
+        slices[len(slices)]
+    with pytest.raises(einjit.DTypeError, match="a slice must be"):
+        worker.run_slice(0, *operands)
+
+
+def test_constants_are_copied_and_left_out_of_calls() -> None:
+    x, a, b = integers(5, 32), integers(32, 48), integers(48, 32)
+    want = x @ a @ b
+    expression = einjit.contract_expression("ij,jk,kl->il", x.shape, a, b, constants=[1, 2])
+    a[:] = 0
+    assert expression.path[0] == [1, 2]
+    assert expression.explain(np.float64, "ir").count("input ") == 2
+    assert_identical(expression(x), want)
+    assert_identical(expression(np.asfortranarray(x * 1j)), want * 1j)
+    assert einjit.contract_expression("i,i", [1, 2], [3, 4], constants=[0, 1])() == 11
+    with pytest.raises(einjit.InputError, match="expected 1, got 3"):
+        expression(x, a, b)
+    with pytest.raises(einjit.InputError, match="no operand 2"):
+        einjit.contract_expression("i,i", (2,), (2,), constants=[2])
+
+
+class StopError(Exception):
+    pass
+
+
+def stop_once_started(fraction: float) -> None:
+    if fraction > 0:
+        raise StopError(fraction)
+
+
+def test_an_error_in_the_progress_callback_ends_endless_work() -> None:
+    x = np.broadcast_to(np.ones(512, np.float32), (512, 512, 512))
+    expression = einjit.contract_expression(CLIQUE[0], *[x.shape] * 4, memory_limit=1 << 22)
+    with pytest.raises(StopError) as stopped:
+        expression(x, x, x, x, progress=stop_once_started)
+    assert stopped.value.args[0] < 0.01
+
+    grid = [item for n in range(400) for item in ([2] * 4, [n, (n + 1) % 400, 400 + n, 400 + (n + 20) % 400])]
+    with pytest.raises(StopError):
+        einjit.contract_path(*grid, shapes=True, seconds=1e6, progress=stop_once_started)
+
+
+def test_progress_ends_at_one() -> None:
+    seen: list[float] = []
+    einjit.contract_expression("i,i", (1,), (1,))([1], [1], progress=seen.append)
+    einjit.contract_path(*CHAIN, shapes=True, progress=seen.append)
+    einjit.compile(einjit.Program.parse("input x: f64[]\noutput -x"), [1.0])([1.0], progress=seen.append)
+    assert seen == [1, 1, 1]
+    with pytest.raises(einjit.DTypeError, match="progress must be"):
+        einjit.contract_path(*CHAIN, shapes=True, progress="bar")
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_the_bar_is_drawn_and_erased_only_on_a_terminal(is_terminal: bool, monkeypatch: pytest.MonkeyPatch) -> None:
+    stream = io.StringIO()
+    monkeypatch.setattr(stream, "isatty", lambda: is_terminal)
+    monkeypatch.setattr("sys.stderr", stream)
+    monkeypatch.setattr("einjit._progress._DELAY_SECONDS", 0)
+    einjit.contract_expression("i,i", (1,), (1,))([1], [1], progress=True)
+    assert re.fullmatch(r"\rrunning \[#{30}\] 100% \d+ s\r +\r" if is_terminal else "", stream.getvalue())

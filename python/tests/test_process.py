@@ -73,6 +73,19 @@ einjit.contract_path(*[item for pair in grid for item in pair], shapes=True, sec
     assert "KeyboardInterrupt" in finished.stderr
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
+def test_a_signal_interrupts_a_sliced_run() -> None:
+    script = """
+import signal, numpy, einjit
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+x = numpy.broadcast_to(numpy.ones(512), (512, 512, 512))
+expression = einjit.contract_expression("abc,ade,bdf,cef", *[x.shape] * 4, memory_limit=1 << 22)
+expression(x, x, x, x, progress=lambda _: signal.setitimer(signal.ITIMER_REAL, 0.001))
+"""
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert "KeyboardInterrupt" in finished.stderr
+
+
 def test_the_command_is_installed(tmp_path: Path) -> None:
     command = Path(sysconfig.get_path("scripts"), "einjit")
     x = integers(3, 4)

@@ -15,5 +15,5 @@ pub use compiler::{BackendCompiler, DefaultCompiler};
 pub use functions::BackendFunctions;
 pub use interpret::run_program;
 pub use reference::ReferenceFunctions;
-pub(crate) use registry::{INTERPRETER, find_backend};
+pub(crate) use registry::{INTERPRETER, JIT, find_backend};
 pub use registry::{register_backend, registered_backends};

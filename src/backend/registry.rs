@@ -10,12 +10,13 @@ use crate::{
 };
 
 pub(crate) const INTERPRETER: &str = "interpreter";
+pub(crate) const JIT: &str = "jit";
 
 /// The oldest first.
 static REGISTRY: LazyLock<RwLock<Vec<Arc<dyn AnyBackend>>>> = LazyLock::new(|| {
     RwLock::new(vec![
         Backend::erased(INTERPRETER, ReferenceFunctions, None, None),
-        Backend::erased("jit", ReferenceFunctions, Some(Box::new(JitCompiler)), Some(|_| true)),
+        Backend::erased(JIT, ReferenceFunctions, Some(Box::new(JitCompiler)), Some(|_| true)),
     ])
 });
 

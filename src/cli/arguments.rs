@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser};
 
 use super::files::Destination;
-use crate::{Device, Options, Semiring, Stability, Stage};
+use crate::{Device, Objective, Options, PathStrategy, SearchOptions, Semiring, Stability, Stage};
 
 /// Compile einsum programs to native code, and run them
 #[derive(Parser)]
@@ -24,6 +24,9 @@ pub(super) enum Command {
         /// sum (of products), log (log-sum-exp of sums) or max (of sums)
         #[arg(long, default_value_t)]
         semiring: Semiring,
+        /// auto, a time to search for such as 10s, or a path such as '[[1,2],[0,1]]'
+        #[arg(long, default_value = "auto", value_parser = order)]
+        order: PathStrategy,
         #[command(flatten)]
         execution: Execution,
     },
@@ -52,6 +55,9 @@ pub(super) enum Command {
         /// The device to compile for: cpu or gpu
         #[arg(long, default_value = "cpu")]
         device: Device,
+        /// Slice einsums until the scratch memory fits in this, such as 128MB or 2GiB
+        #[arg(long, value_name = "BYTES", value_parser = bytes)]
+        memory_limit: Option<usize>,
     },
 
     /// List the devices that programs can run on
@@ -93,11 +99,14 @@ pub(super) struct Execution {
     /// Where it runs: cpu or gpu
     #[arg(long, default_value = "cpu")]
     device: Device,
+    /// Slice einsums until the scratch memory fits in this, such as 128MB or 2GiB
+    #[arg(long, value_name = "BYTES", value_parser = bytes)]
+    memory_limit: Option<usize>,
 }
 
 impl Execution {
     pub fn options(&self) -> Options {
-        Options::default().backend(&self.backend).device(self.device)
+        Options { memory_limit: self.memory_limit, ..Options::default().backend(&self.backend).device(self.device) }
     }
 }
 
@@ -105,4 +114,43 @@ fn named_length(text: &str) -> Result<(String, usize), String> {
     let (name, length) = text.split_once('=').ok_or("expected a name and a length, such as batch=64")?;
     let length = length.trim().parse().map_err(|_| format!("`{length}` is not a length"))?;
     Ok((name.trim().to_owned(), length))
+}
+
+fn bytes(text: &str) -> Result<usize, String> {
+    let expected = || "expected a number of bytes, such as 1000000, 128MB or 1.5GiB".to_owned();
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let unit = unit.trim().to_ascii_lowercase();
+    let prefix = unit.strip_suffix('b').unwrap_or(&unit);
+    let (prefix, base) =
+        prefix.strip_suffix('i').filter(|rest| !rest.is_empty()).map_or((prefix, 1000f64), |rest| (rest, 1024.0));
+    let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == prefix).ok_or_else(expected)?;
+    Ok((number.parse::<f64>().map_err(|_| expected())? * base.powi(power as i32)) as usize)
+}
+
+fn order(text: &str) -> Result<PathStrategy, String> {
+    let text: String = text.split_whitespace().collect();
+    let search = |seconds: f64| {
+        let mut search = SearchOptions::default();
+        (search.seconds, search.objective) = (seconds, Objective::Time);
+        PathStrategy::Search(search)
+    };
+    let step = |step: &str| step.split(',').map(|position| position.parse().ok()).collect::<Option<Vec<usize>>>();
+    let strategy = match (text.strip_suffix('s'), text.strip_prefix("[[").and_then(|rest| rest.strip_suffix("]]"))) {
+        (Some(seconds), _) => seconds.parse().ok().filter(|seconds| (0.0..1e9).contains(seconds)).map(search),
+        (_, Some(steps)) => steps.split("],[").map(step).collect::<Option<_>>().map(PathStrategy::Given),
+        _ => (text == "auto").then_some(PathStrategy::Auto),
+    };
+    strategy.ok_or_else(|| "expected auto, a time such as 10s, or a path such as [[1,2],[0,1]]".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_have_decimal_and_binary_units() {
+        let sizes = ["77", "77B", "2k", "128MB", "128 MiB", "1.5GiB"].map(|text| bytes(text).unwrap());
+        assert_eq!(sizes, [77, 77, 2000, 128_000_000, 128 << 20, 3 << 29]);
+        assert!(["", "MB", "-1", "1iB", "1x", "1.2.3"].iter().all(|text| bytes(text).is_err()));
+    }
 }

@@ -7,6 +7,7 @@ mod console;
 mod display;
 mod files;
 mod inputs;
+mod progress;
 mod random;
 
 use std::ffi::OsString;

@@ -1,17 +1,20 @@
 //! The built-in CPU backend: safe calls into generated code, which is compiled once per set of input strides.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, PoisonError, RwLock};
 
-use einjit_runtime::cpu::{self, CpuExecutable, CpuOptions};
+use einjit_runtime::cpu::{self, Control, CpuExecutable, CpuOptions};
 use einjit_runtime::memory::Block;
 use einjit_runtime::{Strides, element_count, normalized_strides};
 use smallvec::SmallVec;
 
 use super::{DeviceBackend, Executable, no_such_stage};
 use crate::compiled::{Signature, copy_results};
-use crate::{DType, Error, ErrorKind, Isa, Op, Options, OutputBuffer, Report, Result, Specialized, Stage, Tensor};
+use crate::{
+    DType, Error, ErrorKind, Isa, Op, Options, OutputBuffer, Report, Result, RunOptions, Specialized, Stage, Tensor,
+};
 
 /// Callers rarely alternate between more layouts than this, and each one holds on to its code and scratch memory.
 const OTHER_LAYOUTS: usize = 8;
@@ -133,34 +136,51 @@ impl CpuProgram {
     /// # Safety
     /// `inputs` match the signature. `outputs` point to separate, writable memory of each output's size.
     #[inline]
-    unsafe fn call(&self, inputs: &[Tensor], outputs: impl Iterator<Item = *mut u8>) -> Result<()> {
+    unsafe fn call(
+        &self,
+        inputs: &[Tensor],
+        outputs: impl Iterator<Item = *mut u8>,
+        control: Option<&Control>,
+    ) -> Result<()> {
         let mut operands = Operands::new();
         inputs.iter().map(|input| input.as_ptr().cast_mut()).chain(outputs).for_each(|address| operands.push(address));
-        let strides = inputs.iter().map(Tensor::strides);
-        let other;
-        let code = if self.first.fits(strides.clone()) {
-            &self.first.code
-        } else {
-            other = self.other_code(strides)?;
-            &other
-        };
         // SAFETY: the code was compiled for these strides, and the caller vouches for the rest.
-        unsafe { code.run(&operands, None) }
+        unsafe { self.code(inputs.iter().map(Tensor::strides))?.run(&operands, control) }
     }
-}
 
-impl Executable for CpuProgram {
-    fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    #[inline]
+    fn code<'a>(&self, strides: impl Iterator<Item = &'a [isize]> + Clone) -> Result<Cow<'_, Arc<CpuExecutable>>> {
+        if self.first.fits(strides.clone()) {
+            Ok(Cow::Borrowed(&self.first.code))
+        } else {
+            self.other_code(strides).map(Cow::Owned)
+        }
+    }
+
+    #[inline]
+    fn run_under(&self, inputs: &[Tensor], control: Option<&Control>) -> Result<Vec<Tensor>> {
         self.signature.check_inputs(inputs)?;
         let mut blocks = SmallVec::<[Block; 4]>::new();
         for &bytes in &self.output_bytes {
             blocks.push(Block::new(bytes)?);
         }
         // SAFETY: the inputs are checked, and the blocks are new.
-        unsafe { self.call(inputs, blocks.iter().map(Block::as_ptr)) }?;
+        unsafe { self.call(inputs, blocks.iter().map(Block::as_ptr), control) }?;
         let outputs = blocks.into_iter().zip(&self.signature.outputs);
         // SAFETY: a run that succeeds writes every element, and `compile` checked that the sizes can be addressed.
         Ok(outputs.map(|(block, (dtype, shape))| unsafe { Tensor::from_block(*dtype, shape, block) }).collect())
+    }
+}
+
+impl Executable for CpuProgram {
+    fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.run_under(inputs, None)
+    }
+
+    fn run_with(&self, inputs: &[Tensor], options: &RunOptions) -> Result<Vec<Tensor>> {
+        self.signature.check_inputs(inputs)?;
+        let cycles = self.code(inputs.iter().map(Tensor::strides))?.estimated_cycles();
+        options.watch(cycles, |control| self.run_under(inputs, Some(control)))
     }
 
     fn run_into(&self, inputs: &[Tensor], outputs: &mut [OutputBuffer<'_>]) -> Result<()> {
@@ -171,12 +191,13 @@ impl Executable for CpuProgram {
         self.signature.check_inputs(inputs)?;
         self.signature.check_outputs(outputs)?;
         // SAFETY: both are checked, and buffers are borrowed mutably, so they overlap nothing.
-        unsafe { self.call(inputs, outputs.iter_mut().map(OutputBuffer::as_mut_ptr)) }
+        unsafe { self.call(inputs, outputs.iter_mut().map(OutputBuffer::as_mut_ptr), None) }
     }
 
     fn describe(&self, report: &mut Report) {
         report.isa = Some(self.options.isa);
-        report.threads = self.options.threads;
+        report.threads = self.first.code.threads();
+        report.slices = self.first.code.slices();
         report.kernels = self.first.code.kernels();
         report.peak_bytes = self.first.code.scratch_bytes();
     }
@@ -187,7 +208,6 @@ impl Executable for CpuProgram {
 
     fn cpu_executable(&self, strides: &[&[isize]]) -> Result<Option<Arc<CpuExecutable>>> {
         let strides = normalize(&self.signature.program, strides)?;
-        let strides = strides.iter().map(Strides::as_slice);
-        if self.first.fits(strides.clone()) { Ok(self.first.code.clone()) } else { self.other_code(strides) }.map(Some)
+        Ok(Some(self.code(strides.iter().map(Strides::as_slice))?.into_owned()))
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 use einjit_runtime::cpu::CpuExecutable;
 
 use crate::compiled::copy_results;
-use crate::{Error, ErrorKind, Options, OutputBuffer, Report, Result, Specialized, Stage, Tensor};
+use crate::{Error, ErrorKind, Options, OutputBuffer, Report, Result, RunOptions, Specialized, Stage, Tensor};
 
 /// A kind of processor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,6 +58,11 @@ pub trait DeviceBackend: Send + Sync + 'static {
 pub trait Executable: Send + Sync + 'static {
     /// Runs on inputs of the program's types and shapes, with any strides, and returns new row-major arrays.
     fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
+
+    /// Like [`Self::run`], and heeds `options` while it runs, if it can.
+    fn run_with(&self, inputs: &[Tensor], _options: &RunOptions) -> Result<Vec<Tensor>> {
+        self.run(inputs)
+    }
 
     /// Runs into the caller's buffers. An error must leave them as they were.
     fn run_into(&self, inputs: &[Tensor], outputs: &mut [OutputBuffer<'_>]) -> Result<()> {

@@ -136,3 +136,23 @@ fn every_command_has_an_example() {
         assert!(folder.succeeds(&format!("{command} --help")).contains(&format!(":\n  einjit {command}")), "{command}");
     }
 }
+
+#[test]
+fn an_einsum_takes_an_order_and_a_memory_limit() {
+    let folder = Folder::new();
+    folder.write_f32("x.npy", "(8, 8, 8)", &[1.0; 512]);
+    let einsum = "einsum abc,ade,bdf,cef x.npy x.npy x.npy x.npy";
+    for options in ["--memory-limit 4kB", "--order [[0,3],[0,1],[0,1]] --memory-limit 4KiB", "--order auto"] {
+        assert_eq!(folder.succeeds(&format!("{einsum} {options}")), "result: f32[] = 262144.0\n");
+    }
+    let (_, remarks) = folder.outcome(&format!("{einsum} --order 0.1s"), 0);
+    let path = remarks.strip_prefix("order: ").unwrap();
+    assert!(folder.succeeds(&format!("{einsum} --order {path}")).contains("262144.0"));
+    folder.fails(&format!("{einsum} --memory-limit 1"), 1, "even when sliced, and the limit is 1");
+    folder.fails(&format!("{einsum} --order [[0,1]]"), 1, "the path leaves 3 arrays");
+    folder.fails(&format!("{einsum} --order best"), 2, "expected auto");
+    folder.fails(&format!("{einsum} --memory-limit lots"), 2, "expected a number of bytes");
+
+    folder.write("clique.ein", "input x: f32[8, 8, 8]\noutput einsum(\"abc,ade,bdf,cef\", x, x, x, x)");
+    assert!(folder.succeeds("explain clique.ein --memory-limit 4kB").contains(" slices, "));
+}

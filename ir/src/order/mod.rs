@@ -1,12 +1,14 @@
-//! The order in which a tensor network is contracted, pair by pair. Nothing here depends on the rest of the crate.
+//! The order in which a tensor network is contracted, pair by pair.
 
 mod anneal;
 mod auto;
 mod bisect;
+mod constants;
 mod eliminate;
 mod exact;
 mod graph;
 mod greedy;
+mod labels;
 mod memory;
 mod meter;
 mod partition;
@@ -23,9 +25,11 @@ mod tests;
 mod tree;
 
 pub use auto::auto;
+pub use constants::{Subtree, around_constants, split_constants};
+pub use labels::{labels_of_values, network};
 pub use path::{from_path, to_path};
 pub use search::{ProgressCallback, SearchOptions, SearchProgress, search};
-pub use slice::slice;
+pub use slice::{Copies, slice, slice_in_blocks};
 pub use summary::{Summary, summarize};
 
 /// The labels of an einsum's operands and result.

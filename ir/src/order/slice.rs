@@ -12,7 +12,60 @@ const STEP_OVERHEAD: f64 = 256.0;
 /// The number of slices always fits in a `usize`. If no such slicing is found that fits, the result is the one that
 /// came closest, so check it with [`summarize`](super::summarize).
 pub fn slice(network: &Network, steps: &Steps, max_elements: usize) -> Vec<u32> {
-    let graph = Graph::new(network, Objective::Time);
+    choose(network, steps, max_elements, Copies::default()).0
+}
+
+/// What a slice holds besides its intermediates.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Copies {
+    /// How many copies of each operand, during the step that reads it.
+    pub operands: f64,
+    /// How many copies of its result, throughout.
+    pub result: f64,
+}
+
+/// Like [`slice`], but cuts labels into even blocks. Returns each label's block length, and one slice's peak.
+pub fn slice_in_blocks(network: &Network, steps: &Steps, max_elements: usize, copies: Copies) -> (Vec<usize>, f64) {
+    // Each factor of an extent becomes a label, which is sliced whole or not at all.
+    let (mut owners, mut extents, mut factors_of) = (Vec::new(), Vec::new(), Vec::new());
+    for (label, &extent) in network.extents.iter().enumerate() {
+        extents.extend(factors(extent));
+        factors_of.push(owners.len() as u32..extents.len() as u32);
+        owners.resize(extents.len(), label);
+    }
+    let expand = |term: &Vec<u32>| term.iter().flat_map(|&label| factors_of[label as usize].clone()).collect();
+    let mut factored =
+        Network { inputs: network.inputs.iter().map(expand).collect(), output: expand(&network.output), extents };
+    // A lone operand's copies need a step to be counted in.
+    let lone_step = vec![[0, 1]];
+    factored.inputs.resize(network.inputs.len().max(2), Vec::new());
+    let (sliced, peak) = choose(&factored, if steps.is_empty() { &lone_step } else { steps }, max_elements, copies);
+    let mut blocks = network.extents.clone();
+    sliced.iter().for_each(|&factor| blocks[owners[factor as usize]] /= factored.extents[factor as usize]);
+    (blocks, peak)
+}
+
+/// Factors in ascending order, all prime but perhaps a huge last one.
+fn factors(mut extent: usize) -> Vec<usize> {
+    let (mut found, mut divisor) = (Vec::new(), 2);
+    while divisor < 1 << 16 && divisor * divisor <= extent {
+        if extent.is_multiple_of(divisor) {
+            found.push(divisor);
+            extent /= divisor;
+        } else {
+            divisor += 1;
+        }
+    }
+    found.extend((extent > 1).then_some(extent));
+    found
+}
+
+fn choose(network: &Network, steps: &Steps, max_elements: usize, copies: Copies) -> (Vec<u32>, f64) {
+    let mut graph = Graph::new(network, Objective::Time);
+    if copies.operands > 0.0 {
+        // A copy also has the labels that only its operand has.
+        graph.terms = Graph::new(network, Objective::Flops).terms;
+    }
     let legs = Contraction::after(&graph, steps).legs;
     let join = |&[a, b]: &[usize; 2]| {
         let mut labels: Legs = legs[a].iter().chain(&legs[b]).copied().collect();
@@ -21,7 +74,8 @@ pub fn slice(network: &Network, steps: &Steps, max_elements: usize) -> Vec<u32> 
         labels
     };
     let step_labels = steps.iter().map(join).collect();
-    let slicer = Slicer { network, graph: &graph, steps, legs, step_labels, max_elements: max_elements as f64 };
+    let max_elements = max_elements as f64;
+    let slicer = Slicer { network, graph: &graph, steps, legs, step_labels, max_elements, copies };
 
     let mut best = slicer.complete(Vec::new(), None);
     // An early choice may be a poor one by the end, so try to do without each.
@@ -33,7 +87,7 @@ pub fn slice(network: &Network, steps: &Steps, max_elements: usize) -> Vec<u32> 
         }
     }
     best.labels.sort_unstable();
-    best.labels
+    (best.labels, memory::peak(&best.live))
 }
 
 struct Slicer<'a> {
@@ -43,6 +97,7 @@ struct Slicer<'a> {
     legs: Vec<Legs>,
     step_labels: Vec<Legs>,
     max_elements: f64,
+    copies: Copies,
 }
 
 /// A choice of labels, with the figures for one of its slices.
@@ -67,7 +122,11 @@ impl Slicer<'_> {
         let slices: usize = labels.iter().map(|&label| self.network.extents[label as usize]).product();
         let accesses: f64 = sizes.iter().enumerate().map(|(value, size)| self.accesses(value) * size).sum();
         let one_slice = self.graph.step_cost(multiply_adds.iter().map(|count| count + STEP_OVERHEAD).sum(), accesses);
-        let live = memory::live_elements(self.steps, &sizes);
+        let mut live = memory::live_elements(self.steps, &sizes);
+        for (live, step) in live.iter_mut().zip(self.steps) {
+            let read: f64 = step.iter().filter(|&&value| value <= self.steps.len()).map(|&value| sizes[value]).sum();
+            *live += self.copies.operands * read + self.copies.result * sizes[sizes.len() - 1];
+        }
         Slicing { labels, extents, sizes, live, multiply_adds, slices, work: slices as f64 * one_slice }
     }
 
@@ -133,13 +192,19 @@ impl Slicer<'_> {
             total += overfull * live;
         }
         let mut shares = vec![0.0; slicing.extents.len()];
+        let mut add = |value: usize, copies: f64, first: usize, last: usize| {
+            let share = copies * slicing.sizes[value] * (overfull_before[last + 1] - overfull_before[first]) / total;
+            self.legs[value].iter().for_each(|&label| shares[label as usize] += share);
+        };
         for (last, step) in self.steps.iter().enumerate() {
-            for &value in step.iter().filter(|&&value| value >= operands) {
-                let share =
-                    slicing.sizes[value] * (overfull_before[last + 1] - overfull_before[value - operands]) / total;
-                self.legs[value].iter().for_each(|&label| shares[label as usize] += share);
+            for &value in step {
+                match value.checked_sub(operands) {
+                    Some(first) => add(value, 1.0, first, last),
+                    None => add(value, self.copies.operands, last, last),
+                }
             }
         }
+        add(self.legs.len() - 1, self.copies.result, 0, self.steps.len() - 1);
         shares
     }
 }

@@ -1,6 +1,11 @@
 //! Running CPU artifacts.
 
+mod control;
 mod executable;
+mod function;
+mod limited;
 mod pool;
 
+pub use control::Control;
 pub use executable::{CpuExecutable, CpuOptions, Stage};
+pub use limited::SlicedLabel;

@@ -148,7 +148,8 @@ impl Tensor {
     }
 
     /// A view of the entries in `range` along `axis`.
-    pub(crate) fn narrow(&self, axis: usize, range: Range<usize>) -> Self {
+    #[doc(hidden)]
+    pub fn narrow(&self, axis: usize, range: Range<usize>) -> Self {
         assert!(range.start <= range.end && range.end <= self.shape[axis]);
         let mut shape = self.shape.clone();
         shape[axis] = range.len();

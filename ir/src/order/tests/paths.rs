@@ -1,4 +1,4 @@
-use einjit_ir::ErrorKind;
+use crate::ErrorKind;
 
 use super::networks::{irregular, matrix_chain};
 use super::reference::{assert_close, cost, least_cost, unordered};

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use einjit_ir::ErrorKind;
+use crate::ErrorKind;
 
 use super::networks::{irregular, lattice};
 use super::reference::{assert_close, cost, least_cost};
