@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::routines::{FunctionId, RoutineId, Routines};
 use super::schedule::MIN_PARALLEL_CYCLES;
 use crate::kernel::{Access, BufferId, Storage};
-use crate::plan::{ALIGNMENT, GRID_RANK, Group, Member, Plan};
+use crate::plan::{ALIGNMENT, Group, Member, Plan};
 
 pub(super) mod header {
     pub const STEPS: usize = 0;
@@ -28,7 +28,9 @@ pub(super) mod step {
     pub const TASKS: usize = 0;
     pub const COUNT: usize = 1;
     pub const IS_PARALLEL: usize = 2;
-    pub const WORDS: usize = 3;
+    /// The estimated cycles of the steps up to and including this one.
+    pub const PROGRESS: usize = 3;
+    pub const WORDS: usize = 4;
 }
 
 pub(super) mod task {
@@ -42,8 +44,9 @@ pub(super) mod job {
     /// The start and end of the calls for a whole block, and of those for the last along the innermost axis.
     pub const CALLS: usize = 0;
     pub const SHORT_CALLS: usize = 2;
-    /// The number of blocks along each axis.
-    pub const COUNTS: usize = 4;
+    /// The number of axes of the grid, and then of blocks along each, the innermost first.
+    pub const RANK: usize = 4;
+    pub const COUNTS: usize = 5;
 }
 
 /// Its operands follow it.
@@ -58,9 +61,8 @@ pub(super) mod operand {
     /// The position of one of the program's operands, or a [`Base`](super::Base) less their count.
     pub const BASE: usize = 0;
     pub const OFFSET: usize = 1;
-    /// Bytes per block along each axis of the grid.
+    /// Bytes per block along each axis of the grid, the innermost first.
     pub const STRIDES: usize = 2;
-    pub const WORDS: usize = STRIDES + crate::plan::GRID_RANK;
 }
 
 /// The memory that is not the caller's operands.
@@ -100,6 +102,7 @@ struct Builder<'a> {
     routines: &'a Routines,
     inputs: usize,
     table: Table,
+    cycles_so_far: f64,
     routine_addresses: Vec<i64>,
     constant_addresses: rustc_hash::FxHashMap<BufferId, i64>,
 }
@@ -117,6 +120,7 @@ pub(super) fn build(
         routines,
         inputs,
         table,
+        cycles_so_far: 0.0,
         routine_addresses: Vec::new(),
         constant_addresses: Default::default(),
     };
@@ -189,7 +193,8 @@ impl Builder<'_> {
             cycles += own_cycles;
         }
         let is_parallel = threads > 1 && tasks.len() > 1 && cycles >= MIN_PARALLEL_CYCLES;
-        [self.add(tasks.as_flattened()).start, tasks.len() as i64, is_parallel.into()]
+        self.cycles_so_far += groups.iter().map(|group| group.cycles).sum::<f64>();
+        [self.add(tasks.as_flattened()).start, tasks.len() as i64, is_parallel.into(), self.cycles_so_far as i64]
     }
 
     fn add_job(&mut self, group: &Group, calls: &GroupRoutines) -> i64 {
@@ -199,15 +204,16 @@ impl Builder<'_> {
         } else {
             self.add_calls(group, calls, 1)
         };
-        let job = self.add(&[whole.start, whole.end, short.start, short.end]);
-        self.add(&padded(group.grid.iter().map(|axis| axis.blocks() as i64), 1));
+        let job = self.add(&[whole.start, whole.end, short.start, short.end, group.grid.len() as i64]);
+        self.table.words.extend(group.grid.iter().rev().map(|axis| axis.blocks() as i64));
         job.start
     }
 
     fn add_calls(&mut self, group: &Group, calls: &GroupRoutines, variant: usize) -> Range<i64> {
         let start = self.end();
         for (member, routines) in group.members.iter().zip(calls) {
-            let end = self.end() + 8 * (call::WORDS + member.kernel.operands.len() * operand::WORDS) as i64;
+            let end = self.end()
+                + 8 * (call::WORDS + member.kernel.operands.len() * (operand::STRIDES + group.grid.len())) as i64;
             self.add(&[self.routine_addresses[routines[variant].0], end]);
             member.kernel.operands.iter().for_each(|access| self.add_operand(group, member, access));
         }
@@ -233,13 +239,6 @@ impl Builder<'_> {
             .zip(&group.grid)
             .map(|(&own, axis)| moves * access.strides[own] * axis.block as i64 * size);
         self.add(&[base, start + access.offset * size]);
-        self.add(&padded(strides, 0));
+        self.table.words.extend(strides.rev());
     }
-}
-
-/// One value per axis of a full grid, with `filler` for the outer axes that a group lacks.
-fn padded(values: impl ExactSizeIterator<Item = i64>, filler: i64) -> [i64; GRID_RANK] {
-    let mut all = [filler; GRID_RANK];
-    all[GRID_RANK - values.len()..].iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
-    all
 }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::group::{Cluster, MIN_BLOCK_CYCLES};
 use super::locate::{Location, locate};
-use super::{GRID_RANK, Graph, GridAxis, Group, Member};
+use super::{Graph, GridAxis, Group, MAX_GRID_RANK, Member};
 use crate::kernel::{Buffer, BufferId, Kernel, Storage, row_major};
 
 /// Blocks grow until their largest array is this big, so that a few of them fit the first-level cache.
@@ -38,7 +38,7 @@ pub(super) fn block(graph: Graph, clusters: Vec<Cluster>) -> (Vec<Buffer>, Vec<G
 }
 
 /// The shared axes to cut, outermost first, with their blocks.
-fn choose_grid(cluster: &Cluster, kernels: &[Kernel]) -> SmallVec<[(usize, GridAxis); GRID_RANK]> {
+fn choose_grid(cluster: &Cluster, kernels: &[Kernel]) -> SmallVec<[(usize, GridAxis); 3]> {
     // The largest array that spans the grid sets the order of the axes and the size of a block.
     let spanning = kernels.iter().zip(&cluster.members).flat_map(|(kernel, (_, axes))| {
         let spans = kernel.operands.iter().filter(|access| axes.iter().all(|&axis| kernel.moves(access, axis)));
@@ -53,17 +53,17 @@ fn choose_grid(cluster: &Cluster, kernels: &[Kernel]) -> SmallVec<[(usize, GridA
     let for_threads = (cluster.cycles / MIN_BLOCK_CYCLES).min(2.0);
     let for_cache = (bytes / BLOCK_BYTES).min(cluster.cycles / (MIN_CALL_CYCLES * kernels.len() as f64));
     let mut wanted = for_cache.max(for_threads);
-    let mut grid: SmallVec<[(usize, GridAxis); GRID_RANK]> = SmallVec::new();
+    let mut grid: SmallVec<[(usize, GridAxis); 3]> = SmallVec::new();
     for shared in order {
         let axis = cluster.axes[shared];
-        if wanted < 2.0 || grid.len() == GRID_RANK {
+        if wanted < 2.0 || grid.len() == MAX_GRID_RANK {
             break;
         }
-        if axis.extent < 2 * axis.min_block {
+        if axis.extent < 2 * axis.shortest_block() {
             continue;
         }
         let ideal = ((axis.extent as f64 / wanted) as usize).max(1);
-        let multiple = if ideal > 16 { axis.min_block.max(8) } else { axis.min_block };
+        let multiple = if ideal > 16 { axis.shortest_block().max(8) } else { axis.shortest_block() };
         let longest = ideal.next_multiple_of(multiple);
         let divides = |block: &usize| axis.extent.is_multiple_of(*block);
         let block = (longest.div_ceil(2)..=longest)
@@ -93,16 +93,15 @@ fn localize(group: &mut Group, buffers: &mut [Buffer], uses: &[usize]) {
         if buffer.storage != Storage::Shared || accesses.len() != uses[id.index()] {
             continue;
         }
-        let located =
-            |&(_, index, operand): &(BufferId, usize, usize)| -> Option<(Location, SmallVec<[usize; GRID_RANK]>)> {
-                let Member { kernel, grid_axes } = &group.members[index];
-                let location = locate(&kernel.operands[operand], &kernel.axes, &buffer.shape)?;
-                let whole = |&axis: &usize| {
-                    location.walked_by(axis).filter(|&(cut, _)| buffer.shape[cut] == kernel.axes[axis].extent)
-                };
-                let cuts = grid_axes.iter().map(|axis| Some(whole(axis)?.0)).collect::<Option<_>>()?;
-                Some((location, cuts))
+        let located = |&(_, index, operand): &(BufferId, usize, usize)| -> Option<(Location, SmallVec<[usize; 3]>)> {
+            let Member { kernel, grid_axes } = &group.members[index];
+            let location = locate(&kernel.operands[operand], &kernel.axes, &buffer.shape)?;
+            let whole = |&axis: &usize| {
+                location.walked_by(axis).filter(|&(cut, _)| buffer.shape[cut] == kernel.axes[axis].extent)
             };
+            let cuts = grid_axes.iter().map(|axis| Some(whole(axis)?.0)).collect::<Option<_>>()?;
+            Some((location, cuts))
+        };
         let Some(located) = accesses.iter().map(located).collect::<Option<Vec<_>>>() else { continue };
         if located.iter().any(|(_, cuts)| *cuts != located[0].1) {
             continue;

@@ -14,14 +14,19 @@ use crate::kernel::{Access, Kernel, Role, Write};
 const ENOUGH_BLOCKS: f64 = 16.0;
 /// Work below this is not worth a thread of its own.
 pub(super) const MIN_BLOCK_CYCLES: f64 = 8_000.0;
-/// An operand that every block reads again must stay in the second-level cache.
+/// Nor may it leave blocks whose largest array exceeds this, unless they did before: they would not stay in cache.
+const MAX_BLOCK_BYTES: f64 = 262_144.0;
+/// An operand that every block reads again costs little while it stays in the second-level cache.
 const MAX_SHARED_BYTES: f64 = 262_144.0;
 /// One that stays in the first-level cache needs no packing, so short blocks lose nothing.
 const SMALL_SHARED_BYTES: f64 = 16_384.0;
 /// Kernels that only read the same array merge if it is too large to still be in cache for the second.
 const SIBLING_BYTES: f64 = 524_288.0;
-/// Blocks along a contiguous axis are at least this long, for the prefetcher's sake.
+/// Blocks of a cluster's largest array have runs at least this long, for the prefetcher's sake.
 const MIN_RUN_BYTES: usize = 1024;
+const LINE_BYTES: usize = 64;
+/// Rows over which packing a large operand once more is a few percent of the work.
+const LONG_BLOCK: f64 = 192.0;
 
 /// An axis that every kernel of a cluster has.
 #[derive(Clone, Copy)]
@@ -29,7 +34,15 @@ pub(super) struct SharedAxis {
     class: usize,
     pub extent: usize,
     /// Shorter blocks would slow some kernel down.
-    pub min_block: usize,
+    min_block: usize,
+    /// Shorter blocks would cut the largest array into short runs.
+    run_block: usize,
+}
+
+impl SharedAxis {
+    pub fn shortest_block(&self) -> usize {
+        self.min_block.max(self.run_block).min(self.extent)
+    }
 }
 
 type SharedAxes = SmallVec<[SharedAxis; 4]>;
@@ -47,6 +60,10 @@ struct Growing {
     axes: SharedAxes,
     kernels: Vec<usize>,
     cycles: f64,
+    /// The size of its largest array.
+    bytes: f64,
+    /// How many tasks it can be cut into.
+    parallelism: f64,
     /// Clusters run in the order of their positions, which start at 1.
     position: usize,
     /// The position of the last cluster that it reads from.
@@ -113,11 +130,35 @@ impl Clustering<'_> {
         let kernel = &self.graph.kernels[index];
         self.roots.add();
         self.first_class.push(self.classes.0.len());
-        let mut alone = Growing { cycles: kernel.cycles(), position: index + 1, ..Growing::default() };
+        let largest = kernel
+            .operands
+            .iter()
+            .rev()
+            .max_by(|a, b| bytes(kernel, a).total_cmp(&bytes(kernel, b)))
+            .unwrap_or(kernel.result());
+        let mut alone = Growing {
+            cycles: kernel.cycles(),
+            bytes: bytes(kernel, largest),
+            position: index + 1,
+            ..Growing::default()
+        };
         for (axis, extent) in kernel.axes.iter().map(|axis| axis.extent).enumerate() {
-            let class = self.classes.add();
-            alone.axes.extend(min_block(kernel, axis).map(|min_block| SharedAxis { class, extent, min_block }));
+            let (class, step) =
+                (self.classes.add(), largest.strides[axis].unsigned_abs() as usize * kernel.body.dtype().size());
+            let run_block = if step == 0 { 1 } else { MIN_RUN_BYTES.div_ceil(step) };
+            alone.axes.extend(min_block(kernel, axis, alone.bytes).map(|min_block| SharedAxis {
+                class,
+                extent,
+                min_block,
+                run_block,
+            }));
         }
+        // Alone, a kernel is cut into tasks by its own schedule, whatever blocks it would take in a group.
+        let is_heavy = kernel
+            .axes_of(Role::Parallel)
+            .flat_map(|axis| shared_operands(kernel, axis))
+            .any(|(_, bytes)| bytes > MAX_SHARED_BYTES);
+        alone.parallelism = if is_heavy { ENOUGH_BLOCKS } else { most_blocks(&alone.axes) };
 
         let mut candidates = self.candidates(index);
         candidates.sort_by(|a, b| b.is_producer.cmp(&a.is_producer).then(b.bytes.total_cmp(&a.bytes)));
@@ -225,17 +266,21 @@ impl Clustering<'_> {
             let shared = |ours: &SharedAxis| {
                 let class = candidate.classes[ours.class - self.first_class[index]]?;
                 let theirs = other.axes.iter().find(|axis| axis.class == class)?;
-                Some(SharedAxis { min_block: ours.min_block.max(theirs.min_block), ..*ours })
+                let run_block = if other.bytes > merged.bytes { theirs.run_block } else { ours.run_block };
+                Some(SharedAxis { min_block: ours.min_block.max(theirs.min_block), run_block, ..*ours })
             };
             let axes: SharedAxes = merged.axes.iter().filter_map(shared).collect();
-            let keeps_threads_busy = |part: &Growing| {
-                most_blocks(&axes) >= most_blocks(&part.axes).min(ENOUGH_BLOCKS).min(part.cycles / MIN_BLOCK_CYCLES)
+            let blocks = most_blocks(&axes);
+            let loses_nothing = |part: &Growing| {
+                blocks >= part.parallelism.min(ENOUGH_BLOCKS).min(part.cycles / MIN_BLOCK_CYCLES)
+                    && blocks >= most_blocks(&part.axes).min(part.bytes / MAX_BLOCK_BYTES)
             };
             let may_move = if other.is_read { may_anchor && !merged.is_read } else { other.ready < merged.position };
-            *joined = may_move && !axes.is_empty() && keeps_threads_busy(&merged) && keeps_threads_busy(other);
+            *joined = may_move && !axes.is_empty() && loses_nothing(&merged) && loses_nothing(other);
             if *joined {
                 (merged.axes, merged.cycles, merged.ready) =
                     (axes, merged.cycles + other.cycles, merged.ready.max(other.ready));
+                (merged.bytes, merged.parallelism) = (merged.bytes.max(other.bytes), blocks);
                 if other.is_read {
                     (merged.position, merged.is_read) = (other.position, true);
                 }
@@ -271,7 +316,7 @@ fn bytes(kernel: &Kernel, access: &Access) -> f64 {
 }
 
 fn most_blocks(axes: &[SharedAxis]) -> f64 {
-    axes.iter().map(|axis| (axis.extent / axis.min_block).max(1) as f64).product()
+    axes.iter().map(|axis| (axis.extent / axis.shortest_block()).max(1) as f64).product()
 }
 
 /// For each axis of `reader`, the axis of `writer` whose blocks hold exactly what its own blocks read.
@@ -287,31 +332,38 @@ fn aligned_axes(graph: &Graph, writer: &Kernel, reader: &Kernel, read: &Access) 
     (0..reader.axes.len()).map(aligned).collect()
 }
 
+/// The bytes of each operand of a contraction that blocks along `axis` would all read, per batch.
+fn shared_operands(kernel: &Kernel, axis: usize) -> impl Iterator<Item = (&Access, f64)> {
+    let is_batch = |&axis: &usize| kernel.operands.iter().all(|access| kernel.moves(access, axis));
+    let batches: f64 =
+        kernel.axes_of(Role::Parallel).filter(is_batch).map(|axis| kernel.axes[axis].extent as f64).product();
+    let is_cut = kernel.points_of(Role::Reduced) > 1.0 && kernel.axes[axis].extent > 1;
+    let shared = kernel.reads().iter().filter(move |access| is_cut && !kernel.moves(access, axis));
+    shared.map(move |access| (access, bytes(kernel, access) / batches))
+}
+
 /// The shortest block along `axis` that keeps `kernel` efficient, or `None` if it should not be cut there.
-fn min_block(kernel: &Kernel, axis: usize) -> Option<usize> {
-    let (extent, size) = (kernel.axes[axis].extent, kernel.body.dtype().size());
+fn min_block(kernel: &Kernel, axis: usize, largest_bytes: f64) -> Option<usize> {
+    let (extent, strides) = (kernel.axes[axis].extent, &kernel.result().strides);
     if kernel.axes[axis].role != Role::Parallel || extent == 1 {
         return None;
     }
-    let is_contraction = kernel.points_of(Role::Reduced) > 1.0;
-    let is_batch = |axis: usize| {
-        kernel.axes[axis].role == Role::Parallel && kernel.operands.iter().all(|access| kernel.moves(access, axis))
-    };
-    let batches: f64 =
-        (0..kernel.axes.len()).filter(|&axis| is_batch(axis)).map(|axis| kernel.axes[axis].extent as f64).product();
-    let largest = kernel.operands.iter().map(|access| kernel.footprint(access)).fold(0.0, f64::max);
-    let mut block = 1;
-    for access in &kernel.operands {
-        if access.strides[axis].abs() == 1 {
-            // A large operand streams from memory; any other only needs whole vectors.
-            block = block.max(if kernel.footprint(access) == largest { MIN_RUN_BYTES / size } else { 16 });
-        } else if is_contraction && !kernel.moves(access, axis) {
-            let shared = bytes(kernel, access) / batches;
-            if shared > MAX_SHARED_BYTES {
-                return None;
-            }
-            block = block.max(if shared > SMALL_SHARED_BYTES { 64 } else { 16 });
-        }
+    let is_contiguous = kernel.operands.iter().any(|access| access.strides[axis].abs() == 1);
+    let mut block = if is_contiguous { LINE_BYTES / kernel.body.dtype().size() } else { 1 };
+    for (access, bytes) in shared_operands(kernel, axis) {
+        let rows = match bytes {
+            ..=SMALL_SHARED_BYTES => 16.0,
+            ..=MAX_SHARED_BYTES => 64.0,
+            // Packing it again for each block is repaid only if the kernel waits for memory.
+            _ if kernel.cycles() < 2.0 * largest_bytes => LONG_BLOCK,
+            _ => return None,
+        };
+        // Outer axes are cut first, so the inner ones already give this many rows.
+        let inner = kernel
+            .axes_of(Role::Parallel)
+            .filter(|&other| strides[other] < strides[axis] && !kernel.moves(access, other));
+        block =
+            block.max((rows / inner.map(|other| kernel.axes[other].extent as f64).product::<f64>()).ceil() as usize);
     }
     Some(block.min(extent))
 }

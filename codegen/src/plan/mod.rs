@@ -92,7 +92,7 @@ impl Check {
 }
 
 /// The most axes that a group is blocked along.
-pub(crate) const GRID_RANK: usize = 3;
+pub(crate) const MAX_GRID_RANK: usize = 32;
 
 /// An axis that all kernels of a group share, cut into blocks.
 #[derive(Clone, Copy, Debug)]
@@ -115,13 +115,13 @@ impl GridAxis {
 pub(crate) struct Member {
     pub kernel: Kernel,
     /// The kernel's own axis for each axis of the grid. Local buffers hold one block, and do not move with the grid.
-    pub grid_axes: SmallVec<[usize; GRID_RANK]>,
+    pub grid_axes: SmallVec<[usize; 3]>,
 }
 
 /// Kernels that run in order on one block of their shared axes at a time. Blocks are independent.
 pub(crate) struct Group {
     /// Outermost first. Only the last may end in a short block.
-    pub grid: SmallVec<[GridAxis; GRID_RANK]>,
+    pub grid: SmallVec<[GridAxis; 3]>,
     pub members: Vec<Member>,
     pub cycles: f64,
 }
@@ -143,6 +143,7 @@ pub(crate) fn plan(program: &Specialized, input_strides: &[&[isize]]) -> Result<
     forward::write_in_place(&mut graph);
     inline::inline_producers(&mut graph);
     graph.remove_dead_kernels();
+    inline::recompute_expansions(&mut graph);
     split::split_deep_reductions(&mut graph);
     let clusters = group::cluster(&graph);
     let (buffers, groups) = blocks::block(graph, clusters);

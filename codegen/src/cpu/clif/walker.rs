@@ -10,7 +10,7 @@ use super::{Writer, function, signature, target};
 use crate::cpu::table::{Base, call, header, job, operand, step, task};
 use crate::cpu::{CANCELLED, FIRST_CHECK};
 use crate::kernel::MAX_OPERANDS;
-use crate::plan::GRID_RANK;
+use crate::plan::MAX_GRID_RANK;
 
 /// The words that a step passes to its tasks.
 mod context {
@@ -104,10 +104,12 @@ pub(in crate::cpu) fn run_task() -> Result<Function> {
         let record = w.step(tasks, index, 8 * task::WORDS as i64);
         let (job, first, end) =
             (follow(w, table, record, task::JOB), w.get(record, task::FIRST), w.get(record, task::END));
+        let (position, rank) = (w.array(MAX_GRID_RANK), w.get(job, job::RANK));
+        let position_end = w.step(position, rank, 8);
         w.count(first, end, |w, block| {
             let stopped = is_cancelled(w, cancel);
             w.return_if(stopped, &[]);
-            let (position, is_short) = locate(w, job, block);
+            let is_short = locate(w, job, block, position..position_end);
             let calls = w.step(job, is_short, 8 * (job::SHORT_CALLS - job::CALLS) as i64);
             let (first, end) = (follow(w, table, calls, job::CALLS), follow(w, table, calls, job::CALLS + 1));
             w.walk(first, end, |w, record| {
@@ -120,17 +122,26 @@ pub(in crate::cpu) fn run_task() -> Result<Function> {
                     let array = w.b.ins().select(is_ours, bases_end, operands);
                     let slot = w.step(array, slot, 8);
                     let base = w.get(slot, 0);
-                    let mut address = follow(w, base, record, operand::OFFSET);
-                    for (axis, &index) in position.iter().enumerate() {
-                        let stride = w.get(record, operand::STRIDES + axis);
-                        let offset = w.b.ins().imul(index, stride);
-                        address = w.b.ins().iadd(address, offset);
-                    }
-                    let place = w.b.use_var(argument);
+                    let (start, address, strides) = (
+                        follow(w, base, record, operand::OFFSET),
+                        w.b.declare_var(I64),
+                        w.plus(record, 8 * operand::STRIDES as i64),
+                    );
+                    w.b.def_var(address, start);
+                    let distance = w.b.ins().isub(strides, position);
+                    w.walk(position, position_end, |w, index| {
+                        let stride = w.b.ins().iadd(index, distance);
+                        let (blocks, stride, old) = (w.get(index, 0), w.get(stride, 0), w.b.use_var(address));
+                        let offset = w.b.ins().imul(blocks, stride);
+                        let new = w.b.ins().iadd(old, offset);
+                        w.b.def_var(address, new);
+                        w.plus(index, 8)
+                    });
+                    let (place, address) = (w.b.use_var(argument), w.b.use_var(address));
                     w.put(place, 0, address);
                     let next = w.plus(place, 8);
                     w.b.def_var(argument, next);
-                    w.plus(record, 8 * operand::WORDS as i64)
+                    w.step(strides, rank, 8)
                 });
                 let functions = follow(w, table, record, call::FUNCTIONS);
                 let routine = w.get(functions, 0);
@@ -142,17 +153,26 @@ pub(in crate::cpu) fn run_task() -> Result<Function> {
     })
 }
 
-/// A block's position in its job's grid, and 1 if it is the last along the innermost axis.
-fn locate(w: &mut Writer, job: Value, block: Value) -> ([Value; GRID_RANK], Value) {
-    let (mut position, mut rest) = ([block; GRID_RANK], block);
-    for axis in (1..GRID_RANK).rev() {
-        let count = w.get(job, job::COUNTS + axis);
-        let outer = w.b.ins().udiv(rest, count);
+/// Fills the array `position` with a block's place in its job's grid, and gives 1 if that is the last along the
+/// innermost axis.
+fn locate(w: &mut Writer, job: Value, block: Value, position: std::ops::Range<Value>) -> Value {
+    let (rest, counts, zero) = (w.b.declare_var(I64), w.plus(job, 8 * job::COUNTS as i64), w.word(0));
+    w.b.def_var(rest, block);
+    w.put(position.start, 0, zero);
+    let distance = w.b.ins().isub(counts, position.start);
+    w.walk(position.start, position.end, |w, index| {
+        let count = w.b.ins().iadd(index, distance);
+        let (count, old) = (w.get(count, 0), w.b.use_var(rest));
+        let outer = w.b.ins().udiv(old, count);
         let whole = w.b.ins().imul(outer, count);
-        (position[axis], rest) = (w.b.ins().isub(rest, whole), outer);
-    }
-    position[0] = rest;
-    let (next, count) = (w.plus(position[GRID_RANK - 1], 1), w.get(job, job::COUNTS + GRID_RANK - 1));
+        let own = w.b.ins().isub(old, whole);
+        w.put(index, 0, own);
+        w.b.def_var(rest, outer);
+        w.plus(index, 8)
+    });
+    // Without a grid this reads the next record, to choose between two equal lists.
+    let (innermost, count) = (w.get(position.start, 0), w.get(counts, 0));
+    let next = w.plus(innermost, 1);
     let is_last = w.b.ins().icmp(IntCC::Equal, next, count);
-    (position, w.b.ins().uextend(I64, is_last))
+    w.b.ins().uextend(I64, is_last)
 }

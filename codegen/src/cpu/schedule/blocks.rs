@@ -201,6 +201,9 @@ impl Traffic<'_> {
             let is_read_once = kernel.points() / kernel.footprint(access)
                 <= tile_points * self.sizes[operand] / self.bytes(operand, &tile);
             is_read_once
+                && self.tile.lanes.first().is_some_and(|&(axis, _)| {
+                    access.strides[axis].abs() == 1 && kernel.operands[RESULT].strides[axis] == 1
+                })
                 && bytes > BLOCK_BYTES
                 && !self.tile.staged.contains(&operand)
                 && nearest as f64 * self.sizes[operand] >= (2.0 * self.run_bytes(operand, &tile)).max(512.0)

@@ -6,7 +6,7 @@ use super::{Registers, by_stride};
 use crate::cpu::leaf::lanes;
 use crate::kernel::{Combine, Kernel, MAX_OPERANDS, RESULT, Role, Write};
 
-/// Axes with how many of their points a tile takes, innermost first. All but the last are whole.
+/// Axes with how many of their points a tile takes, innermost first. All but the last divide their axes.
 pub(super) type TileAxes = SmallVec<[(usize, usize); 4]>;
 
 #[derive(Clone, Debug, Default)]
@@ -39,8 +39,19 @@ const TILE_OVERHEAD: f64 = 2.0;
 const DEPTH_OVERHEAD: f64 = 6.0;
 /// Cycles to start a packing copy.
 const STAGING_OVERHEAD: f64 = 40.0;
-/// Terms that span more than this, at a stride that leaves cache lines or sets unused, come from a slower cache.
+/// An operand this small is in the first-level cache, wherever its elements lie.
 const NEAR_BYTES: f64 = 24_576.0;
+/// One this large comes from beyond the second level.
+const FAR_BYTES: f64 = 1_048_576.0;
+/// Cycles lost to each run of adjacent addresses that a tile starts, and more for a line that no prefetcher foresaw.
+const RUN_CYCLES: f64 = 1.2;
+const MISS_CYCLES: f64 = 8.0;
+/// Prefetchers follow this many runs side by side.
+const MAX_STREAMS: f64 = 16.0;
+/// Addresses a multiple of this apart share a set of the first-level cache, which has this many ways.
+const CACHE_PERIOD: u64 = 4_096;
+const CACHE_WAYS: f64 = 8.0;
+const LINE_BYTES: f64 = 64.0;
 /// An operand that is not held in cache is packed again after about this many uses.
 const USES_PER_PACKING: f64 = 192.0;
 
@@ -126,8 +137,10 @@ struct Model<'a> {
     arithmetic: f64,
     most_vectors: usize,
     footprints: SmallVec<[f64; MAX_OPERANDS]>,
-    /// Whether each operand's successive terms lie far apart.
-    is_far: SmallVec<[bool; MAX_OPERANDS]>,
+    /// Each operand's own axes, in memory order.
+    layouts: Vec<Vec<usize>>,
+    /// The product of the axes that every operand has.
+    batches: f64,
 }
 
 /// What one row of a tile costs an operand.
@@ -148,15 +161,14 @@ impl<'a> Model<'a> {
             Combine::Shift => cost + 1,
             Combine::Max | Combine::Min => cost + 2,
         };
-        let is_far = |access: &crate::kernel::Access| {
-            let nearest = kernel
-                .axes_of(Role::Reduced)
-                .map(|axis| access.strides[axis].abs())
-                .filter(|&stride| stride != 0)
-                .min();
-            let bytes = nearest.unwrap_or(0) as f64 * registers.size as f64;
-            bytes >= 256.0 && bytes * depth > NEAR_BYTES
+        let layout = |operand: usize| {
+            by_stride(
+                kernel,
+                operand,
+                (0..kernel.axes.len()).filter(|&axis| kernel.moves(&kernel.operands[operand], axis)),
+            )
         };
+        let is_batch = |&axis: &usize| kernel.operands.iter().all(|access| kernel.moves(access, axis));
         Self {
             kernel,
             registers,
@@ -171,7 +183,12 @@ impl<'a> Model<'a> {
                 _ => registers.count / 4,
             },
             footprints: kernel.operands.iter().map(|access| kernel.footprint(access)).collect(),
-            is_far: kernel.operands.iter().map(is_far).collect(),
+            layouts: (0..kernel.operands.len()).map(layout).collect(),
+            batches: kernel
+                .axes_of(Role::Parallel)
+                .filter(is_batch)
+                .map(|axis| kernel.axes[axis].extent as f64)
+                .product(),
         }
     }
 
@@ -211,6 +228,25 @@ impl<'a> Model<'a> {
             }
         };
         consider(TileAxes::new());
+        // Where the lanes are a batch axis, each operand is reused along a row axis of its own.
+        if self.depth > 1.0 && costs.iter().all(|cost| cost.moving > 0) {
+            let lacking = |operand: usize| {
+                by_stride(kernel, RESULT, free.iter().copied())
+                    .into_iter()
+                    .find(|&axis| !kernel.moves(&kernel.operands[operand], axis))
+            };
+            if let [_, _, _] = kernel.operands[..]
+                && let Some((first, second)) = lacking(1).zip(lacking(2)).filter(|(first, second)| first != second)
+            {
+                for count in (2..=most_rows / 2).filter(|&count| kernel.axes[first].extent.is_multiple_of(count)) {
+                    consider(
+                        [(first, count), (second, (most_rows / count).min(kernel.axes[second].extent))]
+                            .into_iter()
+                            .collect(),
+                    );
+                }
+            }
+        }
         for order in if most_rows > 1 { orders(kernel, &free) } else { Vec::new() } {
             let mut previous = 1;
             for count in (2..=most_rows).filter(|count| count + 2 >= most_rows || count % 2 == 0) {
@@ -254,6 +290,52 @@ impl<'a> Model<'a> {
         }
     }
 
+    /// The cycles per element that a tile waits for `operand` where it lies, given how many `tiles` use each element.
+    fn stall(&self, tile: &Tile, operand: usize, tiles: f64) -> f64 {
+        let (kernel, size) = (self.kernel, self.registers.size as f64);
+        let bytes = self.footprints[operand] * size;
+        if bytes <= NEAR_BYTES {
+            return 0.0;
+        }
+        // What one tile touches over all its terms: `streams` runs of `run` elements, a multiple of `spacing` apart.
+        let (mut run, mut streams, mut spacing, mut span) = (1, 1.0, CACHE_PERIOD, 0.0);
+        for &axis in &self.layouts[operand] {
+            let count =
+                if kernel.axes[axis].role == Role::Reduced { kernel.axes[axis].extent } else { tile.count(axis) };
+            let stride = kernel.operands[operand].strides[axis].unsigned_abs();
+            span += stride as f64 * (count - 1) as f64 * size;
+            if stride == run {
+                run = run.saturating_mul(count as u64);
+            } else if count > 1 {
+                streams *= count as f64;
+                spacing = spacing.min(1 << (stride * size as u64 | CACHE_PERIOD).trailing_zeros());
+            }
+        }
+        let run_bytes = run as f64 * size;
+        // Within a small slab, neighbouring tiles use the rest of each line before long.
+        if span <= NEAR_BYTES / 4.0 || (bytes / self.batches <= NEAR_BYTES && span <= NEAR_BYTES) {
+            return 0.2 * RUN_CYCLES / run as f64;
+        }
+        let sets = (CACHE_PERIOD as f64 / (spacing as f64).max(LINE_BYTES)).max(1.0);
+        let collides = streams > CACHE_WAYS * sets && run_bytes < 8.0 * LINE_BYTES;
+        let misses = if bytes > FAR_BYTES && streams > MAX_STREAMS {
+            MISS_CYCLES * (run_bytes / LINE_BYTES).min(1.0) / tiles
+        } else {
+            0.0
+        };
+        let is_followed = streams <= MAX_STREAMS && run_bytes >= LINE_BYTES;
+        (RUN_CYCLES
+            * if collides {
+                2.0
+            } else if is_followed {
+                0.5
+            } else {
+                1.0
+            }
+            + misses)
+            / run as f64
+    }
+
     /// Fills in what `tile` packs and its cycles.
     fn estimate(&self, tile: &mut Tile, costs: &[RowCost]) {
         let (kernel, registers) = (self.kernel, self.registers);
@@ -276,12 +358,8 @@ impl<'a> Model<'a> {
                 own_vectors * if own_rows > 1 { own_rows as f64 * rows / points(&tile.rows) as f64 } else { 1.0 };
             let (mut accesses, mut mixes) = self.access_cost(tile, operand, cost);
             let uses = self.points / self.footprints[operand];
-            // Each term brings in a line or more, of which a broadcast operand uses only its rows.
-            let mut wait = if self.is_far[operand] && uses > rows.max(lane_points) {
-                if cost.moving > 0 { 0.4 * count * accesses } else { 1.5 }
-            } else {
-                0.0
-            };
+            let elements = count * if cost.moving > 0 { lane_points / vectors } else { 1.0 };
+            let mut wait = elements * self.stall(tile, operand, uses * elements / (lane_points * rows));
             if self.may_stage
                 && access.gather.is_none()
                 && !kernel.is_index(operand)
@@ -290,7 +368,7 @@ impl<'a> Model<'a> {
                 let repeats = if cost.moving == 0 { (uses / USES_PER_PACKING).max(1.0) } else { 1.0 };
                 let is_straight = cost.moving > 0 && cost.accesses < 1.5;
                 let per_element =
-                    if is_straight { 1.5 / registers.lanes as f64 } else { 0.3 + 2.0 / registers.lanes as f64 };
+                    if is_straight { 2.0 / registers.lanes as f64 } else { 0.3 + 2.0 / registers.lanes as f64 };
                 let staging = STAGING_OVERHEAD + self.footprints[operand] * per_element * repeats;
                 if staging < steps * (wait + count * 0.5 * (accesses - 1.0 + 0.5 * mixes)) {
                     tile.staged.push(operand);
@@ -331,7 +409,7 @@ impl<'a> Model<'a> {
         } else {
             let (stores, mixes) = self.access_cost(tile, RESULT, costs[RESULT]);
             let reloads = if kernel.write == Write::Accumulate { 1.5 } else { 1.0 };
-            vectors * rows * (stores + 0.35 * mixes) * reloads
+            (vectors * (stores + 0.35 * mixes) + lane_points * self.stall(tile, RESULT, 1.0)) * rows * reloads
         };
         let overhead = TILE_OVERHEAD + if steps / tiles > 4.0 { DEPTH_OVERHEAD } else { 0.0 };
         tile.cycles = steps * step + tiles * (finish + overhead) + tile.staging_cycles;
