@@ -15,7 +15,7 @@ const ENOUGH_BLOCKS: f64 = 16.0;
 /// Work below this is not worth a thread of its own.
 pub(super) const MIN_BLOCK_CYCLES: f64 = 8_000.0;
 /// Nor may it leave blocks whose largest array exceeds this, unless they did before: they would not stay in cache.
-const MAX_BLOCK_BYTES: f64 = 262_144.0;
+const MAX_BLOCK_BYTES: f64 = 2_097_152.0;
 /// An operand that every block reads again costs little while it stays in the second-level cache.
 const MAX_SHARED_BYTES: f64 = 262_144.0;
 /// One that stays in the first-level cache needs no packing, so short blocks lose nothing.
@@ -261,6 +261,12 @@ impl Clustering<'_> {
     ) -> Option<(Growing, Vec<bool>)> {
         let mut merged = alone.clone();
         let mut joined = vec![false; candidates.len()];
+        // An anchor before this could not have all that the kernel reads.
+        let fixed = candidates
+            .iter()
+            .filter(|candidate| candidate.is_producer)
+            .map(|candidate| &self.clusters[candidate.cluster]);
+        let earliest = fixed.filter(|other| other.is_read).map(|other| other.position).max().unwrap_or(0);
         for (candidate, joined) in candidates.iter().zip(&mut joined) {
             let other = &self.clusters[candidate.cluster];
             let shared = |ours: &SharedAxis| {
@@ -275,7 +281,11 @@ impl Clustering<'_> {
                 blocks >= part.parallelism.min(ENOUGH_BLOCKS).min(part.cycles / MIN_BLOCK_CYCLES)
                     && blocks >= most_blocks(&part.axes).min(part.bytes / MAX_BLOCK_BYTES)
             };
-            let may_move = if other.is_read { may_anchor && !merged.is_read } else { other.ready < merged.position };
+            let may_move = if other.is_read {
+                may_anchor && !merged.is_read && other.position >= earliest
+            } else {
+                other.ready < merged.position
+            };
             *joined = may_move && !axes.is_empty() && loses_nothing(&merged) && loses_nothing(other);
             if *joined {
                 (merged.axes, merged.cycles, merged.ready) =

@@ -1,10 +1,8 @@
 //! Fuses elementwise producers into the kernels that read them, so that their values are never stored.
 
-use rustc_hash::FxHashMap;
-
 use super::Graph;
 use super::locate::locate;
-use crate::kernel::{Access, BodyBuilder, BufferId, Gather, Kernel, MAX_OPERANDS, Node, RESULT, Storage, row_major};
+use crate::kernel::{Access, BodyBuilder, Gather, Kernel, MAX_OPERANDS, Node, Storage, row_major};
 
 /// Longer bodies spill registers, and would make fusing a long chain quadratic.
 const MAX_NODES: usize = 48;
@@ -12,22 +10,25 @@ const MAX_NODES: usize = 48;
 /// Up to this many instructions, computing a value again is cheaper than storing and loading it.
 const RECOMPUTE_COST: u32 = 4;
 
-/// A smaller value is still in cache for its later readers.
-const MIN_RECOMPUTED_BYTES: usize = 1 << 19;
-
 /// How the kernels use one buffer.
 #[derive(Clone, Copy, Default)]
 struct Usage {
     writers: usize,
     /// Points over all its readers: how many evaluations inlining would take.
     evaluations: f64,
+    /// Whether some reader uses its elements more than once, and so needs them in memory.
+    is_reused: bool,
 }
 
 pub(super) fn inline_producers(graph: &mut Graph) {
     let mut usage = vec![Usage::default(); graph.buffers.len()];
     for kernel in &graph.kernels {
         usage[kernel.result().buffer.index()].writers += 1;
-        kernel.reads().iter().for_each(|read| usage[read.buffer.index()].evaluations += kernel.points());
+        for read in kernel.reads() {
+            let usage = &mut usage[read.buffer.index()];
+            usage.evaluations += kernel.points();
+            usage.is_reused |= kernel.footprint(read) < kernel.points();
+        }
     }
 
     let mut producers: Vec<Option<usize>> = vec![None; graph.buffers.len()];
@@ -53,40 +54,9 @@ pub(super) fn inline_producers(graph: &mut Graph) {
             && usage.writers == 1
             && kernel.is_map()
             && fills_buffer
-            && (usage.evaluations <= kernel.points() || is_free(kernel) || is_cheap(kernel))
+            && (usage.evaluations <= kernel.points() || is_free(kernel) || (is_cheap(kernel) && !usage.is_reused))
         {
             producers[id.index()] = Some(index);
-        }
-    }
-}
-
-/// Gives each reader of a cheap, expanding value its own copy of the producer, just before it. Such a value, an outer
-/// product for one, can then live in each reader's blocks and never in memory.
-pub(super) fn recompute_expansions(graph: &mut Graph) {
-    let mut writers = vec![0; graph.buffers.len()];
-    graph.kernels.iter().for_each(|kernel| writers[kernel.result().buffer.index()] += 1);
-    let mut producers: FxHashMap<BufferId, Kernel> = FxHashMap::default();
-    for mut kernel in std::mem::take(&mut graph.kernels) {
-        let mut copies: Vec<(BufferId, BufferId)> = Vec::new();
-        for read in &mut kernel.operands[1..] {
-            let Some(producer) = producers.get(&read.buffer) else { continue };
-            read.buffer = copies.iter().find(|copy| copy.0 == read.buffer).map(|copy| copy.1).unwrap_or_else(|| {
-                let mut copy = producer.clone();
-                copy.operands[RESULT].buffer = graph.add_buffer(graph.buffer(read.buffer).clone());
-                copies.push((read.buffer, copy.result().buffer));
-                graph.kernels.push(copy);
-                copies[copies.len() - 1].1
-            });
-        }
-        let (id, read) =
-            (kernel.result().buffer, kernel.reads().iter().map(|read| kernel.footprint(read)).sum::<f64>());
-        let buffer = graph.buffer(id);
-        let is_large = buffer.storage == Storage::Shared && buffer.bytes() > MIN_RECOMPUTED_BYTES;
-        if is_large && writers[id.index()] == 1 && kernel.is_map() && is_cheap(&kernel) && 2.0 * read < kernel.points()
-        {
-            producers.insert(id, kernel);
-        } else {
-            graph.kernels.push(kernel);
         }
     }
 }

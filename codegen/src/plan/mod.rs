@@ -8,6 +8,7 @@ mod inline;
 mod locate;
 mod lower;
 mod memory;
+mod recompute;
 mod split;
 mod steps;
 
@@ -143,7 +144,8 @@ pub(crate) fn plan(program: &Specialized, input_strides: &[&[isize]]) -> Result<
     forward::write_in_place(&mut graph);
     inline::inline_producers(&mut graph);
     graph.remove_dead_kernels();
-    inline::recompute_expansions(&mut graph);
+    recompute::recompute_distant_values(&mut graph);
+    graph.remove_dead_kernels();
     split::split_deep_reductions(&mut graph);
     let clusters = group::cluster(&graph);
     let (buffers, groups) = blocks::block(graph, clusters);

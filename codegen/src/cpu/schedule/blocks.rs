@@ -13,6 +13,9 @@ type Extents = SmallVec<[usize; 6]>;
 
 /// All operands of one block take at most this per 256 bits of vector, which leaves room in the second-level cache.
 const BLOCK_BYTES: f64 = 327_680.0;
+/// When both factors of a deep product are packed, the held one's block may be this many times larger. It then comes
+/// from the last-level cache, but the other is packed far less often.
+const DEEP_HELD_FACTOR: f64 = 6.0;
 /// An operand this small stays in cache from block to block.
 const RESIDENT_BYTES: f64 = 65_536.0;
 /// Starting a new run of addresses costs as much as this many more bytes: a part of a line, and a cold prefetcher.
@@ -44,6 +47,9 @@ pub(in crate::cpu) struct Blocks {
     pub sweep_ranges: usize,
     /// The staged operand that is packed once per sweep.
     pub held: Option<usize>,
+    /// Whether its block is too large for the second-level cache, so that tiles should finish with each of its
+    /// panels before they go on to the next.
+    pub is_held_far: bool,
 }
 
 impl Blocks {
@@ -75,6 +81,7 @@ struct Traffic<'a> {
     orders: Vec<Vec<usize>>,
     sizes: Vec<f64>,
     held: Option<usize>,
+    is_held_far: bool,
 }
 
 pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads: Option<usize>) -> Blocks {
@@ -88,6 +95,11 @@ pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads
         orders: operands.clone().map(own_axes).collect(),
         sizes: operands.clone().map(|operand| kernel.dtype_of(operand).size() as f64).collect(),
         held: held_operand(kernel, tile),
+        is_held_far: tile.staged.len() == 2
+            && kernel
+                .operands
+                .iter()
+                .all(|access| kernel.footprint(access) * registers.size as f64 > 4.0 * BLOCK_BYTES),
     };
     let cycles = tile.cycles.max(kernel.cycles());
     let is_parallel = threads.is_some() && cycles >= MIN_PARALLEL_CYCLES;
@@ -104,7 +116,16 @@ pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads
         cut.into_iter().partition(|&axis| kernel.axes[axis].role == Role::Parallel);
     let (sweep, outer): (Vec<usize>, _) = parallel.into_iter().partition(|&axis| traffic.is_swept(axis));
     let held = traffic.held.filter(|held| tile.staged.contains(held) && !sweep.is_empty());
-    let mut blocks = Blocks { extents, outer, combined, sweep, outer_ranges: 1, sweep_ranges: 1, held };
+    let mut blocks = Blocks {
+        extents,
+        outer,
+        combined,
+        sweep,
+        outer_ranges: 1,
+        sweep_ranges: 1,
+        held,
+        is_held_far: traffic.is_held_far,
+    };
     if let Some(threads) = threads.filter(|_| is_parallel) {
         let repeated = traffic.held.map_or(0.0, |held| 0.5 * kernel.footprint(&kernel.operands[held]));
         cut_into_tasks(&mut blocks, kernel, threads, cycles, repeated);
@@ -154,6 +175,15 @@ impl Traffic<'_> {
         self.orders[operand].iter().map(|&axis| extents[axis] as f64).product::<f64>() * self.sizes[operand]
     }
 
+    /// How many bytes of `operand` count as one against the budget of a block.
+    fn allowance(&self, operand: usize) -> f64 {
+        match operand {
+            RESULT if self.is_held_far => f64::INFINITY,
+            _ if self.is_held_far && self.held == Some(operand) => 2.0 * DEEP_HELD_FACTOR,
+            _ => 1.0,
+        }
+    }
+
     /// The length of the runs of adjacent addresses in a block of `operand`, in bytes.
     fn run_bytes(&self, operand: usize, extents: &[usize]) -> f64 {
         let mut run = 1;
@@ -182,6 +212,9 @@ impl Traffic<'_> {
                 _ if bytes <= RESIDENT_BYTES => 0.05,
                 _ => 1.0,
             };
+            if self.is_held_far && self.held == Some(operand) {
+                cost += 0.5 * bytes * (0..whole.len()).filter(|&axis| self.is_swept(axis)).map(count).product::<f64>();
+            }
             cost += weight * passes * bytes * (1.0 + RUN_START_BYTES / self.run_bytes(operand, extents));
         }
         cost
@@ -216,8 +249,11 @@ impl Traffic<'_> {
         let whole: Extents = kernel.axes.iter().map(|axis| axis.extent).collect();
         let budget = BLOCK_BYTES * (registers.lanes * registers.size / 32).max(1) as f64;
         let most_depth = self.most_depth(registers, &whole);
-        let bytes =
-            |extents: &[usize]| (0..kernel.operands.len()).map(|operand| self.bytes(operand, extents)).sum::<f64>();
+        let bytes = |extents: &[usize]| {
+            (0..kernel.operands.len())
+                .map(|operand| self.bytes(operand, extents) / self.allowance(operand))
+                .sum::<f64>()
+        };
         let points = |extents: &[usize], role| kernel.axes_of(role).map(|axis| extents[axis] as f64).product::<f64>();
         // Only the parallel axes can give threads work.
         let most_results = most_points / kernel.points() * points(&whole, Role::Parallel);

@@ -49,7 +49,8 @@ impl Schedule {
             let own = (0..extents.len()).filter(|&axis| self.kernel.moves(&self.kernel.operands[operand], axis));
             own.map(|axis| self.blocks.extents[axis]).product::<usize>()
         };
-        let lead = in_place.clone().max_by_key(footprint).unwrap_or(RESULT);
+        let far = self.blocks.held.filter(|_| self.blocks.is_held_far);
+        let lead = far.or(in_place.clone().max_by_key(footprint)).unwrap_or(RESULT);
         let lead_read =
             in_place.filter(|&operand| operand != RESULT).max_by_key(footprint).or(self.tile.staged.first().copied());
         let mut tiled = Tiled::new(&block, &self.tile, lead, lead_read.unwrap_or(RESULT));
