@@ -133,7 +133,7 @@ pub(crate) struct Kernel {
     pub body: Body,
     pub combine: Combine,
     pub write: Write,
-    /// An operand that is zero wherever the result is not needed. The result there is unspecified.
+    /// An operand of the result's type. Wherever it is zero, the kernel may be skipped.
     pub guard: Option<usize>,
 }
 
@@ -144,6 +144,11 @@ impl Kernel {
 
     pub fn reads(&self) -> &[Access] {
         &self.operands[RESULT + 1..]
+    }
+
+    pub fn set_guard(&mut self, guard: Access) {
+        self.guard = Some(self.operands.len());
+        self.operands.push(guard);
     }
 
     pub fn dtype_of(&self, operand: usize) -> DType {

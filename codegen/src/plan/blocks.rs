@@ -15,7 +15,7 @@ const BLOCK_BYTES: f64 = 8_192.0;
 const MIN_CALL_CYCLES: f64 = 200.0;
 
 pub(super) fn block(graph: Graph, clusters: Vec<Cluster>) -> (Vec<Buffer>, Vec<Group>) {
-    let Graph { mut buffers, kernels } = graph;
+    let Graph { mut buffers, kernels, .. } = graph;
     let mut kernels: Vec<Option<Kernel>> = kernels.into_iter().map(Some).collect();
     let mut uses = vec![0; buffers.len()];
     kernels.iter().flatten().flat_map(|kernel| &kernel.operands).for_each(|access| uses[access.buffer.index()] += 1);

@@ -163,7 +163,10 @@ impl Clustering<'_> {
         let mut candidates = self.candidates(index);
         candidates.sort_by(|a, b| b.is_producer.cmp(&a.is_producer).then(b.bytes.total_cmp(&a.bytes)));
         let attempt = |may_anchor| self.try_merge(index, &alone, &candidates, may_anchor);
-        let (mut merged, joined) = attempt(true).or_else(|| attempt(false)).expect("the last position is always free");
+        // Joining an earlier cluster would undo a recomputation.
+        let may_anchor = !self.graph.recomputed.contains(&kernel.result().buffer.index());
+        let (mut merged, joined) =
+            attempt(may_anchor).or_else(|| attempt(false)).expect("the last position is always free");
 
         merged.kernels = vec![index];
         for (candidate, joined) in candidates.iter().zip(joined) {

@@ -27,6 +27,8 @@ pub(crate) use memory::{ALIGNMENT, Memory};
 pub(crate) struct Graph {
     pub buffers: Vec<Buffer>,
     pub kernels: Vec<Kernel>,
+    /// The buffers that hold a value computed a second time, so as to be close to their readers.
+    recomputed: std::ops::Range<usize>,
 }
 
 impl Graph {

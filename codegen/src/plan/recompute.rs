@@ -55,4 +55,5 @@ pub(super) fn recompute_distant_values(graph: &mut Graph) {
         graph.kernels.push(kernel);
         now = end;
     }
+    graph.recomputed = writers.len()..graph.buffers.len();
 }

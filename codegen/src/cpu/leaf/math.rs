@@ -103,6 +103,14 @@ impl Recipe {
         })
     }
 
+    /// The even and the odd terms apart, which halves the chain of instructions that wait for each other.
+    fn wide_polynomial(&mut self, t: DType, x: Reg, square: Reg, coefficients: &[f64]) -> Reg {
+        let [even, odd] = [0, 1].map(|first| {
+            self.polynomial(t, square, &coefficients[first..].iter().step_by(2).copied().collect::<Vec<_>>())
+        });
+        self.op(t, Op::MultiplyAdd(odd, x, even))
+    }
+
     /// `x = n ln 2 + r`. Returns `r`, and a number whose lowest bits hold `n + bias`.
     fn reduce_by_ln2(&mut self, t: DType, x: Reg, bias: f64) -> (Reg, Reg) {
         // Adding this leaves no room for a fraction.
@@ -120,7 +128,14 @@ impl Recipe {
         let x = self.apply(t, Max, lowest, x);
         let x = self.apply(t, Min, highest, x);
         let (r, biased) = self.reduce_by_ln2(t, x, 2.0 * bias);
-        let mantissa = self.polynomial(t, r, &[&[1.0, 1.0], exp].concat());
+        let mantissa = if t == DType::F32 {
+            self.polynomial(t, r, &[&[1.0, 1.0], exp].concat())
+        } else {
+            let square = self.apply(t, Multiply, r, r);
+            let tail = self.wide_polynomial(t, r, square, exp);
+            let small = self.op(t, Op::MultiplyAdd(tail, square, r));
+            self.with(t, Add, small, 1.0)
+        };
         // 2^n in two factors, so that results near overflow and subnormal ones come out right.
         let half = self.op(bits, Op::ShiftRight(biased, 1));
         let (first, both) =
@@ -163,29 +178,36 @@ impl Recipe {
         let f = self.with(t, Subtract, mantissa, 1.0);
         let exponent = self.op(bits, Op::ShiftRight(shifted, fraction_bits));
         let exponent = self.bitwise(t, Or, exponent, float_bits(unit, t));
-        let (plain, with_lift) = (self.number(t, unit + bias), self.number(t, unit + bias + f64::from(fraction_bits)));
-        let excess = self.op(t, Op::Select(is_subnormal, with_lift, plain));
-        let n = self.apply(t, Subtract, exponent, excess);
+        let (lift, zero) = (self.number(t, fraction_bits.into()), self.number(t, 0.0));
+        let (n, lift) = (self.with(t, Subtract, exponent, unit + bias), self.select(t, is_subnormal, lift, zero));
+        let n = self.apply(t, Subtract, n, lift);
+        // Infinity and NaN arrive through `n`, which is off the long chain. No finite number is larger than it here.
+        let beyond = self.with(t, Subtract, x, if t == DType::F32 { f32::MAX.into() } else { f64::MAX });
+        let n = self.apply(t, Max, n, beyond);
+        let (is_zero, minus_infinity) = (self.is(t, x, CompareOp::Equal, 0.0), self.number(t, f64::NEG_INFINITY));
+        let (n, is_negative) = (self.select(t, is_zero, minus_infinity, n), self.is(t, x, CompareOp::Less, 0.0));
+        let n = self.nan_where(t, is_negative, n);
 
         let correction = self.log_correction(t, f);
         let small = self.scale_add(t, n, ln2[1], correction);
         let small = self.apply(t, Add, small, f);
-        let value = self.scale_add(t, n, ln2[0], small);
+        self.scale_add(t, n, ln2[0], small)
+    }
 
-        let is_finite = self.is(t, x, CompareOp::Less, f64::INFINITY);
-        let value = self.op(t, Op::Select(is_finite, value, x));
-        let (is_zero, minus_infinity, nan) =
-            (self.is(t, x, CompareOp::Equal, 0.0), self.number(t, f64::NEG_INFINITY), self.number(t, f64::NAN));
-        let (outside, is_outside) =
-            (self.op(t, Op::Select(is_zero, minus_infinity, nan)), self.is(t, x, CompareOp::LessEqual, 0.0));
-        self.op(t, Op::Select(is_outside, outside, value))
+    /// In a vector, a full mask is itself a NaN.
+    fn nan_where(&mut self, t: DType, mask: Reg, x: Reg) -> Reg {
+        if self.registers().lanes > 1 {
+            return self.apply(t, Or, mask, x);
+        }
+        let nan = self.number(t, f64::NAN);
+        self.select(t, mask, nan, x)
     }
 
     /// `log(1 + f) - f`
     fn log_correction(&mut self, t: DType, f: Reg) -> Reg {
         let square = self.apply(t, Multiply, f, f);
         if t == DType::F32 {
-            let tail = self.polynomial(t, f, LOG_SINGLE);
+            let tail = self.wide_polynomial(t, f, square, LOG_SINGLE);
             return self.apply(t, Multiply, tail, square);
         }
         let divisor = self.with(t, Add, f, 2.0);

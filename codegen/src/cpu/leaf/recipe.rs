@@ -134,7 +134,7 @@ impl Recipe {
         if dtype == DType::Bool && self.registers.lanes > 1 { bits_type(self.registers.size) } else { dtype }
     }
 
-    fn select(&mut self, dtype: DType, mask: Reg, x: Reg, y: Reg) -> Reg {
+    pub fn select(&mut self, dtype: DType, mask: Reg, x: Reg, y: Reg) -> Reg {
         let is_zero = matches!(self.steps[y as usize].0, Step::Compute(Op::Constant(0)));
         self.op(
             dtype,

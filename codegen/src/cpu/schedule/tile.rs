@@ -37,6 +37,8 @@ const ADD_LATENCY: f64 = 4.5;
 const TILE_OVERHEAD: f64 = 2.0;
 /// Cycles to enter and leave the loop over a tile's terms.
 const DEPTH_OVERHEAD: f64 = 6.0;
+/// About how many terms one cache block has.
+const BLOCK_DEPTH: f64 = 256.0;
 /// Cycles to start a packing copy.
 const STAGING_OVERHEAD: f64 = 40.0;
 /// An operand this small is in the first-level cache, wherever its elements lie.
@@ -53,10 +55,12 @@ const CACHE_PERIOD: u64 = 4_096;
 const CACHE_WAYS: f64 = 8.0;
 const LINE_BYTES: f64 = 64.0;
 /// An operand that is not held in cache is packed again after about this many uses.
-const USES_PER_PACKING: f64 = 192.0;
+const USES_PER_PACKING: f64 = 512.0;
+/// If it is read in place, about this many tiles use it before it leaves the cache.
+const TILES_PER_FETCH: f64 = 8.0;
 
 pub(super) fn choose(kernel: &Kernel, registers: Registers, may_stage: bool) -> Tile {
-    let model = Model::new(kernel, registers, may_stage && !kernel.is_copy());
+    let model = Model::new(kernel, registers, may_stage && !kernel.is_copy() && kernel.guard.is_none());
     let mut best = Tile { cycles: f64::INFINITY, ..Tile::default() };
     for order in lane_orders(kernel, registers) {
         let mut previous = None;
@@ -319,7 +323,7 @@ impl<'a> Model<'a> {
         let sets = (CACHE_PERIOD as f64 / (spacing as f64).max(LINE_BYTES)).max(1.0);
         let collides = streams > CACHE_WAYS * sets && run_bytes < 8.0 * LINE_BYTES;
         let misses = if bytes > FAR_BYTES && streams > MAX_STREAMS {
-            MISS_CYCLES * (run_bytes / LINE_BYTES).min(1.0) / tiles
+            MISS_CYCLES * (run_bytes / LINE_BYTES).min(1.0) / tiles.min(TILES_PER_FETCH)
         } else {
             0.0
         };
@@ -408,7 +412,9 @@ impl<'a> Model<'a> {
                 + steps / tiles
         } else {
             let (stores, mixes) = self.access_cost(tile, RESULT, costs[RESULT]);
-            let reloads = if kernel.write == Write::Accumulate { 1.5 } else { 1.0 };
+            // Each block of terms after the first loads the tile and stores it again.
+            let reloads =
+                2.0 * (self.depth / BLOCK_DEPTH).ceil() - if kernel.write == Write::Accumulate { 0.5 } else { 1.0 };
             (vectors * (stores + 0.35 * mixes) + lane_points * self.stall(tile, RESULT, 1.0)) * rows * reloads
         };
         let overhead = TILE_OVERHEAD + if steps / tiles > 4.0 { DEPTH_OVERHEAD } else { 0.0 };

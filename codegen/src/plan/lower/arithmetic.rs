@@ -70,7 +70,7 @@ pub(super) fn reduce(graph: &mut Graph, op: ReduceOp, axes: &[usize], x: &View) 
         ReduceOp::Sum => Combine::Sum,
         ReduceOp::Max => Combine::Max,
         ReduceOp::Min => Combine::Min,
-        ReduceOp::LogSumExp => return Ok(log_sum_exp(graph, axes, &[x], None)),
+        ReduceOp::LogSumExp => return Ok(log_sum_exp(graph, axes, &[x])),
         _ => return Err(unsupported(op)),
     };
     Ok(fold(graph, combine, axes, &x.pairs()).unpaired(x.dtype))
@@ -80,24 +80,35 @@ pub(super) fn fold(graph: &mut Graph, combine: Combine, axes: &[usize], x: &View
     if axes.iter().all(|&axis| x.shape[axis] == 1) {
         return x.clone();
     }
-    graph.reduce(combine, axes, graph.formula(&x.shape, &[x], |_, x| x[0]), None)
+    graph.reduce(combine, axes, graph.formula(&x.shape, &[x], |_, x| x[0]))
 }
 
 /// The log-sum-exp of the sum of `terms`, which is never stored.
-pub(super) fn log_sum_exp(graph: &mut Graph, axes: &[usize], terms: &[&View], guard: Option<&View>) -> View {
-    let shape = common_shape(terms);
-    let top = graph.reduce(Combine::Shift, axes, graph.formula(&shape, terms, add_all), guard);
+pub(super) fn log_sum_exp(graph: &mut Graph, axes: &[usize], terms: &[&View]) -> View {
+    let [total, shift] = shifted_sum(graph, axes, terms, None);
+    graph.map(&[&total, &shift], |b, x| log_plus(b, x[0], x[1]))
+}
+
+/// The sum of `exp(terms - shift)`, and that shift. With a `guard`, they are only computed where it is not zero.
+pub(super) fn shifted_sum(graph: &mut Graph, axes: &[usize], terms: &[&View], guard: Option<&View>) -> [View; 2] {
+    let (shape, first) = (common_shape(terms), graph.kernels.len());
+    let top = graph.reduce(Combine::Shift, axes, graph.formula(&shape, terms, add_all));
     let shift = finite_or_zero(graph, &top);
     let inputs: Vec<&View> = [&shift].into_iter().chain(terms.iter().copied()).collect();
     let shifted = graph.formula(&shape, &inputs, |b, x| {
         let term = add_all(b, &x[1..]);
         exp_of_difference(b, term, x[0])
     });
-    let total = graph.reduce(Combine::Sum, axes, shifted, guard);
-    graph.map(&[&total, &shift], |b, x| {
-        let log = b.unary(Unary::Log, x[0]);
-        b.binary(Binary::Add, log, x[1])
-    })
+    let total = graph.reduce(Combine::Sum, axes, shifted);
+    if let Some(guard) = guard {
+        graph.kernels[first..].iter_mut().for_each(|kernel| kernel.set_guard(guard.access()));
+    }
+    [total, shift]
+}
+
+pub(super) fn log_plus(b: &mut BodyBuilder, x: Id, y: Id) -> Id {
+    let log = b.unary(Unary::Log, x);
+    b.binary(Binary::Add, log, y)
 }
 
 pub(super) fn softmax(graph: &mut Graph, axes: &[usize], x: &View) -> View {

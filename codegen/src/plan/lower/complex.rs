@@ -7,7 +7,7 @@ use einjit_ir::{BinaryOp, CompareOp, DType, Shape, UnaryOp};
 
 use super::arithmetic::{self, fold, predicate};
 use super::emit::common_shape;
-use super::semiring::{compact, sum_of_products};
+use super::semiring::{compact, size, sum_of_products};
 use super::view::View;
 use super::{Lowered, unsupported};
 use crate::kernel::Binary::{Add, Divide, Max, Min, Multiply, Subtract};
@@ -117,9 +117,9 @@ pub(super) fn convert(graph: &mut Graph, target: &View, source: &View) {
 /// The smaller factor becomes the real matrix `[[re, im], [-im, re]]`, which the other's pairs multiply.
 pub(super) fn contract(graph: &mut Graph, summed: &[usize], factors: &[View]) -> View {
     let dtype = factors[0].dtype;
-    let size = |view: &View| compact(view).shape.iter().map(|&extent| extent as f64).product::<f64>();
+    let elements = |view: &View| size(&compact(view).shape);
     let (large, small) = match factors {
-        [z, w] if size(z) >= size(w) => (z, compact(w)),
+        [z, w] if elements(z) >= elements(w) => (z, compact(w)),
         [z, w] => (w, compact(z)),
         _ => return fold(graph, Combine::Sum, summed, &factors[0].pairs()).unpaired(dtype),
     };

@@ -123,9 +123,8 @@ impl Graph {
         }))
     }
 
-    /// Combines `formula` over `axes`, which stay in the result with extent 1. With a `guard`, of the result's
-    /// shape, only the elements where that is not zero are needed.
-    pub(super) fn reduce(&mut self, combine: Combine, axes: &[usize], formula: Formula, guard: Option<&View>) -> View {
+    /// Combines `formula` over `axes`, which stay in the result with extent 1.
+    pub(super) fn reduce(&mut self, combine: Combine, axes: &[usize], formula: Formula) -> View {
         let (mut shape, dtype) = (formula.shape.clone(), formula.body.dtype());
         axes.iter().for_each(|&axis| shape[axis] = 1);
         if formula.shape.contains(&0) {
@@ -138,10 +137,6 @@ impl Graph {
             if kernel.axes[axis].extent > 1 {
                 kernel.axes[axis].role = Role::Reduced;
             }
-        }
-        if let Some(guard) = guard {
-            kernel.guard = Some(kernel.operands.len());
-            kernel.operands.push(guard.access());
         }
         target
     }

@@ -64,7 +64,7 @@ fn report(graph: &mut Graph, check: usize, combine: Combine, formula: Formula) {
         return;
     }
     let axes: Vec<usize> = (0..formula.shape.len()).collect();
-    let word = graph.reduce(combine, &axes, formula, None);
+    let word = graph.reduce(combine, &axes, formula);
     let buffer = &mut graph.buffers[word.buffer.index()];
     *buffer = Buffer { storage: Storage::Fault(check), ..buffer.clone() };
 }
