@@ -1,5 +1,7 @@
 //! Places scratch buffers, so that those never alive together share memory.
 
+use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use einjit_ir::{Error, ErrorKind, Result};
@@ -12,7 +14,10 @@ use crate::kernel::{Buffer, BufferId, Kernel, Storage};
 pub(crate) const ALIGNMENT: usize = 64;
 
 /// No machine has this much, and sums of such sizes cannot overflow.
-const MAX_BYTES: usize = 1 << 56;
+const MAX_BYTES: usize = 1 << 60;
+
+/// Packing leaves few holes but takes quadratic time, so it is for this many of the largest buffers.
+const MOST_PACKED: usize = 256;
 
 /// The layout of scratch memory. The checks' words come first in the shared part.
 pub(crate) struct Memory {
@@ -38,6 +43,14 @@ pub(super) fn assign(buffers: &[Buffer], steps: &[Vec<Group>], checks: usize) ->
     Ok(Memory { offsets, shared_bytes, local_bytes })
 }
 
+/// Memory that is needed from the start of one phase to the end of another.
+struct Lifetime {
+    bytes: usize,
+    first: usize,
+    last: usize,
+    offset: usize,
+}
+
 /// Places the buffers of one kind of storage after `reserved` bytes, and returns the size of it all. The kernels of
 /// a phase may run in any order.
 fn place(
@@ -53,38 +66,81 @@ fn place(
     };
     let last_phase: FxHashMap<BufferId, usize> =
         (0..phases.len()).flat_map(|phase| used(phase).map(move |id| (id, phase))).collect();
-    let mut arena = Arena { end: reserved.next_multiple_of(ALIGNMENT), ..Arena::default() };
-    let mut alive: FxHashMap<BufferId, usize> = FxHashMap::default();
+    let (mut lifetimes, mut owners) = (Vec::<Lifetime>::new(), FxHashMap::<BufferId, usize>::default());
+    let mut total = 0;
     for (phase, kernels) in phases.iter().enumerate() {
         if let [kernel] = kernels[..]
-            && !alive.contains_key(&kernel.result().buffer)
+            && !owners.contains_key(&kernel.result().buffer)
             && let Some(dying) = overwritable(buffers, kernel).find(|id| last_phase.get(id) == Some(&phase))
-            && let Some(bytes) = alive.remove(&dying)
         {
-            offsets[kernel.result().buffer.index()] = offsets[dying.index()];
-            alive.insert(kernel.result().buffer, bytes);
-            alive.insert(dying, 0);
+            lifetimes[owners[&dying]].last = last_phase[&kernel.result().buffer];
+            owners.insert(kernel.result().buffer, owners[&dying]);
         }
         for id in used(phase) {
-            let bytes = buffers[id.index()].bytes();
-            if bytes > MAX_BYTES || arena.end > MAX_BYTES {
-                let message =
-                    format!("an intermediate of shape {:?} is too large to hold", &buffers[id.index()].shape[..]);
-                return Err(Error::new(ErrorKind::Memory, message));
+            let Entry::Vacant(owner) = owners.entry(id) else { continue };
+            let buffer = &buffers[id.index()];
+            total = buffer.bytes().saturating_add(total);
+            if total > MAX_BYTES {
+                return Err(Error::new(
+                    ErrorKind::Memory,
+                    format!("an intermediate of shape {:?} is too large to hold", &buffer.shape[..]),
+                ));
             }
-            alive.entry(id).or_insert_with(|| {
-                let bytes = bytes.next_multiple_of(ALIGNMENT);
-                offsets[id.index()] = arena.allocate(bytes);
-                bytes
+            owner.insert(lifetimes.len());
+            lifetimes.push(Lifetime {
+                bytes: buffer.bytes().next_multiple_of(ALIGNMENT),
+                first: phase,
+                last: last_phase[&id],
+                offset: 0,
             });
         }
-        for id in used(phase).filter(|id| last_phase[id] == phase) {
-            if let Some(bytes) = alive.remove(&id).filter(|&bytes| bytes > 0) {
-                arena.release(offsets[id.index()], bytes);
-            }
-        }
     }
-    Ok(arena.end)
+
+    let mut by_size: Vec<&mut Lifetime> = lifetimes.iter_mut().collect();
+    by_size.sort_by_key(|lifetime| Reverse(lifetime.bytes));
+    let large = if by_size.len() <= MOST_PACKED {
+        by_size.len()
+    } else {
+        by_size.partition_point(|lifetime| lifetime.bytes > by_size[MOST_PACKED].bytes)
+    };
+    let (large, small) = by_size.split_at_mut(large);
+    let end = place_in_order(small, pack(large, reserved.next_multiple_of(ALIGNMENT)));
+    owners.into_iter().for_each(|(id, owner)| offsets[id.index()] = lifetimes[owner].offset);
+    Ok(end)
+}
+
+/// Puts each, the largest first, at the lowest offset from `start` that is free for all its life. Returns the end.
+fn pack(lifetimes: &mut [&mut Lifetime], start: usize) -> usize {
+    for index in 0..lifetimes.len() {
+        let (placed, [new, ..]) = lifetimes.split_at_mut(index) else { continue };
+        let mut taken: Vec<_> = placed
+            .iter()
+            .filter(|old| old.first <= new.last && new.first <= old.last)
+            .map(|old| (old.offset, old.bytes))
+            .collect();
+        taken.sort_unstable();
+        new.offset =
+            taken.into_iter().fold(
+                start,
+                |free, (offset, bytes)| if offset < free + new.bytes { free.max(offset + bytes) } else { free },
+            );
+    }
+    lifetimes.iter().map(|lifetime| lifetime.offset + lifetime.bytes).fold(start, usize::max)
+}
+
+/// Allocates and releases as the program would. Returns the end.
+fn place_in_order(lifetimes: &mut [&mut Lifetime], start: usize) -> usize {
+    let (mut arena, mut alive) = (Arena { end: start, ..Arena::default() }, BTreeSet::<(usize, usize, usize)>::new());
+    lifetimes.sort_by_key(|lifetime| lifetime.first);
+    for lifetime in lifetimes {
+        while let Some(&(_, offset, bytes)) = alive.first().filter(|&&(last, ..)| last < lifetime.first) {
+            alive.pop_first();
+            arena.release(offset, bytes);
+        }
+        lifetime.offset = arena.allocate(lifetime.bytes);
+        alive.insert((lifetime.last, lifetime.offset, lifetime.bytes));
+    }
+    arena.end
 }
 
 /// The operands that `kernel` could write over: each element is read only to give the element in its place.

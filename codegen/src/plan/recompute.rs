@@ -38,9 +38,10 @@ pub(super) fn recompute_distant_values(graph: &mut Graph) {
                 let is_alive = last_reader.get(source.buffer.index()).is_some_and(|&last| last >= index);
                 graph.buffer(source.buffer).storage == Storage::Shared && !is_alive
             };
-            let kept: f64 =
-                recipe.kernel.reads().iter().filter(dies_earlier).map(|source| recipe.kernel.footprint(source)).sum();
-            if now - recipe.last_use > DISTANCE * recipe.kernel.cycles() && 2.0 * kept < recipe.kernel.points() {
+            let size =
+                |source: &Access| recipe.kernel.footprint(source).min(graph.buffer(source.buffer).elements() as f64);
+            let kept: f64 = recipe.kernel.reads().iter().filter(dies_earlier).map(size).sum();
+            if now - recipe.last_use > DISTANCE * recipe.kernel.cycles() && 1.5 * kept < recipe.kernel.points() {
                 recipe.current = graph.add_buffer(graph.buffer(read.buffer).clone());
                 recipe.kernel.operands[RESULT].buffer = recipe.current;
                 graph.kernels.push(recipe.kernel.clone());
