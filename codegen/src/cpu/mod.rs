@@ -29,13 +29,14 @@ pub const FIRST_CHECK: usize = 2;
 
 /// A program, planned and scheduled for one instruction set.
 ///
-/// Its entry function is `(operands, scratch, parallel, cancel) -> status`, on 64-bit words:
+/// Its entry function is `(operands, scratch, parallel, control) -> status`, on 64-bit words:
 /// - `operands` points to the addresses of the inputs, then of the outputs.
 /// - `scratch` has [`Self::scratch_bytes`] and is aligned to 64.
 /// - `parallel` is null, or points to a function and a word `host`. That function is
 ///   `(host, body, context, tasks)`. It calls `body(context, task, worker)` once for each task before it returns,
 ///   with a `worker` below the thread count that no concurrent call shares.
-/// - `cancel` points to a byte, which stops the run once it is not zero.
+/// - `control` points to two words. The run stops once the first byte is not zero. After each step it sets the
+///   second word to the share of [`Self::cycles`] that is done.
 pub struct Artifact {
     plan: Plan,
     routines: Routines,

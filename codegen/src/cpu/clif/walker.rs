@@ -70,6 +70,8 @@ pub(in crate::cpu) fn run_steps() -> Result<Function> {
             w.b.switch_to_block(serial);
             w.count(zero, count, |w, index| w.call(body, &[shared, index, zero]));
             w.go_on(done);
+            let progress = w.get(record, step::PROGRESS);
+            w.put(cancel, 1, progress);
 
             w.plus(record, 8 * step::WORDS as i64)
         });
