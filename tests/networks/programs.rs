@@ -32,8 +32,9 @@ fn values_pass_around_and_between_einsums() {
     for body in bodies {
         let (program, inputs) = (parse(body), inputs([3, -1, 0]));
         let wanted = interpret(&program, &inputs);
+        let limit = least_bytes(&program, &inputs) + 8000;
         for threads in [1, 3] {
-            let got = sliced(&program, &inputs, 60_000, threads).run(&inputs).unwrap();
+            let got = sliced(&program, &inputs, limit, threads).run(&inputs).unwrap();
             assert_eq!(got.len(), wanted.len());
             got.iter().zip(&wanted).for_each(|(got, wanted)| assert_equal(got, wanted, body));
         }
@@ -43,7 +44,7 @@ fn values_pass_around_and_between_einsums() {
 #[test]
 fn a_bad_index_still_points_at_its_line() {
     let program = parse("q = einsum(\"abc,ade,bdf,cef->f\", x, x, x, x)\nr = take(q, at, axis=0)\noutput r");
-    let error = sliced(&program, &inputs([0; 3]), 60_000, 2).run(&inputs([0, 12, 0])).unwrap_err();
+    let error = sliced(&program, &inputs([0; 3]), 20_000, 2).run(&inputs([0, 12, 0])).unwrap_err();
     assert_eq!(
         (error.kind(), error.message()),
         (ErrorKind::Index, "index 12 is out of range for an axis of extent 12")
@@ -60,9 +61,9 @@ fn what_waits_during_an_einsum_counts_against_the_limit() {
 #[test]
 fn other_strides_keep_to_the_limit() {
     let (program, mut inputs) = (parse("output einsum(\"abc,ade,bdf,cef->fa\", x, x, x, x)"), inputs([0; 3]));
-    let compiled = sliced(&program, &inputs, 30_000, 2);
+    let compiled = sliced(&program, &inputs, 20_000, 2);
     inputs[0] = inputs[0].transpose(&[2, 0, 1]).unwrap();
     assert_equal(&compiled.run(&inputs).unwrap()[0], &interpret(&program, &inputs)[0], "");
     let strides: Vec<&[isize]> = inputs.iter().map(Tensor::strides).collect();
-    assert!(compiled.cpu_executable(&strides).unwrap().unwrap().scratch_bytes() <= 30_000);
+    assert!(compiled.cpu_executable(&strides).unwrap().unwrap().scratch_bytes() <= 20_000);
 }

@@ -12,19 +12,32 @@ fn clique(extent: usize) -> (BackendProgram, Vec<Tensor>) {
     (einsum("abc,ade,bdf,cef->", &inputs, Semiring::Sum), inputs)
 }
 
+/// Returns the last progress that was reported.
+fn cancel_once_started(compiled: &Compiled, inputs: &[Tensor]) -> f64 {
+    let (cancel, seen) = (Arc::new(AtomicBool::new(false)), Arc::new(Mutex::new(0.0)));
+    let (flag, last) = (cancel.clone(), seen.clone());
+    let options = RunOptions::default().cancel(cancel).progress(move |fraction| {
+        *last.lock().unwrap() = fraction;
+        flag.store(fraction > 0.0, Ordering::Relaxed);
+    });
+    assert_eq!(compiled.run_with(inputs, &options).unwrap_err().kind(), ErrorKind::Cancelled);
+    *seen.lock().unwrap()
+}
+
 #[test]
 fn an_endless_run_reports_progress_until_it_is_cancelled() {
     let (program, inputs) = clique(512);
-    let (cancel, seen) = (Arc::new(AtomicBool::new(false)), Arc::new(Mutex::new(Vec::new())));
-    let (flag, fractions) = (cancel.clone(), seen.clone());
-    let options = RunOptions::default().cancel(cancel).progress(move |fraction| {
-        fractions.lock().unwrap().push(fraction);
-        flag.store(fraction > 0.0, Ordering::Relaxed);
-    });
-    let error = sliced(&program, &inputs, 1 << 20, 2).run_with(&inputs, &options).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Cancelled);
-    let last = *seen.lock().unwrap().last().unwrap();
+    let last = cancel_once_started(&sliced(&program, &inputs, 1 << 20, 2), &inputs);
     assert!(0.0 < last && last < 0.01, "{last}");
+}
+
+#[test]
+fn an_unsliced_run_reports_progress_between_its_steps() {
+    let steps: String = (0..2000).map(|_| "x = einsum(\"ij,jk->ik\", x, w)\n").collect();
+    let program = format!("input w: f32[1024, 1024]\nx = w\n{steps}output x").parse().unwrap();
+    let inputs = [Tensor::from_vec(vec![0.0f32; 1 << 20], &[1024, 1024]).unwrap()];
+    let last = cancel_once_started(&einjit::compile_with(&program, &inputs, &jit()).unwrap(), &inputs);
+    assert!(0.0 < last && last < 1.0, "{last}");
 }
 
 #[test]
