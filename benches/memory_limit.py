@@ -58,8 +58,8 @@ def measure(side: int, bond: int, limit: int | None) -> Outcome:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--side", type=int, default=9, help="tensors along each side of the lattice")
-    parser.add_argument("--bond", type=int, default=5, help="the extent of every label")
+    parser.add_argument("--side", type=int, default=7, help="tensors along each side of the lattice")
+    parser.add_argument("--bond", type=int, default=8, help="the extent of every label")
     parser.add_argument("--limit", type=int, default=128, help="in MB")
     arguments = parser.parse_args()
     limit = arguments.limit * MEGABYTE
