@@ -1,0 +1,104 @@
+//! What fusion promises about memory and about the number of kernels.
+
+use einjit::Stage;
+
+use crate::checked;
+
+/// Asserts that `source` takes under a quarter of the memory of an `f64` array with `elements`.
+fn never_stores(elements: usize, source: &str) {
+    let bytes = checked(source).report().peak_bytes;
+    assert!(4 * bytes < 8 * elements, "{bytes} bytes of scratch for\n{source}");
+}
+
+fn kernels(source: &str) -> usize {
+    checked(source).report().kernels
+}
+
+#[test]
+fn attention_never_stores_its_scores() {
+    never_stores(
+        12 * 200 * 200,
+        r#"input q: f64[12, 200, 8]
+input k: f64[12, 200, 8]
+input v: f64[12, 200, 8]
+y = einsum("hst,htd->hsd", softmax(einsum("hsd,htd->hst", q, k) * 0.35, axis=-1), v)
+output y"#,
+    );
+}
+
+#[test]
+fn a_tucker_layer_and_its_gradient_never_store_an_outer_product() {
+    let layer = r#"param w: f64[24, 12, 16, 16]
+input x: f64[24, 70, 16]
+input z: f64[24, 70, 16]
+y = einsum("acde,abd,abe->abc", w, x, z)
+"#;
+    never_stores(24 * 70 * 12 * 16, &format!("{layer}output y"));
+    never_stores(
+        24 * 70 * 16 * 16,
+        &format!("{layer}total = sum(y * y)\noutput total\ntransform value_and_grad(w, x, z)"),
+    );
+}
+
+#[test]
+fn a_broadcast_that_is_reduced_is_never_stored() {
+    let source = "input a: f64[90, 70, 1]\ninput b: f64[1, 70, 50]\ny = max(a + b, axis=1)\noutput y";
+    assert_eq!(kernels(source), 1);
+    never_stores(90 * 70 * 50, source);
+}
+
+#[test]
+fn row_wise_chains_stay_in_cache() {
+    never_stores(
+        700 * 300,
+        "input x: f64[700, 300]\ny = softmax(x - logsumexp(x * 2, axis=1, keepdims=True), axis=1)\noutput y",
+    );
+}
+
+#[test]
+fn a_chain_through_views_and_a_gather_is_one_kernel() {
+    let source = r#"input x: f64[40, 30]
+const order: i64[3] = [5, -1, 5]
+y = tanh(take(transpose(slice(x, 3, 33, axis=0), (1, 0)), order, axis=0) * 2 + select(x, 0, 1))
+output y"#;
+    assert_eq!(kernels(source), 1);
+}
+
+#[test]
+fn producers_write_straight_into_a_concatenation() {
+    let compiled = checked("input x: f64[20, 9]\ny = concat([exp(x), einsum('ij,kj->ik', x, x)], axis=1)\noutput y");
+    assert_eq!(compiled.report().kernels, 2);
+    assert!(!compiled.explain(Stage::Plan).unwrap().contains("shared"));
+}
+
+#[test]
+fn repeats_dead_code_constants_and_relabellings_cost_nothing() {
+    let source = r#"input x: f64[9, 9]
+const two: f64[] = 2
+unused = einsum("ij,jk->ik", x, x)
+y = sum(einsum("ab->ab", x), axis=0) * (two * 0.5) + sum(einsum("ab->ab", x), axis=0)
+output y"#;
+    let compiled = checked(source);
+    assert_eq!(compiled.report().kernels, 2);
+    assert!(!compiled.explain(Stage::Plan).unwrap().contains("multiply"));
+}
+
+#[test]
+fn independent_nodes_share_steps() {
+    let nodes = (0..64).map(|node| format!("input w{node}: f64[8, 8]\ny{node} = softmax(w{node}, axis=1)\n"));
+    let outputs: Vec<String> = (0..64).map(|node| format!("y{node}")).collect();
+    let plan =
+        checked(&format!("{}output {}", nodes.collect::<String>(), outputs.join(", "))).explain(Stage::Plan).unwrap();
+    assert_eq!(plan.lines().filter(|line| line.starts_with("step")).count(), 1);
+}
+
+#[test]
+fn the_gradient_of_many_takes_accumulates_in_place() {
+    let takes =
+        (0..12).map(|index| format!("input i{index}: i64[5]\ntotal = total + sum(exp(take(w, i{index}, axis=0)))\n"));
+    let source = format!(
+        "param w: f64[4000, 8]\nconst total: f64[] = 0\n{}output total\ntransform value_and_grad(w)",
+        takes.collect::<String>()
+    );
+    never_stores(4000 * 8, &source);
+}

@@ -1,0 +1,77 @@
+//! The accuracy of generated elementary functions, on each instruction set, against the standard library's.
+
+use einjit::{BackendProgram, DType, Isa, Options, Tensor, compile_with};
+
+/// Numbers of every size and both signs, subnormals included, and a dense sweep of the moderate ones.
+fn arguments(dtype: DType) -> Vec<f64> {
+    let mut random = fastrand::Rng::with_seed(7);
+    let limit = if dtype == DType::F32 { 105.0 } else { 750.0 };
+    let special =
+        [0.0, -0.0, 1.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN, f32::MAX.into(), f64::MAX, 5e-324, 1e-45];
+    let draw = |index: usize| match index % 4 {
+        0 if dtype == DType::F32 => f32::from_bits(random.u32(..)).into(),
+        0 => f64::from_bits(random.u64(..)),
+        1 => limit * (2.0 * random.f64() - 1.0),
+        2 => 8.0 * random.f64() - 4.0,
+        _ => 1.0 + (random.f64() - 0.5) * 2_f64.powi(-random.i32(0..30)),
+    };
+    let all = (0..200_000).map(draw).chain(special);
+    all.map(|x| if dtype == DType::F32 { f64::from(x as f32) } else { x }).collect()
+}
+
+/// The error in units of the last place of `dtype`.
+fn ulps(got: f64, exact: f64, dtype: DType) -> f64 {
+    let (rounded, next) = match dtype {
+        DType::F32 => (f64::from(exact as f32), f64::from((exact as f32).abs().next_up())),
+        _ => (exact, exact.abs().next_up()),
+    };
+    if got == rounded || (got.is_nan() && exact.is_nan()) {
+        return 0.0;
+    }
+    Some((got - exact).abs() / (next - rounded.abs())).filter(|error| !error.is_nan()).unwrap_or(f64::INFINITY)
+}
+
+fn evaluate(name: &str, x: &[f64], dtype: DType, isa: Isa) -> Vec<f64> {
+    let source = format!("input x: f64[n]\ny = cast({name}(cast(x, '{dtype}')), 'f64')\noutput y");
+    let (program, inputs): (BackendProgram, _) =
+        (source.parse().unwrap(), [Tensor::from_vec(x.to_vec(), &[x.len()]).unwrap()]);
+    let compiled = compile_with(&program, &inputs, &Options::default().isa(isa).fallback(false)).unwrap();
+    compiled.run(&inputs).unwrap()[0].to_vec().unwrap()
+}
+
+fn is_within(most_ulps: f64, name: &str, exact: fn(f64) -> f64) {
+    for dtype in [DType::F32, DType::F64] {
+        let x = arguments(dtype);
+        for isa in Isa::available() {
+            for (&x, got) in x.iter().zip(evaluate(name, &x, dtype, isa)) {
+                let error = ulps(got, exact(x), dtype);
+                assert!(
+                    error <= most_ulps,
+                    "{isa}: {name}({x:e}) in {dtype} is {got:e}, {error} ulp from {:e}",
+                    exact(x)
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn exp_and_log_are_within_two_ulp() {
+    is_within(2.0, "exp", f64::exp);
+    is_within(2.0, "log", f64::ln);
+}
+
+#[test]
+fn the_other_functions_are_within_four_ulp() {
+    is_within(4.0, "tanh", f64::tanh);
+    is_within(4.0, "sin", f64::sin);
+    is_within(4.0, "cos", f64::cos);
+    is_within(4.0, "tan", f64::tan);
+}
+
+/// The expected value is from 2,000-bit arithmetic. Some C libraries are several ulp off here.
+#[test]
+fn the_double_nearest_to_a_multiple_of_half_pi_keeps_its_digits() {
+    let x = 6_381_956_970_095_103.0 * 2_f64.powi(797);
+    assert!(ulps(evaluate("cos", &[x], DType::F64, Isa::Baseline)[0], -4.687165924254628e-19, DType::F64) <= 1.0);
+}
