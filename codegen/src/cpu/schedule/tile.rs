@@ -312,7 +312,7 @@ impl<'a> Model<'a> {
                 run = run.saturating_mul(count as u64);
             } else if count > 1 {
                 streams *= count as f64;
-                spacing = spacing.min(1 << (stride * size as u64 | CACHE_PERIOD).trailing_zeros());
+                spacing = spacing.min(1 << (stride.wrapping_mul(size as u64) | CACHE_PERIOD).trailing_zeros());
             }
         }
         let run_bytes = run as f64 * size;
