@@ -159,7 +159,7 @@ fn cut_into_tasks(blocks: &mut Blocks, kernel: &Kernel, threads: usize, cycles: 
         let tasks = blocks.outer_ranges * ranges;
         let task = (cycles + repeated * ranges as f64) / tasks as f64;
         // Threads run at different speeds, so some part of a task is spent waiting for the last.
-        task * (tasks.div_ceil(threads) as f64 + if threads > 1 { 0.15 } else { 0.0 })
+        task * (tasks.div_ceil(threads) as f64 + if threads > 1 { 0.08 } else { 0.0 })
     };
     let choices = fewest.div_ceil(blocks.outer_ranges).min(sweep)..=most.div_ceil(blocks.outer_ranges).min(sweep);
     blocks.sweep_ranges = choices.min_by(|&a, &b| finish_time(a).total_cmp(&finish_time(b))).unwrap_or(1);

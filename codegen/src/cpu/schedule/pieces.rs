@@ -8,6 +8,10 @@ use crate::plan::ALIGNMENT;
 /// The buffer of packed operands. In a piece, any other buffer is the number of one of the leaf's pointers.
 pub(in crate::cpu) const STAGING: BufferId = BufferId(u32::MAX);
 
+/// Panels whose size is a multiple of this get a line of padding. Packing writes to all of them side by side, and
+/// they would otherwise share a few cache sets.
+const PADDED_PANEL_BYTES: usize = 1_024;
+
 /// A kernel with each of its axes given a part to play. Every list has its innermost axis first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(in crate::cpu) struct Piece {
@@ -33,7 +37,8 @@ impl Schedule {
         let own = (0..self.kernel.axes.len()).filter(|&axis| self.kernel.operands[operand].strides[axis] != 0);
         let elements: usize =
             own.map(|axis| self.blocks.extents[axis].next_multiple_of(self.tile.count(axis))).product();
-        (elements * self.kernel.dtype_of(operand).size()).next_multiple_of(ALIGNMENT)
+        let bytes = elements * self.kernel.dtype_of(operand).size();
+        (bytes + bytes / PADDED_PANEL_BYTES * ALIGNMENT).next_multiple_of(ALIGNMENT)
     }
 
     /// For a block with these `extents`: the pieces that pack the held operand, and those that do the rest.
@@ -107,9 +112,16 @@ impl Tiled {
         let Piece { kernel, outer, rows, lanes, depth, depth_in_lanes } = &mut self.piece;
         let (source, dtype) = (kernel.operands[operand].clone(), kernel.dtype_of(operand));
         let (mut strides, mut next) = (Strides::from_elem(0, kernel.axes.len()), 1);
+        let mut is_panel = true;
         let order =
-            if depth_in_lanes.is_empty() { [&*lanes, rows, depth, outer] } else { [&*depth, rows, lanes, outer] };
+            if depth_in_lanes.is_empty() { [&*lanes, rows, depth, &*outer] } else { [&*depth, rows, lanes, &*outer] };
         for &axis in order.into_iter().flatten().filter(|&&axis| source.strides[axis] != 0) {
+            if outer.contains(&axis)
+                && std::mem::take(&mut is_panel)
+                && (next as usize * dtype.size()).is_multiple_of(PADDED_PANEL_BYTES)
+            {
+                next += (ALIGNMENT / dtype.size()) as i64;
+            }
             strides[axis] = next;
             next *= kernel.axes[axis].extent as i64;
         }
