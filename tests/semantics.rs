@@ -104,7 +104,15 @@ slice(a, 2, 1, axis=1)                           | f64[2, 0] |
 "#;
 
 /// Runs `expression` with the arrays that it names as inputs, so that nothing is folded at compile time.
-fn evaluate(backend: &str, expression: &str) -> Result<Tensor> {
+fn interpreter() -> Options {
+    Options::default().backend("interpreter")
+}
+
+fn compilers() -> impl Iterator<Item = Options> {
+    einjit::Isa::available().into_iter().map(|isa| Options::default().isa(isa).fallback(false))
+}
+
+fn evaluate(options: &Options, expression: &str) -> Result<Tensor> {
     let (mut source, mut inputs) = (String::new(), Vec::new());
     for line in ARRAYS.trim().lines() {
         let declaration = line.trim_start_matches("const ").split(" = ").next().unwrap();
@@ -117,8 +125,7 @@ fn evaluate(backend: &str, expression: &str) -> Result<Tensor> {
         }
     }
     let program: BackendProgram = format!("{source}y = {expression}\noutput y").parse()?;
-    let options = Options::default().backend(backend).fallback(false);
-    Ok(einjit::compile_with(&program, &inputs, &options)?.run(&inputs)?.remove(0))
+    Ok(einjit::compile_with(&program, &inputs, options)?.run(&inputs)?.remove(0))
 }
 
 fn constant(source: &str) -> Constant {
@@ -127,7 +134,7 @@ fn constant(source: &str) -> Constant {
     constant.clone()
 }
 
-fn check_values(backend: &str) {
+fn check_values(options: &Options) {
     let mut failures = Vec::new();
     for line in VALUES.trim().lines() {
         let [expression, ty, elements] = line.split('|').map(str::trim).collect::<Vec<_>>()[..] else {
@@ -135,7 +142,7 @@ fn check_values(backend: &str) {
         };
         let parse = |text: &str| text.parse::<f64>().map_or_else(|_| text.parse().unwrap(), Complex64::from);
         let expected: Vec<Complex64> = elements.split_whitespace().map(parse).collect();
-        let result = evaluate(backend, expression).map(|result| {
+        let result = evaluate(options, expression).map(|result| {
             let tolerance = if result.dtype().real() == DType::F64 { 1e-14 } else { 1e-7 };
             let got = ReferenceFunctions.cast(&result, DType::C128).unwrap().to_vec::<Complex64>().unwrap();
             let close = |(got, wanted): (&Complex64, &Complex64)| match wanted.is_finite() {
@@ -152,7 +159,7 @@ fn check_values(backend: &str) {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
-fn check_errors(backend: &str) {
+fn check_errors(options: &Options) {
     for (expression, kind, words) in [
         ("take(v, twice * 4, axis=0)", ErrorKind::Index, "index 8 is out of range for an axis of extent 3"),
         ("take(one, i - 1 - i - 1, axis=0)", ErrorKind::Index, "index -2 is out of range for an axis of extent 1"),
@@ -161,41 +168,41 @@ fn check_errors(backend: &str) {
         ("non_negative(v, \"weights\")", ErrorKind::Value, "`weights` has a negative entry"),
         ("broadcast_to(one, (1073741824, 134217728))", ErrorKind::Memory, "cannot allocate"),
     ] {
-        let error = evaluate(backend, expression).unwrap_err();
+        let error = evaluate(options, expression).unwrap_err();
         assert!(error.kind() == kind && error.message().contains(words), "{expression}: {error}");
         assert!(kind == ErrorKind::Memory || error.to_string().contains(expression), "no place in: {error}");
     }
 }
 
 /// Adding these one by one in `f32` would be 4% off.
-fn check_long_sum(backend: &str) {
+fn check_long_sum(options: &Options) {
     let program: BackendProgram = "input x: f32[3000000]\ny = sum(x)\noutput y".parse().unwrap();
     let inputs = [Tensor::from_vec(vec![0.1f32; 3_000_000], &[3_000_000]).unwrap()];
-    let compiled = einjit::compile_with(&program, &inputs, &Options::default().backend(backend).fallback(false));
+    let compiled = einjit::compile_with(&program, &inputs, options);
     let total = compiled.unwrap().run(&inputs).unwrap()[0].to_vec::<f32>().unwrap()[0];
     assert!((total / 300_000.0 - 1.0).abs() < 1e-4, "{total}");
 }
 
 #[test]
 fn the_interpreter_gives_the_right_values() {
-    check_values("interpreter");
-    check_long_sum("interpreter");
+    check_values(&interpreter());
+    check_long_sum(&interpreter());
 }
 
 #[test]
 fn the_interpreter_gives_the_right_errors() {
-    check_errors("interpreter");
+    check_errors(&interpreter());
 }
 
 #[test]
 fn the_compiler_gives_the_right_values() {
-    check_values("jit");
-    check_long_sum("jit");
+    compilers().for_each(|options| check_values(&options));
+    compilers().for_each(|options| check_long_sum(&options));
 }
 
 #[test]
 fn the_compiler_gives_the_right_errors() {
-    check_errors("jit");
+    compilers().for_each(|options| check_errors(&options));
 }
 
 /// Contracted from left to right, the first half would be an outer product with 2^1000 elements.

@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 
 use super::Graph;
 use super::locate::locate;
-use crate::kernel::{Access, Kernel, Role, Write};
+use super::sharing::{SharedAxes, SharedAxis, bytes, is_heavy, largest_operand, most_blocks, shared_axes};
+use crate::kernel::{Access, Kernel, Write};
 
 /// A merge may not leave fewer blocks than this, unless there were fewer before or the work is small.
 const ENOUGH_BLOCKS: f64 = 16.0;
@@ -16,37 +17,8 @@ const ENOUGH_BLOCKS: f64 = 16.0;
 pub(super) const MIN_BLOCK_CYCLES: f64 = 8_000.0;
 /// Nor may it leave blocks whose largest array exceeds this, unless they did before: they would not stay in cache.
 const MAX_BLOCK_BYTES: f64 = 2_097_152.0;
-/// An operand that every block reads again costs little while it stays in the second-level cache.
-const MAX_SHARED_BYTES: f64 = 262_144.0;
-/// One that stays in the first-level cache needs no packing, so short blocks lose nothing.
-const SMALL_SHARED_BYTES: f64 = 16_384.0;
 /// Kernels that only read the same array merge if it is too large to still be in cache for the second.
 const SIBLING_BYTES: f64 = 524_288.0;
-/// Blocks of a cluster's largest array have runs at least this long, for the prefetcher's sake.
-const MIN_RUN_BYTES: usize = 1024;
-const LINE_BYTES: usize = 64;
-/// Rows over which packing a large operand once more is a few percent of the work.
-const LONG_BLOCK: f64 = 192.0;
-
-/// An axis that every kernel of a cluster has.
-#[derive(Clone, Copy)]
-pub(super) struct SharedAxis {
-    class: usize,
-    pub extent: usize,
-    /// Shorter blocks would slow some kernel down.
-    min_block: usize,
-    /// Shorter blocks would cut the largest array into short runs.
-    run_block: usize,
-}
-
-impl SharedAxis {
-    pub fn shortest_block(&self) -> usize {
-        self.min_block.max(self.run_block).min(self.extent)
-    }
-}
-
-type SharedAxes = SmallVec<[SharedAxis; 4]>;
-
 /// Kernels that will form a group.
 pub(super) struct Cluster {
     pub axes: SharedAxes,
@@ -130,35 +102,14 @@ impl Clustering<'_> {
         let kernel = &self.graph.kernels[index];
         self.roots.add();
         self.first_class.push(self.classes.0.len());
-        let largest = kernel
-            .operands
-            .iter()
-            .rev()
-            .max_by(|a, b| bytes(kernel, a).total_cmp(&bytes(kernel, b)))
-            .unwrap_or(kernel.result());
-        let mut alone = Growing {
-            cycles: kernel.cycles(),
-            bytes: bytes(kernel, largest),
-            position: index + 1,
-            ..Growing::default()
-        };
-        for (axis, extent) in kernel.axes.iter().map(|axis| axis.extent).enumerate() {
-            let (class, step) =
-                (self.classes.add(), largest.strides[axis].unsigned_abs() as usize * kernel.body.dtype().size());
-            let run_block = if step == 0 { 1 } else { MIN_RUN_BYTES.div_ceil(step) };
-            alone.axes.extend(min_block(kernel, axis, alone.bytes).map(|min_block| SharedAxis {
-                class,
-                extent,
-                min_block,
-                run_block,
-            }));
+        let (axes, bytes) = (shared_axes(kernel, self.classes.0.len()), bytes(kernel, largest_operand(kernel)));
+        for _ in &kernel.axes {
+            self.classes.add();
         }
         // Alone, a kernel is cut into tasks by its own schedule, whatever blocks it would take in a group.
-        let is_heavy = kernel
-            .axes_of(Role::Parallel)
-            .flat_map(|axis| shared_operands(kernel, axis))
-            .any(|(_, bytes)| bytes > MAX_SHARED_BYTES);
-        alone.parallelism = if is_heavy { ENOUGH_BLOCKS } else { most_blocks(&alone.axes) };
+        let parallelism = if is_heavy(kernel) { ENOUGH_BLOCKS } else { most_blocks(&axes) };
+        let alone =
+            Growing { axes, bytes, parallelism, cycles: kernel.cycles(), position: index + 1, ..Growing::default() };
 
         let mut candidates = self.candidates(index);
         candidates.sort_by(|a, b| b.is_producer.cmp(&a.is_producer).then(b.bytes.total_cmp(&a.bytes)));
@@ -324,14 +275,6 @@ impl Clustering<'_> {
     }
 }
 
-fn bytes(kernel: &Kernel, access: &Access) -> f64 {
-    kernel.footprint(access) * kernel.body.dtype().size() as f64
-}
-
-fn most_blocks(axes: &[SharedAxis]) -> f64 {
-    axes.iter().map(|axis| (axis.extent / axis.shortest_block()).max(1) as f64).product()
-}
-
 /// For each axis of `reader`, the axis of `writer` whose blocks hold exactly what its own blocks read.
 fn aligned_axes(graph: &Graph, writer: &Kernel, reader: &Kernel, read: &Access) -> SmallVec<[Option<usize>; 6]> {
     let shape = &graph.buffer(read.buffer).shape;
@@ -343,40 +286,4 @@ fn aligned_axes(graph: &Graph, writer: &Kernel, reader: &Kernel, read: &Access) 
             .find(|&their| written.walked_by(their) == Some(walk) && writer.axes[their] == reader.axes[axis])
     };
     (0..reader.axes.len()).map(aligned).collect()
-}
-
-/// The bytes of each operand of a contraction that blocks along `axis` would all read, per batch.
-fn shared_operands(kernel: &Kernel, axis: usize) -> impl Iterator<Item = (&Access, f64)> {
-    let is_batch = |&axis: &usize| kernel.operands.iter().all(|access| kernel.moves(access, axis));
-    let batches: f64 =
-        kernel.axes_of(Role::Parallel).filter(is_batch).map(|axis| kernel.axes[axis].extent as f64).product();
-    let is_cut = kernel.points_of(Role::Reduced) > 1.0 && kernel.axes[axis].extent > 1;
-    let shared = kernel.reads().iter().filter(move |access| is_cut && !kernel.moves(access, axis));
-    shared.map(move |access| (access, bytes(kernel, access) / batches))
-}
-
-/// The shortest block along `axis` that keeps `kernel` efficient, or `None` if it should not be cut there.
-fn min_block(kernel: &Kernel, axis: usize, largest_bytes: f64) -> Option<usize> {
-    let (extent, strides) = (kernel.axes[axis].extent, &kernel.result().strides);
-    if kernel.axes[axis].role != Role::Parallel || extent == 1 {
-        return None;
-    }
-    let is_contiguous = kernel.operands.iter().any(|access| access.strides[axis].abs() == 1);
-    let mut block = if is_contiguous { LINE_BYTES / kernel.body.dtype().size() } else { 1 };
-    for (access, bytes) in shared_operands(kernel, axis) {
-        let rows = match bytes {
-            ..=SMALL_SHARED_BYTES => 16.0,
-            ..=MAX_SHARED_BYTES => 64.0,
-            // Packing it again for each block is repaid only if the kernel waits for memory.
-            _ if kernel.cycles() < 2.0 * largest_bytes => LONG_BLOCK,
-            _ => return None,
-        };
-        // Outer axes are cut first, so the inner ones already give this many rows.
-        let inner = kernel
-            .axes_of(Role::Parallel)
-            .filter(|&other| strides[other] < strides[axis] && !kernel.moves(access, other));
-        block =
-            block.max((rows / inner.map(|other| kernel.axes[other].extent as f64).product::<f64>()).ceil() as usize);
-    }
-    Some(block.min(extent))
 }

@@ -9,6 +9,7 @@ mod locate;
 mod lower;
 mod memory;
 mod recompute;
+mod sharing;
 mod split;
 mod steps;
 

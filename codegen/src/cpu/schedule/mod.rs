@@ -1,6 +1,7 @@
 //! How one kernel runs on a CPU: a register tile, cache blocks, packed copies of some operands, and tasks.
 
 mod blocks;
+mod cost;
 mod pieces;
 mod tile;
 

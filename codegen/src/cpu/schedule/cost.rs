@@ -1,0 +1,279 @@
+//! Estimates the cycles that a kernel takes with a given tile, and so which operands are worth packing for it.
+
+use smallvec::SmallVec;
+
+use super::tile::{Tile, TileAxes, points};
+use super::{Registers, by_stride};
+use crate::cpu::leaf::lanes;
+use crate::kernel::{Combine, Kernel, MAX_OPERANDS, RESULT, Role, Write};
+
+/// Cycles from one step of a running total to the next, with a little slack.
+const ADD_LATENCY: f64 = 4.5;
+/// Cycles to start and end a tile.
+const TILE_OVERHEAD: f64 = 2.0;
+/// Cycles to enter and leave the loop over a tile's terms.
+const DEPTH_OVERHEAD: f64 = 6.0;
+/// About how many terms one cache block has.
+const BLOCK_DEPTH: f64 = 256.0;
+/// Cycles to start a packing copy.
+const STAGING_OVERHEAD: f64 = 40.0;
+/// An operand this small is in the first-level cache, wherever its elements lie.
+const NEAR_BYTES: f64 = 24_576.0;
+/// One this large comes from beyond the second level.
+const FAR_BYTES: f64 = 1_048_576.0;
+/// Cycles lost to each run of adjacent addresses that a tile starts, and more for a line that no prefetcher foresaw.
+const RUN_CYCLES: f64 = 1.2;
+const MISS_CYCLES: f64 = 8.0;
+/// Prefetchers follow this many runs side by side.
+const MAX_STREAMS: f64 = 16.0;
+/// Addresses a multiple of this apart share a set of the first-level cache, which has this many ways.
+const CACHE_PERIOD: u64 = 4_096;
+const CACHE_WAYS: f64 = 8.0;
+const LINE_BYTES: f64 = 64.0;
+/// An operand that is not held in cache is packed again after about this many uses.
+const USES_PER_PACKING: f64 = 512.0;
+/// If it is read in place, about this many tiles use it before it leaves the cache.
+const TILES_PER_FETCH: f64 = 8.0;
+
+pub(super) struct Model<'a> {
+    pub kernel: &'a Kernel,
+    pub registers: Registers,
+    may_stage: bool,
+    points: f64,
+    pub depth: f64,
+    /// Instructions per vector of terms.
+    arithmetic: f64,
+    pub most_vectors: usize,
+    footprints: SmallVec<[f64; MAX_OPERANDS]>,
+    /// Each operand's own axes, in memory order.
+    layouts: Vec<Vec<usize>>,
+    /// The product of the axes that every operand has.
+    batches: f64,
+}
+
+/// What one row of a tile costs an operand.
+#[derive(Clone, Copy)]
+pub(super) struct RowCost {
+    /// Memory instructions per vector.
+    accesses: f64,
+    /// How many of the lane axes it moves along.
+    pub moving: usize,
+}
+
+impl<'a> Model<'a> {
+    pub fn new(kernel: &'a Kernel, registers: Registers, may_stage: bool) -> Self {
+        let (depth, cost) = (kernel.points_of(Role::Reduced), kernel.body.cost());
+        let arithmetic = match kernel.combine {
+            _ if depth == 1.0 => cost,
+            Combine::Sum => cost.max(1),
+            Combine::Shift => cost + 1,
+            Combine::Max | Combine::Min => cost + 2,
+        };
+        let layout = |operand: usize| {
+            by_stride(
+                kernel,
+                operand,
+                (0..kernel.axes.len()).filter(|&axis| kernel.moves(&kernel.operands[operand], axis)),
+            )
+        };
+        let is_batch = |&axis: &usize| kernel.operands.iter().all(|access| kernel.moves(access, axis));
+        Self {
+            kernel,
+            registers,
+            may_stage,
+            points: kernel.points(),
+            depth,
+            arithmetic: f64::from(arithmetic),
+            most_vectors: match (registers.lanes, cost) {
+                (1, 0..=6) => 8,
+                (1, _) => 1,
+                (_, 0..=6) => 16.max(registers.accumulators(cost)),
+                _ => registers.count / 4,
+            },
+            footprints: kernel.operands.iter().map(|access| kernel.footprint(access)).collect(),
+            layouts: (0..kernel.operands.len()).map(layout).collect(),
+            batches: kernel
+                .axes_of(Role::Parallel)
+                .filter(is_batch)
+                .map(|axis| kernel.axes[axis].extent as f64)
+                .product(),
+        }
+    }
+
+    pub fn row_costs(&self, lanes: &TileAxes) -> SmallVec<[RowCost; MAX_OPERANDS]> {
+        let (kernel, width) = (self.kernel, self.registers.lanes);
+        let vectors = points(lanes).div_ceil(width);
+        let row_cost = |operand: usize| {
+            let offsets = lanes::offsets(kernel, operand, lanes);
+            let accesses = |chunk| {
+                if operand == RESULT {
+                    lanes::store_count(chunk, self.registers)
+                } else {
+                    lanes::sources(chunk, width).len()
+                }
+            };
+            let moving = lanes.iter().filter(|&&(axis, _)| kernel.moves(&kernel.operands[operand], axis)).count();
+            let total: usize = if moving == 0 { vectors } else { offsets.chunks(width).map(accesses).sum() };
+            RowCost { accesses: total as f64 / vectors as f64, moving }
+        };
+        (0..kernel.operands.len()).map(row_cost).collect()
+    }
+
+    /// The mean number of groups of `per` points in a tile over `axes`, and the mean number of points, given that
+    /// the last tile may be short.
+    fn mean(&self, axes: &[(usize, usize)], per: usize) -> (f64, f64) {
+        let Some((&(axis, count), inner)) = axes.split_last() else { return (1.0, 1.0) };
+        let (extent, inner) = (self.kernel.axes[axis].extent, points(inner));
+        let groups = (extent / count) as f64 * (count * inner).div_ceil(per) as f64
+            + (extent % count * inner).div_ceil(per) as f64;
+        let tiles = extent.div_ceil(count) as f64;
+        (groups / tiles, extent as f64 * inner as f64 / tiles)
+    }
+
+    /// Memory instructions and shuffles per vector, transposing squares of rows where that is cheaper.
+    fn access_cost(&self, tile: &Tile, operand: usize, cost: RowCost) -> (f64, f64) {
+        let (access, square) = (&self.kernel.operands[operand], self.registers.square());
+        let plain = (cost.accesses, cost.accesses - 1.0);
+        match tile.rows.first() {
+            Some(&(axis, count))
+                if lanes::transposes(access, axis, cost.accesses as usize, self.registers)
+                    && !tile.reduces_lanes(self.kernel) =>
+            {
+                let pieces = (self.registers.lanes / square) as f64;
+                let share = (count - count % square) as f64 / count as f64;
+                (
+                    share * pieces + (1.0 - share) * plain.0,
+                    share * (pieces - 1.0 + 0.6 * square as f64) + (1.0 - share) * plain.1,
+                )
+            }
+            _ => plain,
+        }
+    }
+
+    /// The cycles per element that a tile waits for `operand` where it lies, given how many `tiles` use each element.
+    fn stall(&self, tile: &Tile, operand: usize, tiles: f64) -> f64 {
+        let (kernel, size) = (self.kernel, self.registers.size as f64);
+        let bytes = self.footprints[operand] * size;
+        if bytes <= NEAR_BYTES {
+            return 0.0;
+        }
+        // What one tile touches over all its terms: `streams` runs of `run` elements, a multiple of `spacing` apart.
+        let (mut run, mut streams, mut spacing, mut span) = (1, 1.0, CACHE_PERIOD, 0.0);
+        for &axis in &self.layouts[operand] {
+            let count =
+                if kernel.axes[axis].role == Role::Reduced { kernel.axes[axis].extent } else { tile.count(axis) };
+            let stride = kernel.operands[operand].strides[axis].unsigned_abs();
+            span += stride as f64 * (count - 1) as f64 * size;
+            if stride == run {
+                run = run.saturating_mul(count as u64);
+            } else if count > 1 {
+                streams *= count as f64;
+                spacing = spacing.min(1 << (stride.wrapping_mul(size as u64) | CACHE_PERIOD).trailing_zeros());
+            }
+        }
+        let run_bytes = run as f64 * size;
+        // Within a small slab, neighbouring tiles use the rest of each line before long.
+        if span <= NEAR_BYTES / 4.0 || (bytes / self.batches <= NEAR_BYTES && span <= NEAR_BYTES) {
+            return 0.2 * RUN_CYCLES / run as f64;
+        }
+        let sets = (CACHE_PERIOD as f64 / (spacing as f64).max(LINE_BYTES)).max(1.0);
+        let collides = streams > CACHE_WAYS * sets && run_bytes < 8.0 * LINE_BYTES;
+        let misses = if bytes > FAR_BYTES && streams > MAX_STREAMS {
+            MISS_CYCLES * (run_bytes / LINE_BYTES).min(1.0) / tiles.min(TILES_PER_FETCH)
+        } else {
+            0.0
+        };
+        let is_followed = streams <= MAX_STREAMS && run_bytes >= LINE_BYTES;
+        (RUN_CYCLES
+            * if collides {
+                2.0
+            } else if is_followed {
+                0.5
+            } else {
+                1.0
+            }
+            + misses)
+            / run as f64
+    }
+
+    /// Fills in what `tile` packs and its cycles.
+    pub fn estimate(&self, tile: &mut Tile, costs: &[RowCost]) {
+        let (kernel, registers) = (self.kernel, self.registers);
+        let reduces_lanes = tile.reduces_lanes(kernel);
+        let ((vectors, lane_points), (rows, _)) = (self.mean(&tile.lanes, registers.lanes), self.mean(&tile.rows, 1));
+        let steps = self.points / (lane_points * rows);
+        let tiles = self.points / self.depth / if reduces_lanes { rows } else { rows * lane_points };
+
+        tile.staged.clear();
+        tile.staging_cycles = 0.0;
+        let (mut loads, mut shuffles, mut waiting, mut kept) = (0.0, 0.0, 0.0, 0);
+        for (operand, access) in
+            kernel.operands.iter().enumerate().skip(1).filter(|&(operand, _)| kernel.guard != Some(operand))
+        {
+            let cost = costs[operand];
+            let own_rows: usize =
+                tile.rows.iter().filter(|&&(axis, _)| kernel.moves(access, axis)).map(|&(_, count)| count).product();
+            let own_vectors = if cost.moving > 0 { vectors } else { 1.0 };
+            let count =
+                own_vectors * if own_rows > 1 { own_rows as f64 * rows / points(&tile.rows) as f64 } else { 1.0 };
+            let (mut accesses, mut mixes) = self.access_cost(tile, operand, cost);
+            let uses = self.points / self.footprints[operand];
+            let elements = count * if cost.moving > 0 { lane_points / vectors } else { 1.0 };
+            let mut wait = elements * self.stall(tile, operand, uses * elements / (lane_points * rows));
+            if self.may_stage
+                && access.gather.is_none()
+                && !kernel.is_index(operand)
+                && (cost.moving == 0 || cost.moving == tile.lanes.len())
+            {
+                let repeats = if cost.moving == 0 { (uses / USES_PER_PACKING).max(1.0) } else { 1.0 };
+                let is_straight = cost.moving > 0 && cost.accesses < 1.5;
+                let per_element =
+                    if is_straight { 2.0 / registers.lanes as f64 } else { 0.3 + 2.0 / registers.lanes as f64 };
+                let staging = STAGING_OVERHEAD + self.footprints[operand] * per_element * repeats;
+                if staging < steps * (wait + count * 0.5 * (accesses - 1.0 + 0.5 * mixes)) {
+                    tile.staged.push(operand);
+                    tile.staging_cycles += staging;
+                    (accesses, mixes, wait) = (1.0, 0.0, 0.0);
+                }
+            }
+            // A whole vector takes more of the caches' bandwidth than a broadcast does.
+            waiting += wait + count * if cost.moving > 0 { 0.16 } else { 0.06 };
+            loads += count * accesses;
+            shuffles += count * mixes;
+            if own_rows < points(&tile.rows) || cost.moving == 0 {
+                kept += 1;
+            }
+        }
+
+        let (full_vectors, full_rows) = (points(&tile.lanes).div_ceil(registers.lanes), points(&tile.rows));
+        let totals = full_rows * if reduces_lanes { 1 } else { full_vectors };
+        // Operands that several totals share wait in registers, and are loaded again if there are too few.
+        let waiting_registers = if reduces_lanes || kept < 2 { kept } else { full_vectors.min(full_rows) + kept - 1 };
+        if self.depth > 1.0 && totals + waiting_registers > registers.count {
+            loads += vectors * rows;
+        }
+        let copies = (registers.accumulators(kernel.body.cost()) / totals).max(1) as f64;
+        let latency = match reduces_lanes {
+            true => ADD_LATENCY * vectors / copies.min(vectors),
+            false if self.depth > 8.0 => ADD_LATENCY / copies,
+            false => 0.0,
+        };
+        let step = (0.5 * (vectors * rows * self.arithmetic + 0.7 * shuffles)).max(0.5 * loads).max(latency) + waiting;
+
+        let finish = if reduces_lanes {
+            let levels = f64::from(registers.lanes.ilog2());
+            rows * (copies.min(vectors) - 1.0) * 0.5
+                + 1.5 * (rows - 1.0 + (levels - rows.log2()).max(0.0))
+                + rows.min(4.0)
+                + steps / tiles
+        } else {
+            let (stores, mixes) = self.access_cost(tile, RESULT, costs[RESULT]);
+            // Each block of terms after the first loads the tile and stores it again.
+            let reloads =
+                2.0 * (self.depth / BLOCK_DEPTH).ceil() - if kernel.write == Write::Accumulate { 0.5 } else { 1.0 };
+            (vectors * (stores + 0.35 * mixes) + lane_points * self.stall(tile, RESULT, 1.0)) * rows * reloads
+        };
+        let overhead = TILE_OVERHEAD + if steps / tiles > 4.0 { DEPTH_OVERHEAD } else { 0.0 };
+        tile.cycles = steps * step + tiles * (finish + overhead) + tile.staging_cycles;
+    }
+}
