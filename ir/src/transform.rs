@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::error::bail;
 use crate::names::UniqueNames;
 use crate::types::comma_separated;
-use crate::{BackendProgram, Error, Result, suggest};
+use crate::{BackendProgram, Error, Result, Value, suggest};
 
 /// A change to a program that waits for [`BackendProgram::specialize`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -27,15 +27,15 @@ pub enum Stability {
     /// As written.
     #[default]
     Unstable,
-    /// Values carry a scale, taken from their minimum.
+    /// Each last-axis fibre carries a scale: its smallest magnitude that is not zero.
     ScaledMin,
-    /// Values carry a scale, taken from their maximum.
+    /// Each last-axis fibre carries a scale: its largest magnitude.
     ScaledMax,
-    /// Values carry a scale, taken from their sum.
+    /// Each last-axis fibre carries a scale: the sum of its magnitudes.
     ScaledSum,
-    /// Values are logarithms, shifted by their minimum.
+    /// The same as [`Self::LogspaceMax`].
     LogspaceMin,
-    /// Values are logarithms, shifted by their maximum.
+    /// Values are logarithms, and contract in the exact log semiring.
     LogspaceMax,
 }
 
@@ -94,13 +94,20 @@ impl BackendProgram {
         if !ty.dtype.is_float() {
             bail!(Type, "a gradient needs a real floating-point output, but `{name}` is {ty}");
         }
+        self.differentiable_inputs(&names)?;
+        self.transforms.push(Transform::ValueAndGrad(names));
+        Ok(())
+    }
+
+    /// The inputs called `names`, if a gradient can be taken for them.
+    pub(crate) fn differentiable_inputs(&self, names: &[impl AsRef<str>]) -> Result<Vec<Value>> {
         if names.is_empty() {
             bail!(Value, "a gradient needs the name of at least one input");
         }
         let inputs: FxHashMap<&str, _> = self.input_names().zip(self.inputs.iter().copied()).collect();
-        let mut seen = FxHashSet::default();
-        for name in &names {
-            let input = *inputs.get(&**name).ok_or_else(|| suggest::unknown_name("input", name, self.input_names()))?;
+        let (mut seen, mut wanted) = (FxHashSet::default(), Vec::new());
+        for name in names.iter().map(AsRef::as_ref) {
+            let input = *inputs.get(name).ok_or_else(|| suggest::unknown_name("input", name, self.input_names()))?;
             let ty = &self.instruction(input).ty;
             if !ty.dtype.is_float() {
                 bail!(Type, "`{name}` is {ty}, but only real floating-point inputs have gradients");
@@ -108,9 +115,9 @@ impl BackendProgram {
             if !seen.insert(input) {
                 bail!(Value, "the gradient for `{name}` is asked for twice");
             }
+            wanted.push(input);
         }
-        self.transforms.push(Transform::ValueAndGrad(names));
-        Ok(())
+        Ok(wanted)
     }
 }
 

@@ -2,9 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::rewriter::{Labelled, Rewriter, distinct, labelled};
+use super::rewriter::{Labelled, Rewriter, distinct, labelled, working_type};
 use crate::order::{self, Network};
-use crate::{DType, Label, Op, Result, Semiring, Specialized, Term, Value};
+use crate::{Label, Op, Result, Semiring, Specialized, Term, Value};
 
 /// Splits each einsum with more operands than `most` allows for its semiring.
 pub(super) fn split_einsums(old: Specialized, most: impl Fn(Semiring) -> usize) -> Result<Specialized> {
@@ -30,8 +30,7 @@ pub(super) fn split_einsums(old: Specialized, most: impl Fn(Semiring) -> usize) 
             }
             Op::Einsum { subscripts, semiring, path } if is_long(&instruction.op) => {
                 // Half-precision intermediates would be rounded, which they are not within one einsum.
-                let working =
-                    if matches!(old.dtype(value), DType::F16 | DType::BF16) { DType::F32 } else { old.dtype(value) };
+                let working = working_type(old.dtype(value));
                 let operands = operands.iter().map(|&operand| w.cast(operand, working)).collect::<Result<Vec<_>>>()?;
                 let result =
                     in_pairs(&mut w, *semiring, labelled(&operands, subscripts), &subscripts.output, path.as_deref())?;

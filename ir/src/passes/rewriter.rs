@@ -27,6 +27,11 @@ fn extents(shape: &[usize]) -> SmallVec<[Extent; 4]> {
     shape.iter().map(|&extent| Extent::Known(extent)).collect()
 }
 
+/// The type that sums of `dtype` accumulate in.
+pub(super) fn working_type(dtype: DType) -> DType {
+    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+}
+
 /// `labels` without repeats.
 pub(super) fn distinct(labels: impl IntoIterator<Item = char>) -> Term {
     let mut term = Term::new();

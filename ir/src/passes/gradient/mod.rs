@@ -13,9 +13,8 @@ mod signs;
 use rustc_hash::FxHashMap;
 
 use super::pairwise::split_einsums;
-use super::rewriter::{Rewriter, distinct, labelled};
-use crate::error::bail;
-use crate::{BinaryOp, Op, ReduceOp, Result, Semiring, Specialized, UnaryOp, Value, suggest};
+use super::rewriter::{Rewriter, distinct, labelled, working_type};
+use crate::{BinaryOp, Op, ReduceOp, Result, Semiring, Specialized, UnaryOp, Value};
 use cotangents::Cotangents;
 
 pub(super) fn value_and_grad(program: Specialized, names: &[String]) -> Result<Specialized> {
@@ -45,21 +44,9 @@ struct Tape<'a> {
 impl<'a> Tape<'a> {
     fn record(old: &'a Specialized, names: &[impl AsRef<str>]) -> Result<Self> {
         let program = old.program();
-        let inputs: FxHashMap<&str, Value> = program.input_names().zip(program.inputs().iter().copied()).collect();
+        let wanted = program.differentiable_inputs(names)?;
         let mut is_wanted = vec![false; program.instructions().len()];
-        let mut wanted = Vec::new();
-        for name in names.iter().map(AsRef::as_ref) {
-            let input = *inputs.get(name).ok_or_else(|| suggest::unknown_name("input", name, program.input_names()))?;
-            if !old.dtype(input).is_float() {
-                bail!(
-                    Type,
-                    "`{name}` is {}, but only real floating-point inputs have gradients",
-                    program.instruction(input).ty
-                );
-            }
-            is_wanted[input.index()] = true;
-            wanted.push(input);
-        }
+        wanted.iter().for_each(|input| is_wanted[input.index()] = true);
 
         let mut tape = Self {
             w: Rewriter::new(old),
@@ -151,10 +138,13 @@ impl<'a> Tape<'a> {
 
 /// The exponentials are the gradient's weights too. A total of 0 passes no gradient.
 fn log_sum_exp(w: &mut Rewriter, x: Value, axes: &[usize]) -> Result<Value> {
+    let dtype = w.dtype(x);
+    let x = w.cast(x, working_type(dtype))?;
     let top = w.reduce(ReduceOp::Max, x, axes)?;
     let shift = w.shift_from(top)?;
     let weights = w.exp_from(x, shift)?;
     let total = w.reduce(ReduceOp::Sum, weights, axes)?;
     let log = w.safe_log(total)?;
-    w.binary(BinaryOp::Add, log, shift)
+    let result = w.binary(BinaryOp::Add, log, shift)?;
+    w.cast(result, dtype)
 }

@@ -54,6 +54,7 @@ impl Mode for Logspace {
         let can_carry = can_carry(w.old, value);
         match op {
             Op::Input { .. } => stays(Kind::Unsigned([value].into_iter().collect())),
+            _ if w.old.dtype(value).is_complex() => stays(Kind::Signed),
             Op::Constant(constant) if constant.to_f64s().iter().any(|&number| number < 0.0) => stays(Kind::Signed),
             Op::Unary(UnaryOp::Exp) if can_carry => stays(Kind::Log(x[0].plain)),
             Op::Softmax { axes } if can_carry => {
@@ -86,7 +87,7 @@ impl Mode for Logspace {
             | Op::Binary(BinaryOp::Subtract | BinaryOp::ChainMultiply | BinaryOp::ChainDivide)
             | Op::Reduce { op: ReduceOp::LogSumExp, .. }
             | Op::Einsum { semiring: Semiring::Log | Semiring::Max, .. } => stays(Kind::Signed),
-            _ if is_signed || w.old.dtype(value).is_complex() => stays(Kind::Signed),
+            _ if is_signed => stays(Kind::Signed),
             // Sums and rearrangements of plain values cannot underflow, so they wait until a logarithm is needed.
             _ if !can_carry || used == Use::Exponent || !(has_log || is_product(op)) => {
                 stays(Kind::Unsigned(sources()))

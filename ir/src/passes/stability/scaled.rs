@@ -2,6 +2,7 @@
 //!
 //! Scales are detached, so gradients flow through the digits alone, and stay exact where a value is zero.
 
+use super::scaled_contract::Grouping;
 use super::{Mode, Use, can_carry, data_positions, is_product, one_hot};
 use crate::BinaryOp::{Add, ChainMultiply, Divide, Maximum, Minimum, Multiply, Subtract};
 use crate::passes::rewriter::{Labelled, Rewriter, plain_term};
@@ -22,6 +23,15 @@ pub(super) struct Scaled {
 pub(super) struct Form {
     plain: Value,
     scaled: Scaled,
+    /// The same before its entries were given one scale per fibre. A logarithm reads this, so that the rows of a
+    /// batch may lie far apart even after their own last axis has gone.
+    loose: Scaled,
+}
+
+impl Form {
+    fn new(plain: Value, scaled: Scaled) -> Self {
+        Self { plain, scaled, loose: scaled }
+    }
 }
 
 impl Scaled {
@@ -41,22 +51,26 @@ impl Scaled {
         self.scale.map_or(Ok(log), |scale| w.binary(Add, log, scale))
     }
 
-    /// The digits that this value has at another scale.
-    fn digits_at(self, w: &mut Rewriter, scale: Value) -> Result<Value> {
+    /// The digits that this value has at another scale, which was chosen from its `magnitude` and others.
+    fn digits_at(self, w: &mut Rewriter, scale: Value, magnitude: Value) -> Result<Value> {
         let own = self.scale_or_zero(w)?;
-        let factor = conversion(w, own, scale)?;
+        let factor = conversion(w, own, scale, magnitude)?;
         w.binary(Multiply, self.digits, factor)
+    }
+
+    fn is_grouped(self, w: &Rewriter) -> bool {
+        self.scale.is_none_or(|scale| w.shape(scale).last().is_none_or(|&extent| extent == 1))
     }
 
     /// With one scale per fibre again, after an operation that gave each entry its own.
     fn regrouped(self, w: &mut Rewriter) -> Result<Self> {
-        if self.scale.is_none_or(|scale| w.shape(scale).last().is_none_or(|&extent| extent == 1)) {
+        if self.is_grouped(w) {
             return Ok(self);
         }
         let magnitude = self.magnitude(w, &[])?;
         let top = w.reduce(ReduceOp::Max, magnitude, &last_axis(w, magnitude))?;
         let scale = w.shift_from(top)?;
-        Ok(Self { digits: self.digits_at(w, scale)?, scale: Some(scale), is_ready: true })
+        Ok(Self { digits: self.digits_at(w, scale, magnitude)?, scale: Some(scale), is_ready: true })
     }
 
     /// The factor is applied in two halves, since it can be out of range when the value is not.
@@ -78,10 +92,13 @@ fn last_axis(w: &Rewriter, x: Value) -> Vec<usize> {
     w.shape(x).len().checked_sub(1).into_iter().collect()
 }
 
-/// `exp(from - to)`, kept finite. It gets that large only for digits that are zero or do not matter.
-pub(super) fn conversion(w: &mut Rewriter, from: Value, to: Value) -> Result<Value> {
-    let difference = w.binary(Subtract, from, to)?;
-    let bounded = w.with(Minimum, difference, if w.dtype(from) == DType::F32 { 87.0 } else { 708.0 })?;
+/// `exp(from - to)`, kept finite. It gets that large only for digits that do not matter, or whose `magnitude` says that
+/// they are zero. Those leave room for their cotangent, which would give NaN on meeting them if it overflowed.
+pub(super) fn conversion(w: &mut Rewriter, from: Value, to: Value, magnitude: Value) -> Result<Value> {
+    let (finite, roomy) = if w.dtype(from) == DType::F32 { (87.0, 30.0) } else { (708.0, 240.0) };
+    let (finite, is_zero) = (w.number(from, finite)?, w.is(magnitude, CompareOp::Equal, f64::NEG_INFINITY)?);
+    let (difference, limit) = (w.binary(Subtract, from, to)?, w.replace(is_zero, roomy, finite)?);
+    let bounded = w.binary(Minimum, difference, limit)?;
     w.unary(UnaryOp::Exp, bounded)
 }
 
@@ -111,7 +128,7 @@ impl Mode for Scaling {
         let x: Vec<Scaled> = forms.iter().map(|form| form.scaled).collect();
         let has_scale = data_positions(op, x.len()).any(|position| x[position].scale.is_some());
         let unscaled =
-            |plain: Value, is_ready: bool| Ok(Form { plain, scaled: Scaled { digits: plain, scale: None, is_ready } });
+            |plain: Value, is_ready: bool| Ok(Form::new(plain, Scaled { digits: plain, scale: None, is_ready }));
         let is_view = matches!(
             op,
             Op::Select { .. } | Op::Slice { .. } | Op::Transpose { .. } | Op::Reshape { .. } | Op::BroadcastTo { .. }
@@ -122,10 +139,8 @@ impl Mode for Scaling {
             Op::Unary(UnaryOp::Exp) => {
                 let top = w.reduce(ReduceOp::Max, forms[0].plain, &last_axis(w, plain))?;
                 let scale = w.shift_from(top)?;
-                Ok(Form {
-                    plain,
-                    scaled: Scaled { digits: w.exp_from(forms[0].plain, scale)?, scale: Some(scale), is_ready: true },
-                })
+                let digits = w.exp_from(forms[0].plain, scale)?;
+                Ok(Form::new(plain, Scaled { digits, scale: Some(scale), is_ready: true }))
             }
             // Along the last axis alone, a softmax is normalized already.
             Op::Softmax { axes } if axes[..] == last_axis(w, plain) => unscaled(plain, true),
@@ -136,14 +151,12 @@ impl Mode for Scaling {
                 let fibre_top = w.reduce(ReduceOp::Max, shifted, &last_axis(w, plain))?;
                 let (scale, weights) = (w.shift_from(fibre_top)?, w.unary(UnaryOp::Exp, shifted)?);
                 let (digits, total) = (w.exp_from(shifted, scale)?, w.reduce(ReduceOp::Sum, weights, axes)?);
-                Ok(Form {
-                    plain,
-                    scaled: Scaled { digits: w.binary(Divide, digits, total)?, scale: Some(scale), is_ready: true },
-                })
+                let digits = w.binary(Divide, digits, total)?;
+                Ok(Form::new(plain, Scaled { digits, scale: Some(scale), is_ready: true }))
             }
             Op::Unary(UnaryOp::Log) => {
-                let log = w.safe_log(x[0].digits)?;
-                unscaled(x[0].scale.map_or(Ok(log), |scale| w.binary(Add, log, scale))?, false)
+                let log = w.safe_log(forms[0].loose.digits)?;
+                unscaled(forms[0].loose.scale.map_or(Ok(log), |scale| w.binary(Add, log, scale))?, false)
             }
             Op::Compare(op) if has_scale => {
                 let (_, [left, right]) = at_common_scale(w, [x[0], x[1]], false)?;
@@ -151,10 +164,18 @@ impl Mode for Scaling {
             }
             _ if !has_scale && !(is_product(op) && used == Use::Factor) => unscaled(plain, is_view && x[0].is_ready),
             _ if used == Use::Exponent => unscaled(plain, false),
-            _ => match self.carry(w, op, &x, w.old.shape(value))? {
-                Some(scaled) => Ok(Form { plain: scaled.plain(w)?, scaled }),
-                None => unscaled(plain, false),
-            },
+            _ => {
+                let shape = w.old.shape(value);
+                let Some(mut loose) = self.carry(w, op, &x, shape, Grouping::Fibres)? else {
+                    return unscaled(plain, false);
+                };
+                let scaled = loose.regrouped(w)?;
+                // Whichever of the two einsums nothing reads is dead. Mostly they are the same.
+                if let Op::Einsum { .. } = op {
+                    loose = self.carry(w, op, &x, shape, Grouping::Entries)?.unwrap_or(loose);
+                }
+                Ok(Form { plain: loose.plain(w)?, scaled, loose })
+            }
         }
     }
 }
@@ -187,11 +208,18 @@ impl Scaling {
         })
     }
 
-    /// `op` on scaled values, if it has a rule.
-    fn carry(&self, w: &mut Rewriter, op: &Op, x: &[Scaled], shape: &[usize]) -> Result<Option<Scaled>> {
+    /// `op` on scaled values, if it has a rule. The result may have a scale per entry.
+    fn carry(
+        &self,
+        w: &mut Rewriter,
+        op: &Op,
+        x: &[Scaled],
+        shape: &[usize],
+        grouping: Grouping,
+    ) -> Result<Option<Scaled>> {
         Ok(Some(match *op {
             Op::Einsum { ref subscripts, semiring: Semiring::Sum, .. } => {
-                self.contract(w, x, &subscripts.inputs, &subscripts.output)?
+                self.contract(w, x, &subscripts.inputs, &subscripts.output, grouping)?
             }
             Op::Binary(op @ (Multiply | Divide)) => {
                 let (left, right) = (self.normalized(w, x[0])?, self.normalized(w, x[1])?);
@@ -205,8 +233,10 @@ impl Scaling {
             }
             Op::NonNegative { .. } => Scaled { digits: w.push(op.clone(), &[x[0].digits])?, ..x[0] },
             Op::Unary(UnaryOp::Sqrt) => {
+                // A zero passes no gradient, which would be infinite and then NaN.
+                let (root, is_zero) = (w.unary(UnaryOp::Sqrt, x[0].digits)?, w.is(x[0].digits, CompareOp::Equal, 0.0)?);
                 let scale = x[0].scale_or_zero(w)?;
-                Scaled::new(w.unary(UnaryOp::Sqrt, x[0].digits)?, Some(w.with(Multiply, scale, 0.5)?))
+                Scaled::new(w.replace(is_zero, 0.0, root)?, Some(w.with(Multiply, scale, 0.5)?))
             }
             Op::Cast(dtype) => {
                 let x = self.normalized(w, x[0])?;
@@ -215,7 +245,7 @@ impl Scaling {
             Op::Reduce { op: ReduceOp::Sum, ref axes, .. } => {
                 let term = plain_term(w.shape(x[0].digits).len());
                 let kept: Term = (0..term.len()).filter(|axis| !axes.contains(axis)).map(|axis| term[axis]).collect();
-                let total = self.contract(w, x, &[term], &kept)?;
+                let total = self.contract(w, x, &[term], &kept, Grouping::Entries)?;
                 reshaped(w, total, shape)?
             }
             Op::Reduce { op: op @ (ReduceOp::Max | ReduceOp::Min), ref axes, .. } => {
@@ -227,7 +257,8 @@ impl Scaling {
                 let Labelled { value: hits, term } = scatter.hits;
                 let hits = Scaled { digits: w.cast(hits, w.dtype(x[0].digits))?, scale: None, is_ready: true };
                 let values = Scaled { digits: w.broadcast(x[2].digits, &scatter.values_shape)?, ..x[2] };
-                let added = self.contract(w, &[hits, values], &[term, scatter.values], &scatter.result)?;
+                let added =
+                    self.contract(w, &[hits, values], &[term, scatter.values], &scatter.result, Grouping::Fibres)?;
                 add(w, Add, x[0], added)?
             }
             Op::BroadcastTo { .. } => Scaled { digits: w.broadcast(x[0].digits, shape)?, ..x[0] },
@@ -246,7 +277,7 @@ impl Scaling {
 }
 
 /// `shape` with one entry per fibre.
-pub(super) fn fibres(shape: &[usize]) -> Shape {
+fn fibres(shape: &[usize]) -> Shape {
     (0..shape.len()).map(|axis| if axis + 1 == shape.len() { 1 } else { shape[axis] }).collect()
 }
 
@@ -265,15 +296,16 @@ fn rearranged(w: &mut Rewriter, op: &Op, x: &[Scaled]) -> Result<Scaled> {
         operands[position] = w.broadcast(scale, &if keeps_fibres { fibres(&shape) } else { shape })?;
     }
     let is_ready = keeps_fibres && data_positions(op, x.len()).all(|position| x[position].is_ready);
-    Scaled { digits, scale: Some(w.push(op.clone(), &operands)?), is_ready }.regrouped(w)
+    Ok(Scaled { digits, scale: Some(w.push(op.clone(), &operands)?), is_ready })
 }
 
 fn reshaped(w: &mut Rewriter, x: Scaled, shape: &[usize]) -> Result<Scaled> {
     let old = w.shape(x.digits);
-    let (from, to) = if old.last() == shape.last() { (fibres(&old), fibres(shape)) } else { (old, shape.into()) };
+    let keeps_fibres = old.last() == shape.last() && x.is_grouped(w);
+    let (from, to) = if keeps_fibres { (fibres(&old), fibres(shape)) } else { (old, shape.into()) };
     let scale = x.scale_or_zero(w)?;
     let scale = w.broadcast(scale, &from)?;
-    Scaled::new(w.reshape(x.digits, shape)?, Some(w.reshape(scale, &to)?)).regrouped(w)
+    Ok(Scaled::new(w.reshape(x.digits, shape)?, Some(w.reshape(scale, &to)?)))
 }
 
 /// The scale of the larger of two values, per fibre or per entry, and the digits of both at it.
@@ -282,7 +314,7 @@ fn at_common_scale(w: &mut Rewriter, [x, y]: [Scaled; 2], per_fibre: bool) -> Re
     let (left, right) = (x.magnitude(w, &axes(w, x))?, y.magnitude(w, &axes(w, y))?);
     let top = w.binary(Maximum, left, right)?;
     let scale = w.shift_from(top)?;
-    Ok((scale, [x.digits_at(w, scale)?, y.digits_at(w, scale)?]))
+    Ok((scale, [x.digits_at(w, scale, left)?, y.digits_at(w, scale, right)?]))
 }
 
 fn add(w: &mut Rewriter, op: BinaryOp, x: Scaled, y: Scaled) -> Result<Scaled> {
@@ -299,7 +331,7 @@ fn extreme_of_two(w: &mut Rewriter, op: BinaryOp, x: Scaled, y: Scaled) -> Resul
         let own = candidate.scale_or_zero(w)?;
         (digits, scale) = (w.select(wins, candidate.digits, digits)?, w.select(wins, own, scale)?);
     }
-    Scaled::new(digits, Some(scale)).regrouped(w)
+    Ok(Scaled::new(digits, Some(scale)))
 }
 
 /// A maximum or minimum over `axes`, taken at the scale of the entry that wins: the largest of the right sign if
@@ -315,6 +347,6 @@ fn extreme(w: &mut Rewriter, op: ReduceOp, x: Scaled, axes: &[usize]) -> Result<
     let has_none = w.is(largest, CompareOp::Equal, f64::NEG_INFINITY)?;
     let winner = w.select(has_none, smallest, largest)?;
     let scale = w.shift_from(winner)?;
-    let digits = x.digits_at(w, scale)?;
-    Scaled::new(w.reduce(op, digits, axes)?, Some(scale)).regrouped(w)
+    let digits = x.digits_at(w, scale, magnitude)?;
+    Ok(Scaled::new(w.reduce(op, digits, axes)?, Some(scale)))
 }

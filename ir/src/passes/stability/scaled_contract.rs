@@ -3,9 +3,17 @@
 //! Scales along labels that the result has outside its fibres simply add. Any others have to go into the sum, as one
 //! more factor that is relative to the largest term of each fibre of the result.
 
-use super::scaled::{Scaled, Scaling, combine_scales, conversion, fibres};
+use super::scaled::{Scaled, Scaling, combine_scales, conversion};
 use crate::passes::rewriter::{Labelled, Rewriter, distinct};
 use crate::{BinaryOp, ReduceOp, Result, Semiring, Shape, Term, Value};
+
+/// Which entries of a contraction's result have to share a scale.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Grouping {
+    Fibres,
+    /// None: scales along the last label add like the others.
+    Entries,
+}
 
 impl Scaling {
     pub(super) fn contract(
@@ -14,6 +22,7 @@ impl Scaling {
         operands: &[Scaled],
         terms: &[Term],
         output: &Term,
+        grouping: Grouping,
     ) -> Result<Scaled> {
         let mut factors = Vec::new();
         let mut scales = Vec::new();
@@ -29,7 +38,10 @@ impl Scaling {
             }
         }
 
-        let outer = distinct(output.iter().copied().filter(|label| Some(label) != output.last()));
+        let has_scale = |label: &char| scales.iter().any(|scale| scale.term.contains(label));
+        let is_outer =
+            |label: &char| Some(label) != output.last() || (grouping == Grouping::Entries && has_scale(label));
+        let outer = distinct(output.iter().copied().filter(is_outer));
         let labels = distinct(outer.iter().chain(scales.iter().flat_map(|scale| &scale.term)).copied());
         let mut scale = None;
         for own in &scales {
@@ -37,8 +49,10 @@ impl Scaling {
             scale = combine_scales(w, BinaryOp::Add, scale, Some(aligned))?;
         }
         if let Some(total) = scale.filter(|_| labels.len() > outer.len()) {
-            let top = largest_term(w, &factors, total, &labels, outer.len())?;
-            factors.push(Labelled { value: conversion(w, total, top)?, term: labels });
+            let bound = bound_on_terms(w, &factors, total, &labels)?;
+            let top = w.reduce(ReduceOp::Max, bound, &(outer.len()..labels.len()).collect::<Vec<_>>())?;
+            let top = w.shift_from(top)?;
+            factors.push(Labelled { value: conversion(w, total, top, bound)?, term: labels });
             scale = Some(top);
         }
         let digits = w.einsum(Semiring::Sum, &factors, output)?;
@@ -53,16 +67,16 @@ impl Scaling {
             };
             w.reshape(
                 scale,
-                &fibres(&(0..output.len()).map(|axis| first(axis).map_or(1, |place| shape[place])).collect::<Shape>()),
+                &(0..output.len()).map(|axis| first(axis).map_or(1, |place| shape[place])).collect::<Shape>(),
             )
         };
         Ok(Scaled::new(digits, scale.map(|scale| placed(w, scale)).transpose()?))
     }
 }
 
-/// A bound on the logarithm of every term, for each point of the first `kept` of `labels`. The digits count too: a
-/// large scale that only meets zeros must not push the other terms out of range.
-fn largest_term(w: &mut Rewriter, factors: &[Labelled], scale: Value, labels: &Term, kept: usize) -> Result<Value> {
+/// A bound on the logarithm of every term, for each point of `labels`. The digits count too: a large scale that only
+/// meets zeros must not push the other terms out of range.
+fn bound_on_terms(w: &mut Rewriter, factors: &[Labelled], scale: Value, labels: &Term) -> Result<Value> {
     let mut bound = scale;
     for factor in factors {
         let all = distinct(labels.iter().chain(&factor.term).copied());
@@ -71,6 +85,5 @@ fn largest_term(w: &mut Rewriter, factors: &[Labelled], scale: Value, labels: &T
         let magnitude = w.reshape(magnitude, &w.shape(magnitude)[..labels.len()])?;
         bound = w.binary(BinaryOp::Add, bound, magnitude)?;
     }
-    let top = w.reduce(ReduceOp::Max, bound, &(kept..labels.len()).collect::<Vec<_>>())?;
-    w.shift_from(top)
+    Ok(bound)
 }

@@ -1,0 +1,168 @@
+//! What the manual says of stability modes.
+
+use einjit::Stability::{self, LogspaceMax, LogspaceMin, ScaledMax, ScaledMin, ScaledSum};
+use einjit::{DType, ErrorKind, Op, Specialized, Tensor, UnaryOp};
+
+use crate::{INF, Job, LN_2, array, f32s, numbers, vector};
+
+const SCALED: [Stability; 3] = [ScaledMin, ScaledMax, ScaledSum];
+const LOGSPACE: [Stability; 2] = [LogspaceMin, LogspaceMax];
+const STABLE: [Stability; 5] = [ScaledMin, ScaledMax, ScaledSum, LogspaceMin, LogspaceMax];
+
+/// `e` holds the logarithms of the emissions, as `[time, sequence, state]`.
+fn hmm(e: Tensor, start: &[f64], moves: &[f64], last_line: &str) -> Job {
+    let step = |time| format!("alpha = einsum('bi,ij->bj', alpha, w) * select(p, 0, {time})\n");
+    let steps: String = (1..e.shape()[0]).map(step).collect();
+    let arrays = [("e", e), ("w0", vector(start)), ("w", f32s(&[start.len(); 2], moves))];
+    Job::new(&format!("p = exp(e)\nalpha = w0 * select(p, 0, 0)\n{steps}{last_line}"), &arrays)
+}
+
+#[test]
+fn long_products_neither_underflow_nor_overflow() {
+    let chain = format!("p = x\n{}y = log(sum(p))", "p = p * x\n".repeat(199));
+    for x in [2f64.powi(-10), 2f64.powi(10)] {
+        let job = Job::new(&chain, &[("x", vector(&[x, x]))]);
+        job.gives(&[&[x.ln() * INF]]);
+        for mode in STABLE {
+            job.stabilize(mode).gives(&[&[200.0 * x.ln() + LN_2]]);
+            job.stabilize(mode).grad(&["x"]).gives_within(1e-3, &[&[200.0 * x.ln() + LN_2], &[100.0 / x; 2]]);
+        }
+    }
+}
+
+#[test]
+fn the_rows_of_a_batch_may_lie_far_apart() {
+    let e = f32s(&[3, 3, 2], &[-1.0, -1.0, -200.0, -200.0, -INF, -INF].repeat(3));
+    for (total, factor) in [
+        ("sum(alpha, axis=1)", 0.0),
+        ("einsum('bi->b', alpha)", 0.0),
+        ("einsum('bi,i->b', alpha, w0)", LN_2),
+        ("select(alpha, 1, 0)", LN_2),
+        ("max(alpha, axis=1)", LN_2),
+        ("sum(alpha, axis=1, keepdims=True) * 0.5", LN_2),
+        ("reshape(sum(alpha, axis=1, keepdims=True), (3,))", 0.0),
+    ] {
+        let job = hmm(e.clone(), &[0.5; 2], &[0.5; 4], &format!("y = log({total})"));
+        STABLE.into_iter().for_each(|mode| job.stabilize(mode).gives(&[&[-3.0 - factor, -600.0 - factor, -INF]]));
+    }
+}
+
+#[test]
+fn an_impossible_row_spoils_no_value_and_no_gradient() {
+    let e = f32s(&[2, 2, 2], &[-150.0, -150.0, 0.0, 0.0, -150.0, -150.0, -INF, -INF]);
+    let gradients: [&[f64]; 3] = [&[0.5, 0.5, 0.0, 0.0, 0.5, 0.5, 0.0, 0.0], &[1.0; 2], &[0.5; 4]];
+    for (last, value) in [("select(log(sum(alpha, axis=1)), 0, 0)", -300.0), ("sum(log(sum(alpha, axis=1)))", -INF)] {
+        let job = hmm(e.clone(), &[0.5; 2], &[0.5; 4], &format!("y = {last}"));
+        for mode in STABLE {
+            let expected = [&[value][..], gradients[0], gradients[1], gradients[2]];
+            job.stabilize(mode).grad(&["e", "w0", "w"]).gives_within(1e-4, &expected);
+        }
+    }
+}
+
+#[test]
+fn an_impossible_term_beside_a_tiny_one_gives_no_nan() {
+    let arrays = [("a", vector(&[-INF, -INF])), ("b", vector(&[-300.0, -320.0]))];
+    for sum in ["exp(a) + exp(b)", "sum(stack([exp(a), exp(b)], 0), axis=0)", "sqrt(exp(a)) + exp(b)"] {
+        let job = Job::new(&format!("y = sum(log({sum}))"), &arrays);
+        STABLE.into_iter().for_each(|mode| {
+            job.stabilize(mode).grad(&["a", "b"]).gives_within(1e-4, &[&[-620.0], &[0.0; 2], &[1.0; 2]])
+        });
+    }
+}
+
+#[test]
+fn a_large_scale_that_meets_only_zeros_hides_nothing() {
+    let arrays = [("a", f32s(&[2, 2], &[500.0, 500.0, -300.0, -300.0])), ("w", vector(&[0.0, 0.125]))];
+    for total in ["einsum('i,ij->', w, exp(a))", "sum(reshape(w, (2, 1)) * exp(a))"] {
+        for mode in STABLE {
+            let job = Job::new(&format!("y = log({total})"), &arrays).stabilize(mode);
+            job.grad(&["a"]).gives_within(1e-4, &[&[-300.0 - 2.0 * LN_2], &[0.0, 0.0, 0.5, 0.5]]);
+            let gradient = numbers(&job.grad(&["w"]).run("jit").unwrap()[1]);
+            assert!(gradient[0].is_finite() && (gradient[1] - 8.0).abs() < 1e-3, "{mode}: {gradient:?}");
+        }
+    }
+}
+
+#[test]
+fn scaled_modes_have_the_gradient_of_a_zero_and_logspace_has_0() {
+    let job =
+        Job::new("y = log(einsum('i,i->', w, exp(e)))", &[("w", vector(&[0.0, 0.5])), ("e", vector(&[-200.0; 2]))]);
+    SCALED.into_iter().for_each(|mode| job.stabilize(mode).grad(&["w"]).gives(&[&[-200.0 - LN_2], &[2.0, 2.0]]));
+    LOGSPACE
+        .into_iter()
+        .for_each(|mode| job.stabilize(mode).grad(&["w"]).gives_within(1e-4, &[&[-200.0 - LN_2], &[0.0, 2.0]]));
+}
+
+#[test]
+fn only_logspace_remembers_an_unlikely_regime() {
+    let e = [[0.0, -50.0].repeat(3), [-70.0, 0.0].repeat(3)].concat();
+    let job = hmm(f32s(&[6, 1, 2], &e), &[0.5; 2], &[1.0, 0.0, 0.0, 1.0], "y = log(sum(alpha))");
+    LOGSPACE.into_iter().for_each(|mode| job.stabilize(mode).gives(&[&[-150.0 - LN_2]]));
+    // The second state falls e^150 behind the first, which no fibre of `f32` can hold.
+    job.stabilize(ScaledMax).gives(&[&[-210.0 - LN_2]]);
+}
+
+#[test]
+fn scaled_modes_keep_signs() {
+    let arrays = [("e", vector(&[-200.0; 2])), ("s", vector(&[-3.0, 1.0]))];
+    for mode in SCALED {
+        let job = |body| Job::new(&format!("t = exp(e) * s\n{body}"), &arrays).stabilize(mode);
+        job("y = sum(t) / exp(max(e))").gives_within(1e-4, &[&[-2.0]]);
+        job("y = log(-min(t))").gives(&[&[3f64.ln() - 200.0]]);
+        job("y = log(abs(t - exp(e) * 2))").gives(&[&[5f64.ln() - 200.0, -200.0]]);
+        job("y = t < 0").gives(&[&[1.0, 0.0]]);
+    }
+}
+
+#[test]
+fn logspace_names_a_negative_factor() {
+    let arrays = [("a", vector(&[1.0, 2.0])), ("weights", vector(&[-3.0, 1.0]))];
+    for (mode, backend) in LOGSPACE.into_iter().zip(["jit", "interpreter"]) {
+        let error = Job::new("y = einsum('i,i->', a, weights)", &arrays).stabilize(mode).run(backend).unwrap_err();
+        assert!(error.kind() == ErrorKind::Value && error.message().contains("`weights`"), "{error}");
+    }
+}
+
+#[test]
+fn logspace_leaves_logarithms_differences_and_exponents_linear() {
+    let arrays = [("x", vector(&[-30.0, 30.0])), ("p", vector(&[0.5, 0.25]))];
+    for (body, expected) in [
+        ("y = log(sum(exp(-0.5 * x * x)))", LN_2 - 450.0),
+        ("y = sum(log(p) * p)", -LN_2),
+        ("y = sum((p - 1) * p)", -0.4375),
+        ("y = max(softmax(x * x, axis=0))", 0.5),
+        ("y = sum(cast(exp(p * 8j), 'f32') * p)", 0.5 * 4f64.cos() + 0.25 * 2f64.cos()),
+    ] {
+        STABLE.into_iter().for_each(|mode| Job::new(body, &arrays).stabilize(mode).gives(&[&[expected]]));
+    }
+}
+
+#[test]
+fn in_logspace_exp_of_an_input_and_log_of_a_result_cost_nothing() {
+    let arrays = [("a", f32s(&[2, 2], &[0.0; 4])), ("b", f32s(&[2, 2], &[0.0; 4]))];
+    let job = Job::new("y = log(einsum('ik,kj->ij', exp(a), exp(b)))", &arrays);
+    let [first, second] = LOGSPACE.map(|mode| Specialized::of(job.program.stabilize(mode)).unwrap());
+    assert_eq!(first.program(), second.program());
+    let mut needed = first.program().outputs().to_vec();
+    while let Some(value) = needed.pop() {
+        let instruction = first.program().instruction(value);
+        assert!(!matches!(instruction.op, Op::Unary(UnaryOp::Exp | UnaryOp::Log)), "{}", first.program());
+        needed.extend(&instruction.operands);
+    }
+}
+
+#[test]
+fn gathers_and_scatters_carry_tiny_values() {
+    let arrays = [("e", f32s(&[2, 1], &[-200.0, -400.0])), ("i", array(DType::I64, &[3], &[1.0, -1.0, 0.0]))];
+    let job = Job::new("p = exp(e)\ny = log(scatter_add(p, i, take(p, i, axis=0), axis=0))", &arrays);
+    STABLE.into_iter().for_each(|mode| job.stabilize(mode).gives(&[&[LN_2 - 200.0, 3f64.ln() - 400.0]]));
+}
+
+#[test]
+fn half_precision_is_not_carried() {
+    let job = Job::new("y = log(x * x * x)", &[("x", array(DType::F16, &[1], &[1.0 / 4096.0]))]);
+    for mode in STABLE {
+        assert_eq!(numbers(&job.stabilize(mode).run("interpreter").unwrap()[0]), [-INF]);
+    }
+}
