@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use einjit::{BackendProgram, DType, Tensor};
+use einjit::{BackendProgram, DType, Specialized, Tensor};
 
 use crate::guarded::{Edge, Guarded};
+use crate::rewrite::{pruned, traced};
 
 /// A valid program, and inputs with any layout.
 pub struct Case {
@@ -21,6 +22,7 @@ pub struct Case {
 }
 
 /// A strided view of `bytes` that reaches both their first and their last element.
+#[derive(Clone)]
 pub(crate) struct Input {
     pub dtype: DType,
     pub shape: Vec<usize>,
@@ -36,6 +38,12 @@ impl Case {
     /// The inputs, each next to a page that cannot be read.
     pub fn inputs(&self) -> Vec<Tensor> {
         self.inputs_at(self.edge)
+    }
+
+    /// The same inputs for another program, whose transforms are carried out.
+    pub fn with_program(&self, program: &BackendProgram) -> Self {
+        let program = pruned(Specialized::of(program.clone()).unwrap().program());
+        Self { traced: traced(&program), program, inputs: self.inputs.clone(), choices: self.choices.clone(), ..*self }
     }
 
     pub(crate) fn inputs_at(&self, edge: Edge) -> Vec<Tensor> {

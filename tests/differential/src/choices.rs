@@ -37,6 +37,7 @@ impl Choices<'_> {
 pub struct Random(pub u64);
 
 impl Random {
+    /// The next 64.
     pub fn bits(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -44,6 +45,7 @@ impl Random {
         mixed ^ (mixed >> 31)
     }
 
+    /// One of `0..limit`.
     pub fn below(&mut self, limit: usize) -> usize {
         (self.bits() % limit as u64) as usize
     }

@@ -12,9 +12,12 @@ mod crash;
 mod expectation;
 mod generate;
 mod guarded;
+pub mod rewrite;
 
 pub use bounds::apply;
 pub use case::Case;
+pub use choices::Random;
 pub use compiler::check_compiler;
 pub use crash::report_crashes;
 pub use expectation::{Expectation, Tally};
+pub use generate::Scope;

@@ -11,6 +11,8 @@ pub enum Data {
     /// Small integers, on which sums and products are exact.
     Integers,
     Reals,
+    /// Reals of about 1, on which functions are well conditioned.
+    Moderate,
     /// Also NaN, infinities and subnormal numbers, and integers of any size.
     Extreme,
 }
@@ -94,7 +96,7 @@ impl Generator<'_> {
     }
 
     fn elements(&mut self, dtype: DType, count: usize) -> Vec<u8> {
-        if self.data == Data::Extreme && !dtype.is_inexact() {
+        if self.data == Data::Extreme && !dtype.is_inexact() && !self.positive {
             // For `bool`, these are bytes other than 0 and 1 too.
             let byte = |_| [0, 0xff, 0x80, self.random.bits() as u8][self.random.below(4)];
             return (0..count * dtype.size()).map(byte).collect();
@@ -106,7 +108,7 @@ impl Generator<'_> {
         };
         let specials =
             [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, f64::NEG_INFINITY, 0.0, -0.0, subnormal, -subnormal];
-        let positive = dtype.is_unsigned() || self.choices.one_in(4);
+        let positive = self.positive || dtype.is_unsigned() || self.choices.one_in(4);
         let scale = if dtype.is_inexact() { self.choices.pick(&[1.0, 1.0, 1.0, 4.0, 0.01, 100.0]) } else { 100.0 };
         // Rare enough that some reductions miss them.
         let rarity = self.choices.pick(&[count / 3 + 2, 8]);
@@ -115,7 +117,11 @@ impl Generator<'_> {
             let number = match self.data {
                 _ if dtype == DType::Bool => self.random.below(2) as f64,
                 Data::Integers => self.random.below(7) as f64 - 3.0,
-                Data::Extreme if self.random.below(rarity) == 0 => return specials[self.random.below(specials.len())],
+                Data::Moderate => (if dtype.is_inexact() { 1.5 } else { 4.0 }) * self.random.signed_unit(),
+                Data::Extreme if self.random.below(rarity) == 0 => match specials[self.random.below(specials.len())] {
+                    special if self.positive => special,
+                    special => return special,
+                },
                 _ => scale * self.random.signed_unit(),
             };
             if positive { number.abs() } else { number }

@@ -9,6 +9,7 @@ use einjit::{Builder, DType, Op, Result, Value};
 use crate::case::{Case, Input};
 use crate::choices::{Choices, Random};
 use crate::guarded::Edge;
+use crate::rewrite::traced;
 use arrays::Data;
 
 /// Around the widths of vectors, tiles and blocks, and a few primes.
@@ -25,6 +26,7 @@ struct Budget {
     steps: usize,
 }
 
+const TINY: Budget = Budget { elements: 80, products: 800, steps: 12 };
 const SMALL: Budget = Budget { elements: 2_500, products: 40_000, steps: 40 };
 const MEDIUM: Budget = Budget { elements: 70_000, products: 1_500_000, steps: 8 };
 const LARGE: Budget = Budget { elements: 1_100_000, products: 30_000_000, steps: 2 };
@@ -41,18 +43,48 @@ struct Generator<'a> {
     /// The element type of most inputs.
     dtype: DType,
     data: Data,
+    /// Whether no input or constant may be negative, indices apart.
+    positive: bool,
+}
+
+/// Which cases to draw from, for checks that cost many runs of a program or make it much longer.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    /// The types of inputs and casts.
+    pub dtypes: &'a [DType],
+    /// Whether arrays have tens of elements, all finite, or thousands of any kind.
+    pub tiny: bool,
+    /// Whether no input or constant may be negative, indices apart.
+    pub positive: bool,
 }
 
 impl Case {
     /// The case that `choices` describe. Its inputs and casts have these `dtypes`, though promotion may add others.
     pub fn generate(choices: &[u8], dtypes: &[DType]) -> Self {
         let mut generator = Generator::new(choices, dtypes);
+        let mut outputs = generator.program();
+        if generator.choices.one_in(40) {
+            outputs.push(generator.failure().expect("a failure comes only at run time"));
+        }
+        Self::finish(generator, &outputs, choices)
+    }
+
+    /// The case within `scope` that `choices` describe. It does not fail at run time.
+    pub fn within(choices: &[u8], scope: Scope) -> Self {
+        let mut generator = Generator::new(choices, scope.dtypes);
+        (generator.budget, generator.positive) = (if scope.tiny { TINY } else { SMALL }, scope.positive);
+        if scope.tiny {
+            generator.data = Data::Moderate;
+        }
         let outputs = generator.program();
+        Self::finish(generator, &outputs, choices)
+    }
+
+    fn finish(mut generator: Generator, outputs: &[Value], choices: &[u8]) -> Self {
         let edge = generator.choices.pick(&[Edge::Last, Edge::First]);
         let output_shift = usize::from(generator.choices.one_in(8));
-        let program = generator.builder.clone().finish(&outputs).expect("there is an output");
-        let values: Vec<Value> = program.instructions().map(|(value, _)| value).collect();
-        let traced = generator.builder.finish(&values).expect("there is a value");
+        let program = generator.builder.clone().finish(outputs).expect("there is an output");
+        let traced = traced(&program);
         let used = choices.len() - generator.choices.0.len();
         Self { program, traced, inputs: generator.inputs, edge, output_shift, choices: choices[..used].to_vec() }
     }
@@ -82,6 +114,7 @@ impl<'a> Generator<'a> {
             dtypes,
             dtype,
             data,
+            positive: false,
         }
     }
 
@@ -107,9 +140,6 @@ impl<'a> Generator<'a> {
         let mut outputs = vec![self.latest()];
         while outputs.len() < 4 && self.choices.one_in(3) {
             outputs.push(self.earlier());
-        }
-        if self.choices.one_in(40) {
-            outputs.push(self.failure().expect("a failure comes only at run time"));
         }
         outputs
     }
