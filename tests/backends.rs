@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use einjit::{
     BackendArray, BackendCompiler, BackendFunctions, BackendProgram, CheckOptions, Compiled, DType, DefaultCompiler,
-    Error, ErrorKind, Options, ReferenceFunctions as Reference, Result, Subscripts, Tensor, check_backend,
+    Error, ErrorKind, Options, ReferenceFunctions as Reference, Result, Stability, Subscripts, Tensor, check_backend,
     compile_with, register_backend, run_program,
 };
 
@@ -148,7 +148,9 @@ fn only_unsupported_and_internal_errors_fall_back() {
 #[test]
 fn the_required_functions_are_enough_to_pass() {
     register_backend("minimal", Minimal::<2>::correct(), None, None).unwrap();
-    let summary = check_backend("minimal", &CheckOptions::default()).unwrap();
+    let in_every_mode = check_backend("minimal", &CheckOptions::default().gradients(true)).unwrap();
+    assert!(in_every_mode.unsupported.iter().any(|case| case == "a + b in f32, scaled_max"));
+    let summary = check_backend("minimal", &CheckOptions::default().modes(&[Stability::Unstable])).unwrap();
     let lacks = |name: &str| summary.unsupported.iter().any(|case| case.starts_with(name));
     assert!(["tanh", "where", "cast", "scatter_add"].into_iter().all(lacks));
     assert!(!["-a", "minimum", "transpose", "logsumexp", "softmax", "slice"].into_iter().any(lacks));
@@ -171,7 +173,34 @@ fn a_check_lists_every_failure() {
         assert!(failures.contains(words), "no `{words}` in: {failures}");
     }
     assert!(!failures.contains("\n  exp(a)"), "{failures}");
+    let options = options.modes(&[Stability::Unstable]);
     assert!(!check_backend("flawed", &options.tolerances(0.01, 0.0)).unwrap_err().to_string().contains("log(p)"));
+}
+
+#[test]
+fn a_check_reaches_every_mode_and_gradients() {
+    /// Right only for programs as written.
+    struct Untransformed;
+
+    impl BackendCompiler<Tensor> for Untransformed {
+        fn compile(&self, program: &BackendProgram, inputs: &[Tensor]) -> Result<Compiled<Tensor>> {
+            match program.transforms() {
+                [] => DefaultCompiler::new(Reference).compile(program, inputs),
+                _ => Err(Error::new(ErrorKind::Internal, "a transform")),
+            }
+        }
+    }
+
+    register_backend("untransformed", Reference, Some(Box::new(Untransformed)), None).unwrap();
+    let check = |options: &CheckOptions| check_backend("untransformed", options).map_err(|error| error.to_string());
+    let failures = check(&CheckOptions::default()).unwrap_err();
+    for mode in &Stability::ALL[1..] {
+        assert!(failures.contains(&format!("\n  take(a, i, axis=1) in f64, {mode}: ")), "{failures}");
+    }
+    let plain = CheckOptions::default().modes(&[Stability::Unstable]);
+    assert!(check(&plain).is_ok());
+    assert!(check(&plain.gradients(true)).unwrap_err().contains("the gradient of tanh(a) in f32"));
+    assert!(check(&CheckOptions::default().modes(&[])).unwrap_err().contains("a mode"));
 }
 
 #[test]
@@ -190,14 +219,14 @@ fn refusing_everything_does_not_pass() {
 
 #[test]
 fn the_interpreter_supports_every_case_in_every_type() {
-    let summary = check_backend("interpreter", &CheckOptions::default().dtypes(DType::ALL)).unwrap();
+    let summary = check_backend("interpreter", &CheckOptions::default().dtypes(DType::ALL).gradients(true)).unwrap();
     assert_eq!(summary.unsupported, [""; 0]);
 }
 
 #[test]
 fn the_compiler_supports_every_case() {
     let dtypes = [DType::F32, DType::F64, DType::I32, DType::I64];
-    let summary = check_backend("jit", &CheckOptions::default().dtypes(&dtypes)).unwrap();
+    let summary = check_backend("jit", &CheckOptions::default().dtypes(&dtypes).gradients(true)).unwrap();
     assert_eq!(summary.unsupported, [""; 0]);
 }
 

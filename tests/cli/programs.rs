@@ -104,6 +104,52 @@ fn check_says_what_it_compared() {
 }
 
 #[test]
+fn stability_keeps_a_product_in_range() {
+    let folder = Folder::new();
+    folder.write("m.ein", "input x: f32[2]\noutput y=log(sum(x * x * x))");
+    folder.write_f32("x.npy", "(2,)", &[1e-30; 2]);
+    assert_eq!(scalar(&folder.succeeds("run m.ein x=x.npy --stability unstable")), f64::NEG_INFINITY);
+    for mode in ["scaled_min", "scaled_max", "scaled_sum", "logspace_min", "logspace_max"] {
+        let value = scalar(&folder.succeeds(&format!("run m.ein x=x.npy --stability {mode} --check")));
+        assert!((value - 2e-90_f64.ln()).abs() < 1e-3, "{mode}: {value}");
+    }
+    assert!(folder.succeeds("explain m.ein --emit ir --stability logspace_max").contains("logsumexp"));
+    folder.write_f32("signed.npy", "(2,)", &[2.0, -1.0]);
+    folder.fails("run m.ein x=signed.npy --stability logspace_max", 1, "`x`");
+}
+
+#[test]
+fn grad_adds_one_output_per_name() {
+    let folder = Folder::new();
+    folder.write("m.ein", "input x: f32[2]\nparam w: f32[2]\noutput y=sum(x * w)");
+    folder.write_f32("x.npy", "(2,)", &[1.0, 2.0]);
+    folder.write_f32("w.npy", "(2,)", &[3.0, 4.0]);
+    let printed = folder.succeeds("run m.ein x=x.npy w=w.npy --grad w,x");
+    let words = printed.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_eq!(words, "y: f32[] = 11.0 grad_w: f32[2] = [1.0, 2.0] grad_x: f32[2] = [3.0, 4.0]");
+    assert_eq!(folder.succeeds("run m.ein x=x.npy w=w.npy --grad w --grad x"), printed);
+    folder.write("array.ein", "input x: f32[2]\noutput y=exp(x)");
+    folder.fails("run array.ein x=x.npy --grad x", 1, "needs a scalar output");
+}
+
+#[test]
+fn the_bundled_model_has_gradients_in_every_mode() {
+    let folder = Folder::new();
+    folder.write("hmm.ein", HMM);
+    let gradient = |mode: &str| -> Vec<f64> {
+        let printed = folder.succeeds(&format!("run hmm.ein --random 0 --grad start --stability {mode} --check"));
+        let list = printed.rsplit_once('[').unwrap().1.trim().trim_end_matches(']');
+        list.split(',').map(|number| number.trim().parse().unwrap()).collect()
+    };
+    let plain = gradient("unstable");
+    assert!(plain.len() == 8 && plain.iter().any(|slope| slope.abs() > 0.01), "{plain:?}");
+    for mode in ["scaled_min", "scaled_max", "scaled_sum", "logspace_min", "logspace_max"] {
+        let stable = gradient(mode);
+        assert!(stable.iter().zip(&plain).all(|(a, b)| (a - b).abs() < 1e-4), "{mode}: {stable:?} {plain:?}");
+    }
+}
+
+#[test]
 fn explain_shows_the_program() {
     let folder = Folder::new();
     let program = "input x: f32[n]\ny = exp(x)\noutput y\n";

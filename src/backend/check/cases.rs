@@ -1,8 +1,10 @@
-//! The programs and inputs that a backend is checked with.
+//! The programs that a backend is checked with.
 
-use einjit_runtime::interpreter::cast;
-
-use crate::{BackendProgram, BinaryOp, DType, ErrorKind, Op, ReduceOp, Result, Semiring, Tensor, UnaryOp};
+use super::CheckOptions;
+use super::arrays::{Fill, array};
+use crate::{
+    BackendProgram, BinaryOp, DType, ErrorKind, Op, ReduceOp, Result, Semiring, Specialized, Stability, Tensor, UnaryOp,
+};
 
 pub(super) struct Case {
     pub name: String,
@@ -11,19 +13,6 @@ pub(super) struct Case {
     pub inputs: [Vec<Tensor>; 2],
     /// Whether every backend must be able to run it.
     pub required: bool,
-}
-
-#[derive(Clone, Copy)]
-enum Fill {
-    Signed,
-    Positive,
-    /// Rows with a NaN, of `-inf`, with `inf` and 0, and far below 0. Real floats only.
-    Special,
-    /// Valid indices for an extent of at least 3.
-    Index,
-    /// Indices that are valid in the first set of inputs only.
-    BadIndex,
-    Flag,
 }
 
 /// The arrays that expressions may name.
@@ -130,39 +119,72 @@ const EXPRESSIONS: &str = r#"
     non_negative(a, "a")
 "#;
 
-/// Every case. A further family, such as a transform of these programs, is one more loop here.
-pub(super) fn all(dtypes: &[DType]) -> Result<Vec<Case>> {
+pub(super) fn all(options: &CheckOptions) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
-    for &dtype in dtypes {
-        for expression in EXPRESSIONS.trim().lines() {
-            cases.extend(case(expression.trim(), dtype)?);
+    for &dtype in &options.dtypes {
+        let is_carried = matches!(dtype, DType::F32 | DType::F64);
+        for &mode in options.modes.iter().filter(|&&mode| is_carried || mode == Stability::Unstable) {
+            for expression in EXPRESSIONS.trim().lines() {
+                cases.extend(cases_of(expression.trim(), dtype, mode, options.gradients)?);
+            }
         }
     }
     Ok(cases)
 }
 
-/// `None` if the expression does not apply to `dtype`.
-fn case(expression: &str, dtype: DType) -> Result<Option<Case>> {
-    let mut source = String::new();
-    let mut inputs = [Vec::new(), Vec::new()];
+/// The case for the value of `expression` and the one for its `gradient`, as far as they apply to `dtype`.
+fn cases_of(expression: &str, dtype: DType, mode: Stability, gradient: bool) -> Result<Vec<Case>> {
+    // In a mode, rounding would decide between values that are equal as written.
+    let is_plain = mode == Stability::Unstable;
+    let (mut source, mut inputs) = (String::new(), [Vec::new(), Vec::new()]);
+    let (mut smooth, mut has_special) = (Vec::new(), false);
     for (number, &(name, shape, fill)) in ARRAYS.iter().enumerate() {
         if !expression.split(|c: char| !c.is_alphabetic()).any(|word| word == name) {
             continue;
         }
-        if matches!(fill, Fill::Special) && !dtype.is_float() {
-            return Ok(None);
-        }
         for (set, inputs) in inputs.iter_mut().enumerate() {
-            inputs.push(array(shape, fill, dtype, number, set)?);
+            inputs.push(array(shape, fill, dtype, number, set, is_plain)?);
         }
         source += &format!("input {name}: {}{shape:?}\n", inputs[0][inputs[0].len() - 1].dtype());
+        // A mode leaves most operations on plain inputs alone, but carries an exponential.
+        if !is_plain && matches!(fill, Fill::Signed) {
+            source += &format!("{name} = exp({name})\n");
+        }
+        smooth.extend(matches!(fill, Fill::Signed | Fill::Positive).then_some(name));
+        has_special |= matches!(fill, Fill::Special);
     }
-    let program: BackendProgram = match format!("{source}result = {expression}\noutput result\n").parse() {
-        Err::<_, crate::Error>(error) if error.kind() == ErrorKind::Type => return Ok(None),
+    source += &format!("result = {expression}\n");
+    let program: BackendProgram = match format!("{source}output result").parse() {
+        _ if has_special && !dtype.is_float() => return Ok(Vec::new()),
+        Err::<_, crate::Error>(error) if error.kind() == ErrorKind::Type => return Ok(Vec::new()),
         program => program?,
     };
-    let required = program.instructions().all(|(_, instruction)| is_required(&instruction.op));
-    Ok(Some(Case { name: format!("{expression} in {dtype}"), program, inputs, required }))
+    let name = if is_plain { format!("{expression} in {dtype}") } else { format!("{expression} in {dtype}, {mode}") };
+    let mut cases = vec![Case::new(name.clone(), program.stabilize(mode), inputs.clone())?];
+
+    let ty = &program.instruction(program.outputs()[0]).ty;
+    if gradient && dtype.is_float() && ty.dtype.is_float() && !has_special {
+        let shape = ty.shape().unwrap_or_default();
+        for (set, inputs) in inputs.iter_mut().enumerate() {
+            inputs.push(array(&shape, Fill::Signed, ty.dtype, ARRAYS.len(), set, is_plain)?);
+        }
+        // As a difference, the cotangent may be negative in every mode.
+        let loss: BackendProgram = format!("{source}input g: {ty}\noutput loss = sum(result * (g - 0))").parse()?;
+        cases.push(Case::new(
+            format!("the gradient of {name}"),
+            loss.stabilize(mode).value_and_grad(&smooth)?,
+            inputs,
+        )?);
+    }
+    Ok(cases)
+}
+
+impl Case {
+    fn new(name: String, program: BackendProgram, inputs: [Vec<Tensor>; 2]) -> Result<Self> {
+        let transformed = Specialized::of(program.clone())?;
+        let required = transformed.program().instructions().all(|(_, instruction)| is_required(&instruction.op));
+        Ok(Self { name, program, inputs, required })
+    }
 }
 
 fn is_required(op: &Op) -> bool {
@@ -184,34 +206,4 @@ fn is_required(op: &Op) -> bool {
             | Op::Select { .. }
             | Op::Slice { .. }
     )
-}
-
-fn array(shape: &[usize], fill: Fill, dtype: DType, number: usize, set: usize) -> Result<Tensor> {
-    const INF: f64 = f64::INFINITY;
-    const SPECIAL: [f64; 16] =
-        [1.0, f64::NAN, 2.0, -1.0, -INF, -INF, -INF, -INF, 0.0, INF, -1.5, 1.0, -2048.0, -2048.0, -INF, -4096.0];
-    let mut state = (2 * number + set) as u64;
-    let mut below = |limit: u64| {
-        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        ((state >> 33) % limit) as f64
-    };
-    // Eighths are exact in every float type, and tie often enough to tell `<` from `<=`.
-    let unit = if dtype.is_inexact() { 0.125 } else { 1.0 };
-    let mut part = |position: usize| match fill {
-        Fill::Signed => (below(25) - 12.0) * unit,
-        Fill::Positive => (below(24) + 1.0) * unit,
-        Fill::Special => SPECIAL[(position + 4 * set) % SPECIAL.len()],
-        Fill::Index => below(6) - 3.0,
-        Fill::BadIndex => (position * (1 + 2 * set)) as f64,
-        Fill::Flag => below(2),
-    };
-    let dtype = match fill {
-        Fill::Index | Fill::BadIndex => DType::I64,
-        Fill::Flag => DType::Bool,
-        _ => dtype,
-    };
-    let (wide, parts) = if dtype.is_complex() { (DType::C128, 2) } else { (DType::F64, 1) };
-    let count = parts * shape.iter().product::<usize>();
-    let bytes: Vec<u8> = (0..count).flat_map(|position| part(position).to_ne_bytes()).collect();
-    cast(&Tensor::from_bytes(wide, &bytes, shape)?, dtype)
 }

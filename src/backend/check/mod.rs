@@ -1,5 +1,6 @@
 //! Testing a backend against the reference.
 
+mod arrays;
 mod cases;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -7,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use einjit_runtime::interpreter::cast;
 
 use super::registry::{AnyBackend, named};
-use crate::{DType, Error, ErrorKind, Options, ReferenceFunctions, Result, Tensor, run_program};
+use crate::{DType, Error, ErrorKind, Options, ReferenceFunctions, Result, Stability, Tensor, run_program};
 use cases::Case;
 
 /// What [`check_backend`] tries, and how close results must be. Start from [`CheckOptions::default`].
@@ -20,14 +21,25 @@ pub struct CheckOptions {
     pub atol: f64,
     /// The element types to try each operation with.
     pub dtypes: Vec<DType>,
+    /// The stability modes to try each operation in, for the types that modes carry.
+    pub modes: Vec<Stability>,
+    /// Whether to try each operation's gradient too, in each mode.
+    pub gradients: bool,
     /// What the backend's compiler is given. Nothing falls back, whatever they say.
     pub compile: Options,
 }
 
 impl Default for CheckOptions {
-    /// `f32` and `f64`, within 1e-4 relative and 1e-5 absolute.
+    /// `f32` and `f64` in every mode, without gradients, within 1e-4 relative and 1e-5 absolute.
     fn default() -> Self {
-        Self { rtol: 1e-4, atol: 1e-5, dtypes: vec![DType::F32, DType::F64], compile: Options::default() }
+        Self {
+            rtol: 1e-4,
+            atol: 1e-5,
+            dtypes: vec![DType::F32, DType::F64],
+            modes: Stability::ALL.to_vec(),
+            gradients: false,
+            compile: Options::default(),
+        }
     }
 }
 
@@ -40,6 +52,16 @@ impl CheckOptions {
     /// Sets [`dtypes`](Self#structfield.dtypes).
     pub fn dtypes(self, dtypes: &[DType]) -> Self {
         Self { dtypes: dtypes.to_vec(), ..self }
+    }
+
+    /// Sets [`modes`](Self#structfield.modes).
+    pub fn modes(self, modes: &[Stability]) -> Self {
+        Self { modes: modes.to_vec(), ..self }
+    }
+
+    /// Sets [`gradients`](Self#structfield.gradients).
+    pub fn gradients(self, gradients: bool) -> Self {
+        Self { gradients, ..self }
     }
 
     /// Sets [`compile`](Self#structfield.compile).
@@ -58,19 +80,20 @@ pub struct CheckSummary {
     pub unsupported: Vec<String>,
 }
 
-/// Runs every operation through the compiler of the backend called `name`, and compares with the reference.
+/// Runs every operation in every mode through the compiler of the backend called `name`, and compares with the reference.
 ///
 /// The error lists every case that failed. A backend may refuse an optional operation as
 /// [`ErrorKind::Unsupported`], but not a required one or one of the eight that are composed from those.
 pub fn check_backend(name: &str, options: &CheckOptions) -> Result<CheckSummary> {
     let usable = |tolerance: f64| tolerance.is_finite() && tolerance >= 0.0;
-    if options.dtypes.is_empty() || !usable(options.rtol) || !usable(options.atol) {
-        return Err(Error::new(ErrorKind::Value, "a check needs an element type, and finite tolerances of at least 0"));
+    let cases = cases::all(options)?;
+    if cases.is_empty() || !usable(options.rtol) || !usable(options.atol) {
+        let message = "a check needs an element type, a mode that applies to it, and finite tolerances of at least 0";
+        return Err(Error::new(ErrorKind::Value, message));
     }
     let backend = named(name)?;
     let options = CheckOptions { compile: options.compile.clone().fallback(false).resolved()?, ..options.clone() };
     let (mut summary, mut failures) = (CheckSummary::default(), Vec::new());
-    let cases = cases::all(&options.dtypes)?;
     for case in &cases {
         match catch_unwind(AssertUnwindSafe(|| difference(&*backend, case, &options))) {
             Ok(Ok(None)) => summary.passed += 1,
