@@ -48,6 +48,23 @@ fn the_rows_of_a_batch_may_lie_far_apart() {
 }
 
 #[test]
+fn the_intermediates_of_an_einsum_keep_distant_rows_apart() {
+    let arrays = [
+        ("a", f32s(&[2, 2], &[0.0, 0.0, -300.0, -300.0])),
+        ("b", f32s(&[2, 1], &[-300.0, 0.0])),
+        ("w", vector(&[1.0; 2])),
+    ];
+    let job = Job::new("y = log(einsum('ri,i,rj->j', exp(a), w, exp(b), path=[(0, 1), (0, 1)]))", &arrays);
+    STABLE.into_iter().for_each(|mode| job.stabilize(mode).gives(&[&[2.0 * LN_2 - 300.0]]));
+}
+
+#[test]
+fn each_entry_of_a_diagonal_has_a_fibre_to_itself() {
+    let job = Job::new("y = log(2 * einsum('ij->ii', exp(a)))", &[("a", f32s(&[2, 1], &[1.0, -300.0]))]);
+    STABLE.into_iter().for_each(|mode| job.stabilize(mode).gives(&[&[1.0 + LN_2, -INF, -INF, LN_2 - 300.0]]));
+}
+
+#[test]
 fn an_impossible_row_spoils_no_value_and_no_gradient() {
     let e = f32s(&[2, 2, 2], &[-150.0, -150.0, 0.0, 0.0, -150.0, -150.0, -INF, -INF]);
     let gradients: [&[f64]; 3] = [&[0.5, 0.5, 0.0, 0.0, 0.5, 0.5, 0.0, 0.0], &[1.0; 2], &[0.5; 4]];

@@ -4,12 +4,32 @@ use rustc_hash::FxHashMap;
 
 use super::rewriter::{Labelled, Rewriter, distinct, labelled, working_type};
 use crate::order::{self, Network};
-use crate::{Label, Op, Result, Semiring, Specialized, Term, Value};
+use crate::{Label, Op, Result, Semiring, Specialized, Subscripts, Term, Value};
 
-/// Splits each einsum with more operands than `most` allows for its semiring.
-pub(super) fn split_einsums(old: Specialized, most: impl Fn(Semiring) -> usize) -> Result<Specialized> {
-    let is_long =
-        |op: &Op| matches!(op, Op::Einsum { subscripts, semiring, .. } if subscripts.inputs.len() > most(*semiring));
+/// The pass that the pairs are for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Gradient,
+    Scaling,
+}
+
+impl Purpose {
+    fn most_operands(self, semiring: Semiring) -> usize {
+        match (self, semiring) {
+            // Each gradient of a sum of three factors is again one, and no intermediate has to be stored.
+            (Self::Gradient, Semiring::Sum) => 3,
+            (Self::Gradient, _) | (Self::Scaling, Semiring::Sum) => 2,
+            (Self::Scaling, _) => usize::MAX,
+        }
+    }
+}
+
+/// Splits each einsum with more operands than `purpose` allows.
+pub(super) fn split_einsums(old: Specialized, purpose: Purpose) -> Result<Specialized> {
+    let is_long = |op: &Op| match op {
+        Op::Einsum { subscripts, semiring, .. } => subscripts.inputs.len() > purpose.most_operands(*semiring),
+        _ => false,
+    };
     if !old.program().instructions().any(|(_, instruction)| is_long(&instruction.op)) {
         return Ok(old);
     }
@@ -32,8 +52,7 @@ pub(super) fn split_einsums(old: Specialized, most: impl Fn(Semiring) -> usize) 
                 // Half-precision intermediates would be rounded, which they are not within one einsum.
                 let working = working_type(old.dtype(value));
                 let operands = operands.iter().map(|&operand| w.cast(operand, working)).collect::<Result<Vec<_>>>()?;
-                let result =
-                    in_pairs(&mut w, *semiring, labelled(&operands, subscripts), &subscripts.output, path.as_deref())?;
+                let result = in_pairs(&mut w, purpose, *semiring, &operands, subscripts, path.as_deref())?;
                 w.cast(result, old.dtype(value))?
             }
             _ => whole,
@@ -67,11 +86,14 @@ pub(super) fn network(w: &Rewriter, operands: &[Labelled], output: &Term) -> Net
 
 fn in_pairs(
     w: &mut Rewriter,
+    purpose: Purpose,
     semiring: Semiring,
-    mut terms: Vec<Labelled>,
-    output: &Term,
+    operands: &[Value],
+    subscripts: &Subscripts,
     path: Option<&[Vec<usize>]>,
 ) -> Result<Value> {
+    let (mut terms, output, mut fresh) =
+        (labelled(operands, subscripts), &subscripts.output, subscripts.fresh_labels());
     let network = network(w, &terms, output);
     let steps = path.map_or_else(|| Ok(order::auto(&network)), |path| order::from_path(&network, path))?;
     let mut users = FxHashMap::<Label, usize>::default();
@@ -90,9 +112,36 @@ fn in_pairs(
                 .filter(|&place| place + 1 < output.len())
                 .unwrap_or(usize::MAX)
         });
-        kept.iter().for_each(|label| *users.entry(*label).or_default() += 1);
-        let term = if index + 1 == steps.len() { output.clone() } else { kept };
-        terms.push(Labelled { value: w.einsum(semiring, &pair, &term)?, term });
+        let result = match purpose {
+            _ if index + 1 == steps.len() => return w.einsum(semiring, &pair, output),
+            Purpose::Gradient => Labelled { value: w.einsum(semiring, &pair, &kept)?, term: kept },
+            Purpose::Scaling => along_a_fibre(w, &pair, kept, output, &mut fresh)?,
+        };
+        result.term.iter().for_each(|label| *users.entry(*label).or_default() += 1);
+        terms.push(result);
     }
-    Ok(terms[terms.len() - 1].value)
+    unreachable!("the last step gives the output")
+}
+
+/// The product of `pair`, with a last axis along which the program lets entries share a scale. If it has none, it gets
+/// one of extent 1.
+fn along_a_fibre(
+    w: &mut Rewriter,
+    pair: &[Labelled],
+    mut term: Term,
+    output: &Term,
+    fresh: &mut impl Iterator<Item = Label>,
+) -> Result<Labelled> {
+    let is_last_or_absent = |x: &Labelled, label| x.term.last() == Some(label) || !x.term.contains(label);
+    let fibre =
+        term.iter().rposition(|label| output.last() == Some(label) || pair.iter().all(|x| is_last_or_absent(x, label)));
+    if let Some(position) = fibre {
+        term[position..].rotate_left(1);
+    }
+    let mut value = w.einsum(Semiring::Sum, pair, &term)?;
+    if fibre.is_none() {
+        value = w.reshape(value, &[&w.shape(value)[..], &[1]].concat())?;
+        term.extend(fresh.next());
+    }
+    Ok(Labelled { value, term })
 }

@@ -12,23 +12,18 @@ mod signs;
 
 use rustc_hash::FxHashMap;
 
-use super::pairwise::split_einsums;
+use super::pairwise::{Purpose, split_einsums};
 use super::rewriter::{Rewriter, distinct, labelled, working_type};
 use crate::{BinaryOp, Op, ReduceOp, Result, Semiring, Specialized, UnaryOp, Value};
 use cotangents::Cotangents;
 
 pub(super) fn value_and_grad(program: Specialized, names: &[String]) -> Result<Specialized> {
-    let program = prepare(program)?;
+    let program = split_einsums(program, Purpose::Gradient)?;
     let mut tape = Tape::record(&program, names)?;
     let value = tape.outputs[0];
     let one = tape.w.number(value, 1.0)?;
     let gradients = tape.pull_back(&[(value, one)])?;
     Specialized::of(tape.w.finish(&[&[value], &gradients[..]].concat())?)
-}
-
-/// A sum of three factors stays whole: each of its gradients is again one, and no intermediate has to be stored.
-fn prepare(program: Specialized) -> Result<Specialized> {
-    split_einsums(program, |semiring| if semiring == Semiring::Sum { 3 } else { 2 })
 }
 
 /// The forward half of a differentiated program.

@@ -1,6 +1,7 @@
 //! A program's derivative as two programs, for callers that learn the cotangents only after the forward run.
 
-use super::{Tape, prepare};
+use super::Tape;
+use crate::passes::pairwise::{Purpose, split_einsums};
 use crate::passes::rewriter::Rewriter;
 use crate::{BackendProgram, Op, Result, Role, Specialized, Value};
 
@@ -19,7 +20,7 @@ impl Specialized {
     /// the inputs, the saved values and a cotangent for each output, and gives one gradient per name. Both are
     /// ordinary programs, so they can be differentiated again.
     pub fn forward_backward(&self, names: &[impl AsRef<str>]) -> Result<(BackendProgram, BackendProgram)> {
-        let program = prepare(self.clone())?;
+        let program = split_einsums(self.clone(), Purpose::Gradient)?;
         let mut tape = Tape::record(&program, names)?;
         let (outputs, first_backward) = (tape.outputs.clone(), tape.active.len());
         let mut taken = crate::names::UniqueNames::default();

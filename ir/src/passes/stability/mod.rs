@@ -7,7 +7,7 @@ mod logspace;
 mod scaled;
 mod scaled_contract;
 
-use super::pairwise::split_einsums;
+use super::pairwise::{Purpose, split_einsums};
 use super::rewriter::{Labelled, Rewriter, plain_term};
 use crate::{BinaryOp, CompareOp, DType, Op, ReduceOp, Result, Semiring, Specialized, Stability, UnaryOp, Value};
 
@@ -15,10 +15,9 @@ pub(super) fn stabilize(program: Specialized, mode: Stability) -> Result<Special
     match mode {
         Stability::Unstable => Ok(program),
         Stability::LogspaceMin | Stability::LogspaceMax => rewrite(&program, logspace::Logspace),
-        Stability::ScaledMin | Stability::ScaledMax | Stability::ScaledSum => rewrite(
-            &split_einsums(program, |semiring| if semiring == Semiring::Sum { 2 } else { usize::MAX })?,
-            scaled::Scaling(mode),
-        ),
+        Stability::ScaledMin | Stability::ScaledMax | Stability::ScaledSum => {
+            rewrite(&split_einsums(program, Purpose::Scaling)?, scaled::Scaling(mode))
+        }
     }
 }
 

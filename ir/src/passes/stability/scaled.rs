@@ -125,7 +125,9 @@ impl Mode for Scaling {
 
     fn step(&self, w: &mut Rewriter, value: Value, plain: Value, forms: &[Form], used: Use) -> Result<Form> {
         let op = &w.old.program().instruction(value).op;
-        let x: Vec<Scaled> = forms.iter().map(|form| form.scaled).collect();
+        // Where each entry becomes a fibre, it can keep its own scale.
+        let is_spread = matches!(op, Op::Reshape { .. }) && w.old.shape(value).last() == Some(&1);
+        let x: Vec<Scaled> = forms.iter().map(|form| if is_spread { form.loose } else { form.scaled }).collect();
         let has_scale = data_positions(op, x.len()).any(|position| x[position].scale.is_some());
         let unscaled =
             |plain: Value, is_ready: bool| Ok(Form::new(plain, Scaled { digits: plain, scale: None, is_ready }));

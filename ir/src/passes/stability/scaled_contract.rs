@@ -39,9 +39,8 @@ impl Scaling {
         }
 
         let has_scale = |label: &char| scales.iter().any(|scale| scale.term.contains(label));
-        let is_outer =
-            |label: &char| Some(label) != output.last() || (grouping == Grouping::Entries && has_scale(label));
-        let outer = distinct(output.iter().copied().filter(is_outer));
+        let last_is_outer = grouping == Grouping::Entries && output.last().is_some_and(has_scale);
+        let outer = distinct(output[..output.len().saturating_sub(usize::from(!last_is_outer))].iter().copied());
         let labels = distinct(outer.iter().chain(scales.iter().flat_map(|scale| &scale.term)).copied());
         let mut scale = None;
         for own in &scales {
