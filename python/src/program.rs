@@ -39,9 +39,24 @@ impl Program {
 
     /// A program that gives this one's only output, a scalar, and then its gradient for each named input.
     fn value_and_grad(&self, names: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let names: Vec<String> =
-            names.extract().map_err(|_| exception(ErrorKind::Type, "names must be a list of input names"))?;
-        self.0.value_and_grad(&names).map(Self).or_raise()
+        self.0.value_and_grad(&read_names(names)?).map(Self).or_raise()
+    }
+
+    /// The programs `(forward, backward)` that give the gradient for each named input, for any cotangents.
+    ///
+    /// `forward` takes this program's inputs, and gives its outputs followed by some saved arrays. `backward` takes
+    /// the inputs, the saved arrays and one cotangent per output. `inputs` are needed only to bind named extents.
+    #[pyo3(signature = (names, inputs = None))]
+    fn forward_backward(
+        &self,
+        py: Python<'_>,
+        names: &Bound<'_, PyAny>,
+        inputs: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<(Self, Self)> {
+        let (names, types) = (read_names(names)?, input_types(&self.0, inputs)?);
+        let types: Vec<_> = types.iter().map(|(dtype, shape)| (*dtype, shape.as_slice())).collect();
+        let (forward, backward) = py.detach(|| self.0.specialize(&types)?.forward_backward(&names)).or_raise()?;
+        Ok((Self(forward), Self(backward)))
     }
 
     /// The names of the inputs and params, in the order that calls pass them.
@@ -157,20 +172,23 @@ pub fn explain(
     threads: Option<i128>,
     memory_limit: Option<i128>,
 ) -> PyResult<String> {
-    let types = match inputs {
-        Some(inputs) => {
-            let mut operands = Operands::default();
-            read_inputs(inputs, &mut operands)?;
-            operands.tensors()?.iter().map(|input: &Tensor| (input.dtype(), input.shape().to_vec())).collect()
-        }
-        None => declared_types(&program.0)?,
-    };
+    let types = input_types(&program.0, inputs)?;
     let types: Vec<_> = types.iter().map(|(dtype, shape)| (*dtype, shape.as_slice())).collect();
     let options = arguments::options(threads, memory_limit)?;
     py.detach(|| einjit::explain(&program.0, &types, &options, emit.parse()?)).or_raise()
 }
 
-fn declared_types(program: &BackendProgram) -> PyResult<Vec<(DType, Vec<usize>)>> {
+fn read_names(names: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
+    names.extract().map_err(|_| exception(ErrorKind::Type, "names must be a list of input names"))
+}
+
+/// The types and shapes of `inputs`, or else those that `program` declares.
+fn input_types(program: &BackendProgram, inputs: Option<&Bound<'_, PyAny>>) -> PyResult<Vec<(DType, Vec<usize>)>> {
+    if let Some(inputs) = inputs {
+        let mut operands = Operands::default();
+        read_inputs(inputs, &mut operands)?;
+        return Ok(operands.tensors()?.iter().map(|input: &Tensor| (input.dtype(), input.shape().to_vec())).collect());
+    }
     let types = program.inputs().iter().zip(program.input_names()).map(|(&input, name)| {
         let ty = &program.instruction(input).ty;
         let unbound = || exception(ErrorKind::Value, format!("`{name}` is {ty}; pass inputs to bind its extents"));

@@ -44,6 +44,28 @@ def test_transforms_make_new_programs() -> None:
         program.value_and_grad("w")
 
 
+def test_the_forward_and_backward_pair_takes_any_cotangents() -> None:
+    forward, backward = einjit.Program.parse(LAYER).forward_backward(["w", "x"], [X + 0.25, W])
+    assert backward.input_names[-2:] == ["cotangent_y", "cotangent_total"]
+    y, total, *saved = einjit.compile(forward, [X + 0.25, W])([X + 0.25, W])
+    product = (X + 0.25) @ W
+    assert_identical(y, np.maximum(product, 0))
+    assert total == y.sum()
+    arguments = [X + 0.25, W, *saved, integers(5, 3), np.float64(2)]
+    grad_w, grad_x = einjit.compile(backward, arguments)(arguments)
+    passed = (integers(5, 3) + 2) * np.heaviside(product, 0.5)
+    assert_identical(grad_w, (X + 0.25).T @ passed)
+    assert_identical(grad_x, passed @ W.T)
+
+
+def test_the_pair_needs_inputs_only_for_named_extents() -> None:
+    assert einjit.Program.parse(SQUARES).forward_backward(["w"])[1].output_names == ["grad_w"]
+    with pytest.raises(einjit.InputError, match="pass inputs"):
+        einjit.Program.parse(LAYER).forward_backward(["w"])
+    with pytest.raises(einjit.InputError, match="`v`"):
+        einjit.Program.parse(SQUARES).forward_backward(["v"])
+
+
 @pytest.mark.parametrize("backend", [None, "jit", "interpreter"])
 def test_a_compiled_program_takes_other_values_and_strides(backend: str | None) -> None:
     run = einjit.compile(einjit.Program.parse(LAYER), [X, W], backend=backend, threads=2)
