@@ -5,9 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
-def test_the_examples_in_the_manual_run() -> None:
-    manual = Path(__file__).parents[2] / "docs" / "python.md"
+
+@pytest.mark.parametrize("page", ["python.md", "stability-and-gradients.md"])
+def test_the_examples_in_the_manual_run(page: str) -> None:
+    manual = Path(__file__).parents[2] / "docs" / page
     examples = re.findall(r"```python\n(.*?)```", manual.read_text("utf-8"), re.DOTALL)
     assert examples
     exec(compile("\n".join(examples), manual, "exec"), {})
