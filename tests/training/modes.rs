@@ -59,6 +59,24 @@ fn the_intermediates_of_an_einsum_keep_distant_rows_apart() {
 }
 
 #[test]
+fn a_later_factor_may_bring_distant_entries_together() {
+    let arrays = [
+        ("a", f32s(&[2, 2], &[0.0, 0.0, -300.0, -300.0])),
+        ("b", f32s(&[2, 1], &[-300.0, 0.0])),
+        ("w", vector(&[1.0; 2])),
+    ];
+    let job = Job::new("y = log(einsum('ri,i,rj->r', exp(a), w, exp(b), path=[(0, 1), (0, 1)]))", &arrays);
+    STABLE.into_iter().for_each(|mode| job.stabilize(mode).gives(&[&[LN_2 - 300.0; 2]]));
+}
+
+#[test]
+fn an_intermediate_does_not_end_in_a_label_that_is_also_a_row() {
+    let arrays = [("a", f32s(&[2, 2], &[1.0, -INF, -INF, -300.0])), ("w", vector(&[1.0; 2])), ("s", vector(&[1.0]))];
+    let job = Job::new("y = log(einsum('ii,j,k->i', exp(a), w, s, path=[(0, 1), (0, 1)]))", &arrays);
+    STABLE.into_iter().for_each(|mode| job.stabilize(mode).gives(&[&[1.0 + LN_2, LN_2 - 300.0]]));
+}
+
+#[test]
 fn each_entry_of_a_diagonal_has_a_fibre_to_itself() {
     let job = Job::new("y = log(2 * einsum('ij->ii', exp(a)))", &[("a", f32s(&[2, 1], &[1.0, -300.0]))]);
     STABLE.into_iter().for_each(|mode| job.stabilize(mode).gives(&[&[1.0 + LN_2, -INF, -INF, LN_2 - 300.0]]));

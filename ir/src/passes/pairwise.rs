@@ -132,9 +132,9 @@ fn along_a_fibre(
     output: &Term,
     fresh: &mut impl Iterator<Item = Label>,
 ) -> Result<Labelled> {
-    let is_last_or_absent = |x: &Labelled, label| x.term.last() == Some(label) || !x.term.contains(label);
-    let fibre =
-        term.iter().rposition(|label| output.last() == Some(label) || pair.iter().all(|x| is_last_or_absent(x, label)));
+    let terms = pair.iter().map(|operand| &operand.term).chain([output]);
+    let outer: Term = terms.flat_map(|term| term.iter().rev().skip(1)).copied().collect();
+    let fibre = term.iter().rposition(|label| !outer.contains(label));
     if let Some(position) = fibre {
         term[position..].rotate_left(1);
     }

@@ -164,7 +164,7 @@ impl Mode for Scaling {
                 let (_, [left, right]) = at_common_scale(w, [x[0], x[1]], false)?;
                 unscaled(w.compare(*op, left, right)?, false)
             }
-            _ if !has_scale && !(is_product(op) && used == Use::Factor) => unscaled(plain, is_view && x[0].is_ready),
+            _ if !(has_scale || (is_product(op) && used == Use::Factor)) => unscaled(plain, is_view && x[0].is_ready),
             _ if used == Use::Exponent => unscaled(plain, false),
             _ => {
                 let shape = w.old.shape(value);
