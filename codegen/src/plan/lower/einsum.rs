@@ -23,7 +23,12 @@ struct Labelled {
 /// An intermediate is laid out so that at least this many adjacent elements come from one operand.
 const LANE_RUN: usize = 16;
 
+/// This many innermost elements keep their order from step to step, which makes reordering the others cheap.
+const KEPT_RUN: f64 = 256.0;
+
 struct Tree<F> {
+    /// For each label, the step that sums it. The output's come after all steps, the outermost last.
+    lifetimes: Vec<usize>,
     extents: Vec<usize>,
     /// How many live terms, the output included, have each label.
     users: Vec<usize>,
@@ -66,7 +71,12 @@ pub(super) fn lower(
         Some(path) => order::from_path(&network, path)?,
         None => order::auto(&network),
     };
-    let mut tree = Tree { users: vec![0; network.extents.len()], extents: network.extents, contract };
+    let mut tree = Tree {
+        lifetimes: lifetimes(&network, &steps),
+        users: vec![0; network.extents.len()],
+        extents: network.extents,
+        contract,
+    };
     network.inputs.iter().flatten().chain(&network.output).for_each(|&label| tree.users[label as usize] += 1);
 
     let mut terms: Vec<Option<Labelled>> = terms.into_iter().map(Some).collect();
@@ -79,6 +89,23 @@ pub(super) fn lower(
     }
     let last = tree.sum_own_labels(terms.pop().flatten().expect("an einsum has an operand"));
     Ok(tree.spread(&last, &full_output))
+}
+
+fn lifetimes(network: &Network, steps: &[[usize; 2]]) -> Vec<usize> {
+    let (mut lifetimes, mut users) = (vec![0; network.extents.len()], vec![0; network.extents.len()]);
+    network.inputs.iter().flatten().chain(&network.output).for_each(|&label| users[label as usize] += 1);
+    let mut terms = network.inputs.clone();
+    for (index, step) in steps.iter().enumerate() {
+        let [mut labels, others] = step.map(|term| std::mem::take(&mut terms[term]));
+        for label in others {
+            if labels.contains(&label) { users[label as usize] -= 1 } else { labels.push(label) }
+        }
+        labels.iter().for_each(|&label| lifetimes[label as usize] = index);
+        labels.retain(|&label| users[label as usize] > 1);
+        terms.push(labels);
+    }
+    network.output.iter().rev().enumerate().for_each(|(place, &label)| lifetimes[label as usize] = steps.len() + place);
+    lifetimes
 }
 
 /// The distinct items in order, and each item's place among them.
@@ -127,7 +154,8 @@ impl<F: FnMut(&Pair, &[View]) -> View> Tree<F> {
     ///
     /// The larger operand keeps its order, so that it is read and written in the same runs. The smaller one's own
     /// labels go innermost if they fill vectors and the larger one ends in a summed label, and else just outside
-    /// the larger one's innermost run.
+    /// the larger one's innermost run. Outside the innermost few, the labels that live longest in the whole tree go
+    /// first: chains of steps can be blocked along those, and the last step finds them in the output's order.
     fn layout(&self, pair: &[Labelled; 2]) -> Vec<u32> {
         let [large, small] = if self.size(&pair[0].labels) >= self.size(&pair[1].labels) {
             [&pair[0], &pair[1]]
@@ -149,6 +177,8 @@ impl<F: FnMut(&Pair, &[View]) -> View> Tree<F> {
             }
         }
         order.splice(place..place, own);
+        let outer = (0..order.len()).rfind(|&start| self.size(&order[start..]) >= KEPT_RUN).unwrap_or(0);
+        order[..outer].sort_by_key(|&label| Reverse(self.lifetimes[label as usize]));
         order
     }
 }
