@@ -84,6 +84,19 @@ impl BackendProgram {
         &self.inputs
     }
 
+    /// For each value, whether it takes part in computing any of `roots`.
+    #[doc(hidden)]
+    pub fn needed_by(&self, roots: &[Value]) -> Vec<bool> {
+        let mut is_needed = vec![false; self.instructions.len()];
+        roots.iter().for_each(|root| is_needed[root.index()] = true);
+        for (value, instruction) in self.instructions().rev() {
+            if is_needed[value.index()] {
+                instruction.operands.iter().for_each(|operand| is_needed[operand.index()] = true);
+            }
+        }
+        is_needed
+    }
+
     /// The results, in order, before any [`Transform`].
     pub fn outputs(&self) -> &[Value] {
         &self.outputs

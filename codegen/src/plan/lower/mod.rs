@@ -36,13 +36,7 @@ struct Lowering<'a> {
 pub(super) fn lower(program: &Specialized, input_strides: &[&[isize]]) -> Result<(Graph, Vec<Check>)> {
     let mut lowering =
         Lowering { program, input_strides, graph: Graph::default(), checks: Vec::new(), indices: FxHashMap::default() };
-    let mut is_needed = vec![false; program.program().instructions().len()];
-    program.program().outputs().iter().for_each(|output| is_needed[output.index()] = true);
-    for (value, instruction) in program.program().instructions().rev() {
-        if is_needed[value.index()] {
-            instruction.operands.iter().for_each(|operand| is_needed[operand.index()] = true);
-        }
-    }
+    let is_needed = program.program().needed_by(program.program().outputs());
     // Equal instructions are lowered once: each value maps to the first that equals it.
     let mut firsts: Vec<Value> = program.program().instructions().map(|(value, _)| value).collect();
     let mut seen: FxHashMap<(&Op, SmallVec<[Value; 3]>), Value> = FxHashMap::default();

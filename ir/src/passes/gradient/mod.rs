@@ -50,12 +50,13 @@ impl<'a> Tape<'a> {
             active: Vec::new(),
             signs: Default::default(),
         };
-        let mut values = Vec::new();
-        for (value, _) in program.instructions() {
+        let is_needed = program.needed_by(&[program.outputs(), program.inputs()].concat());
+        let mut values = vec![Value(0); is_needed.len()];
+        for (value, _) in program.instructions().filter(|(value, _)| is_needed[value.index()]) {
             let operands = tape.w.operands(value, &values);
             let copy = tape.w.copy(value, &operands)?;
             let is_active = operands.iter().any(|operand| tape.active[operand.index()].is_some());
-            values.push(if is_active { tape.write_out(copy, &operands)? } else { copy });
+            values[value.index()] = if is_active { tape.write_out(copy, &operands)? } else { copy };
             for instruction in &tape.w.builder.program.instructions[tape.active.len()..] {
                 let dtype = instruction.ty.dtype;
                 let flows =

@@ -33,7 +33,7 @@ impl Specialized {
         let gradients = tape.pull_back(&seeds)?;
         let joint = Specialized::of(tape.w.finish(&gradients)?)?;
 
-        let is_forward = needed_by(&joint, &outputs);
+        let is_forward = joint.program().needed_by(&outputs);
         let needs = backward_needs(&joint, &is_forward);
         let saved: Vec<Value> = joint
             .program()
@@ -79,17 +79,6 @@ impl Specialized {
             .map(|(name, gradient)| (unique.claim(&format!("grad_{}", name.as_ref())), values[gradient.index()]));
         Ok((forward, backward.builder.finish_named(&results.collect::<Vec<_>>())?))
     }
-}
-
-fn needed_by(joint: &Specialized, roots: &[Value]) -> Vec<bool> {
-    let mut is_needed = vec![false; joint.program().instructions().len()];
-    roots.iter().for_each(|root| is_needed[root.index()] = true);
-    for (value, instruction) in joint.program().instructions().rev() {
-        if is_needed[value.index()] {
-            instruction.operands.iter().for_each(|operand| is_needed[operand.index()] = true);
-        }
-    }
-    is_needed
 }
 
 /// The backward program receives what the forward one computes anyway, unless that is a view, or an elementwise
