@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import engines, workloads
 
 import einjit
+from harness import engines, workloads
 
 UNITS, BATCH, LEAVES = 32, 128, 1024
 
@@ -81,12 +81,19 @@ def circuit_texts(leaves: int) -> tuple[str, str]:
 
 def folding(rng: np.random.Generator, leaves: int = LEAVES) -> None:
     x = rng.normal(size=(leaves, BATCH, UNITS)).astype(np.float32)
-    weights = [rng.normal(size=(leaves >> level, UNITS, UNITS)).astype(np.float32) for level in range(leaves.bit_length())]
+    weights = [
+        rng.normal(size=(leaves >> level, UNITS, UNITS)).astype(np.float32) for level in range(leaves.bit_length())
+    ]
     nodes = [node.copy() for layer in [x, *weights] for node in layer]
     texts = circuit_texts(leaves)
     for with_gradient in (False, True):
-        names = [tuple(n for n in einjit.Program.parse(text).input_names if n[0] == "w" and with_gradient) for text in texts]
-        (folded, _), (unfolded, compiling) = prepared(texts[0], [x, *weights], names[0]), prepared(texts[1], nodes, names[1])
+        names = [
+            tuple(n for n in einjit.Program.parse(text).input_names if n[0] == "w" and with_gradient) for text in texts
+        ]
+        (folded, _), (unfolded, compiling) = (
+            prepared(texts[0], [x, *weights], names[0]),
+            prepared(texts[1], nodes, names[1]),
+        )
         values = [call()[0] if with_gradient else call() for call in (folded, unfolded)]
         np.testing.assert_allclose(values[1], values[0], rtol=1e-4)
         whole, by_node = best_seconds(folded, unfolded)
@@ -105,7 +112,9 @@ def long_chain(rng: np.random.Generator) -> None:
         inputs = [rng.uniform(0.001, 1, (steps, 64, UNITS)), rng.normal(size=(UNITS, UNITS))]
         call, compiling = prepared("\n".join(lines), [x.astype(np.float32) for x in inputs], ("e", "w"))
         assert all(np.isfinite(result).all() for result in call())
-        print(f"HMM of {steps} steps, with gradients: compiled in {compiling:.2f} s, {best_seconds(call)[0] * 1e3:.1f} ms")
+        print(
+            f"HMM of {steps} steps, with gradients: compiled in {compiling:.2f} s, {best_seconds(call)[0] * 1e3:.1f} ms"
+        )
 
 
 def resident_kilobytes(field: str) -> int:
