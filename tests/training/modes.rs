@@ -195,6 +195,13 @@ fn gathers_and_scatters_carry_tiny_values() {
 }
 
 #[test]
+fn scattering_nothing_keeps_tiny_values() {
+    let arrays = [("e", vector(&[-200.0])), ("i", array(DType::I64, &[0], &[]))];
+    let job = Job::new("y = log(scatter_add(exp(e), i, 1, axis=0))", &arrays);
+    STABLE.into_iter().for_each(|mode| job.stabilize(mode).gives(&[&[-200.0]]));
+}
+
+#[test]
 fn half_precision_is_not_carried() {
     let job = Job::new("y = log(x * x * x)", &[("x", array(DType::F16, &[1], &[1.0 / 4096.0]))]);
     for mode in STABLE {

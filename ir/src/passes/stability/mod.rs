@@ -51,8 +51,13 @@ trait Mode {
 
 fn rewrite<M: Mode>(old: &Specialized, mode: M) -> Result<Specialized> {
     let (mut w, uses, mut forms) = (Rewriter::new(old), uses(old), Vec::<M::Form>::new());
-    for (value, _) in old.program().instructions() {
+    for (value, instruction) in old.program().instructions() {
         let operands = w.operands(value, &forms);
+        // The only operation on an empty array whose result still holds carried values, apart from a join.
+        if matches!(instruction.op, Op::ScatterAdd { .. }) && old.shape(instruction.operands[1]).contains(&0) {
+            forms.push(operands[0].clone());
+            continue;
+        }
         let plain = w.copy(value, &operands.iter().map(M::plain).collect::<Vec<_>>())?;
         forms.push(mode.step(&mut w, value, plain, &operands, uses[value.index()])?);
     }
