@@ -8,8 +8,10 @@ mod arguments;
 mod cache;
 #[allow(unsafe_code)]
 mod call;
+mod compiled;
 mod einsum;
 mod errors;
+mod explain;
 mod expression;
 mod interrupt;
 #[allow(unsafe_code)]
@@ -34,13 +36,13 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<expression::ContractExpression>()?;
     module.add_class::<expression::Slices>()?;
-    module.add_class::<program::Compiled>()?;
+    module.add_class::<compiled::Compiled>()?;
     module.add_class::<program::Program>()?;
     module.add_function(wrap_pyfunction!(einsum::contract, module)?)?;
     module.add_function(wrap_pyfunction!(einsum::einsum, module)?)?;
     module.add_function(wrap_pyfunction!(expression::expression, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add_function(wrap_pyfunction!(paths::find_path, module)?)?;
-    module.add_function(wrap_pyfunction!(program::compile, module)?)?;
-    module.add_function(wrap_pyfunction!(program::explain, module)?)
+    module.add_function(wrap_pyfunction!(compiled::compile, module)?)?;
+    module.add_function(wrap_pyfunction!(explain::explain, module)?)
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use einjit::{DType, ErrorKind, Tensor};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use pyo3::types::{PyList, PySequence, PyTuple};
 use smallvec::SmallVec;
 
 use crate::errors::{OrRaise, exception};
@@ -34,6 +35,21 @@ impl<'py> Operands<'py> {
             }
         }
         Ok(())
+    }
+
+    /// Adds the items of a sequence. A lone array is not one here: its rows would pass for the inputs.
+    #[inline]
+    pub fn read_inputs(&mut self, inputs: &Bound<'py, PyAny>) -> PyResult<()> {
+        if let Ok(list) = inputs.cast::<PyList>() {
+            self.read(list)
+        } else if let Ok(tuple) = inputs.cast::<PyTuple>() {
+            self.read(tuple)
+        } else if let Ok(sequence) = inputs.cast::<PySequence>() {
+            self.read(sequence.to_tuple()?)
+        } else {
+            let message = format!("inputs must be a list or tuple of arrays, not {}", inputs.get_type().name()?);
+            Err(exception(ErrorKind::Type, message))
+        }
     }
 
     #[inline]
