@@ -50,11 +50,8 @@ pub fn compile_with<A: BackendArray>(program: &BackendProgram, inputs: &[A], opt
 }
 
 /// Like [`compile_with`], for a program without named extents, and with strides in place of example inputs.
-pub(crate) fn compile_for_strides(
-    program: &BackendProgram,
-    strides: &[&[isize]],
-    options: &Options,
-) -> Result<Compiled> {
+#[doc(hidden)]
+pub fn compile_for_strides(program: &BackendProgram, strides: &[&[isize]], options: &Options) -> Result<Compiled> {
     let (start, options) = (Instant::now(), options.resolved()?);
     let specialized = Specialized::of(program.clone())?;
     let stand_in = |&input: &Value| {

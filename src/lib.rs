@@ -41,7 +41,7 @@ pub use backend::{
     BackendArray, BackendCompiler, BackendFunctions, CheckOptions, CheckSummary, DefaultCompiler, ReferenceFunctions,
     check_backend, register_backend, registered_backends, run_program,
 };
-pub use compile::{compile, compile_with, explain};
+pub use compile::{compile, compile_for_strides, compile_with, explain};
 pub use compiled::Compiled;
 pub use device::{Device, DeviceBackend, Dispatcher, Executable};
 pub use expression::{Expression, ExpressionOperand, ExpressionOptions, contract_expression};

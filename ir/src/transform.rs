@@ -94,7 +94,15 @@ impl BackendProgram {
         if !ty.dtype.is_float() {
             bail!(Type, "a gradient needs a real floating-point output, but `{name}` is {ty}");
         }
-        self.differentiable_inputs(&names)?;
+        for (name, input) in names.iter().zip(self.differentiable_inputs(&names)?) {
+            let ty = &self.instruction(input).ty;
+            if ty.dtype.is_complex() {
+                bail!(
+                    Type,
+                    "`{name}` is {ty}, but a gradient needs a real input; `forward_backward` takes complex ones"
+                );
+            }
+        }
         self.transforms.push(Transform::ValueAndGrad(names));
         Ok(())
     }
@@ -109,8 +117,8 @@ impl BackendProgram {
         for name in names.iter().map(AsRef::as_ref) {
             let input = *inputs.get(name).ok_or_else(|| suggest::unknown_name("input", name, self.input_names()))?;
             let ty = &self.instruction(input).ty;
-            if !ty.dtype.is_float() {
-                bail!(Type, "`{name}` is {ty}, but only real floating-point inputs have gradients");
+            if !ty.dtype.is_inexact() {
+                bail!(Type, "`{name}` is {ty}, but only floating-point and complex inputs have gradients");
             }
             if !seen.insert(input) {
                 bail!(Value, "the gradient for `{name}` is asked for twice");

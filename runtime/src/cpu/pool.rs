@@ -66,8 +66,8 @@ static POOL: AtomicPtr<Pool> = AtomicPtr::new(std::ptr::null_mut());
 pub(super) fn parallel_for(threads: usize, tasks: usize, body: &Body) {
     let pool = Pool::get();
     let Ok(mut workers) = pool.workers.try_lock() else { return (0..tasks).for_each(|task| body(task, 0)) };
-    let wanted = threads.min(tasks).clamp(1, MAX_THREADS);
-    while workers.len() + 1 < wanted {
+    let (wanted, team) = (threads.min(tasks).clamp(1, MAX_THREADS), super::team::current());
+    while team.is_none() && workers.len() + 1 < wanted {
         let worker = workers.len() + 1;
         let Ok(handle) = thread::Builder::new().name(format!("einjit-{worker}")).spawn(move || pool.serve(worker))
         else {
@@ -78,10 +78,15 @@ pub(super) fn parallel_for(threads: usize, tasks: usize, body: &Body) {
 
     // SAFETY: only the lifetime changes, and this function does not return while a worker can reach `body`.
     let body = unsafe { std::mem::transmute::<*const Body, *const Body<'static>>(body) };
-    let job = Job { body, tasks, threads: wanted.min(workers.len() + 1) };
+    let job = Job { body, tasks, threads: if team.is_some() { wanted } else { wanted.min(workers.len() + 1) } };
     (0..job.threads).for_each(|share| pool.next[share].store(job.start_of(share), Relaxed));
     // SAFETY: we hold the lock, and the last owner waited for every worker to leave.
     unsafe { *pool.job.get() = Some(job) };
+    if let Some(team) = team {
+        // SAFETY: the job stays as it is while we hold the lock.
+        let work = |worker| unsafe { *pool.job.get() }.into_iter().for_each(|job| pool.work(job, worker));
+        return team(job.threads, &work);
+    }
     pool.state.fetch_add(SERIAL + OPEN, SeqCst);
     for worker in (1..job.threads).filter(|&worker| pool.is_parked[worker].load(SeqCst)) {
         workers[worker - 1].unpark();
