@@ -1,69 +1,12 @@
-//! The commands and their options.
+//! The arguments that several commands share.
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser};
+use clap::Args;
 
-use super::files::Destination;
-use crate::{Device, Objective, Options, PathStrategy, SearchOptions, Semiring, Stability, Stage};
-
-/// Compile einsum programs to native code, and run them
-#[derive(Parser)]
-#[command(name = "einjit", bin_name = "einjit", version)]
-#[command(after_help = "Example:\n  einjit run model.ein --random 0")]
-pub(super) enum Command {
-    /// Contract arrays from .npy files
-    #[command(after_help = "Example:\n  einjit einsum 'ij,jk->ik' a.npy b.npy -o c.npy")]
-    Einsum {
-        /// NumPy's notation, in quotes so that the shell leaves `>` alone
-        #[arg(allow_hyphen_values = true)]
-        subscripts: String,
-        /// One file per operand
-        #[arg(required = true, value_name = "FILE")]
-        operands: Vec<PathBuf>,
-        /// sum (of products), log (log-sum-exp of sums) or max (of sums)
-        #[arg(long, default_value_t)]
-        semiring: Semiring,
-        /// auto, a time to search for such as 10s, or a path such as '[[1,2],[0,1]]'
-        #[arg(long, default_value = "auto", value_parser = order)]
-        order: PathStrategy,
-        #[command(flatten)]
-        execution: Execution,
-    },
-
-    /// Compile a program and run it
-    #[command(after_help = "Examples:\n  einjit run model.ein x=x.npy w=w.npy -o out.npz\n  \
-                            einjit run model.ein --random 0 --set batch=64 --grad w")]
-    Run {
-        #[command(flatten)]
-        job: Job,
-        /// Draw the inputs that no file gives, from this seed
-        #[arg(long, value_name = "SEED")]
-        random: Option<u64>,
-        #[command(flatten)]
-        execution: Execution,
-    },
-
-    /// Show what a program compiles to
-    #[command(after_help = "Example:\n  einjit explain model.ein --set batch=64 --emit asm")]
-    Explain {
-        #[command(flatten)]
-        job: Job,
-        /// The stage to show: ir, plan, clif or asm
-        #[arg(long, value_name = "STAGE", default_value = "plan")]
-        emit: Stage,
-        /// The device to compile for: cpu or gpu
-        #[arg(long, default_value = "cpu")]
-        device: Device,
-        /// Slice einsums until the scratch memory fits in this, such as 128MB or 2GiB
-        #[arg(long, value_name = "BYTES", value_parser = bytes)]
-        memory_limit: Option<usize>,
-    },
-
-    /// List the devices that programs can run on
-    #[command(after_help = "Example:\n  einjit devices")]
-    Devices,
-}
+use super::files;
+use super::inputs::Inputs;
+use crate::{BackendProgram, Device, Options, Result, Stability};
 
 /// A program and what to apply it to.
 #[derive(Args)]
@@ -84,19 +27,23 @@ pub(super) struct Job {
     pub grad: Vec<String>,
 }
 
-/// How to run a program, and where its results go.
+impl Job {
+    /// The program, with its stability mode and gradients.
+    pub fn load(&self) -> Result<BackendProgram> {
+        let program = files::read_program(&self.program)?.stabilize(self.stability);
+        if self.grad.is_empty() { Ok(program) } else { program.value_and_grad(&self.grad) }
+    }
+
+    /// Reads the files that are given for the inputs of the [loaded](Self::load) program.
+    pub fn gather<'a>(&'a self, program: &'a BackendProgram) -> Result<Inputs<'a>> {
+        Inputs::gather(program, &self.inputs, &self.lengths)
+    }
+}
+
+/// What to compile for.
 #[derive(Args)]
-pub(super) struct Execution {
-    /// Write the results to a .npy or .npz file instead of printing them
-    #[arg(short, long, value_name = "FILE", value_parser = Destination::parser())]
-    pub output: Option<Destination>,
-    /// Compare the results with the interpreter's
-    #[arg(long)]
-    pub check: bool,
-    /// What runs the program
-    #[arg(long, default_value = "jit", value_parser = ["jit", "interpreter"])]
-    backend: String,
-    /// Where it runs: cpu or gpu
+pub(super) struct Target {
+    /// The device to compile for: cpu or gpu
     #[arg(long, default_value = "cpu")]
     device: Device,
     /// Slice einsums until the scratch memory fits in this, such as 128MB or 2GiB
@@ -104,9 +51,9 @@ pub(super) struct Execution {
     memory_limit: Option<usize>,
 }
 
-impl Execution {
+impl Target {
     pub fn options(&self) -> Options {
-        Options { memory_limit: self.memory_limit, ..Options::default().backend(&self.backend).device(self.device) }
+        Options { memory_limit: self.memory_limit, ..Options::default().device(self.device) }
     }
 }
 
@@ -125,22 +72,6 @@ fn bytes(text: &str) -> Result<usize, String> {
         prefix.strip_suffix('i').filter(|rest| !rest.is_empty()).map_or((prefix, 1000f64), |rest| (rest, 1024.0));
     let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == prefix).ok_or_else(expected)?;
     Ok((number.parse::<f64>().map_err(|_| expected())? * base.powi(power as i32)) as usize)
-}
-
-fn order(text: &str) -> Result<PathStrategy, String> {
-    let text: String = text.split_whitespace().collect();
-    let search = |seconds: f64| {
-        let mut search = SearchOptions::default();
-        (search.seconds, search.objective) = (seconds, Objective::Time);
-        PathStrategy::Search(search)
-    };
-    let step = |step: &str| step.split(',').map(|position| position.parse().ok()).collect::<Option<Vec<usize>>>();
-    let strategy = match (text.strip_suffix('s'), text.strip_prefix("[[").and_then(|rest| rest.strip_suffix("]]"))) {
-        (Some(seconds), _) => seconds.parse().ok().filter(|seconds| (0.0..1e9).contains(seconds)).map(search),
-        (_, Some(steps)) => steps.split("],[").map(step).collect::<Option<_>>().map(PathStrategy::Given),
-        _ => (text == "auto").then_some(PathStrategy::Auto),
-    };
-    strategy.ok_or_else(|| "expected auto, a time such as 10s, or a path such as [[1,2],[0,1]]".to_owned())
 }
 
 #[cfg(test)]

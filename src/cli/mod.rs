@@ -5,6 +5,7 @@ mod check;
 mod commands;
 mod console;
 mod display;
+mod execution;
 mod files;
 mod inputs;
 mod progress;
@@ -20,7 +21,7 @@ use crate::{Error, ErrorKind};
 ///
 /// Returns the exit status: 0 for success, 1 for a bad program or input, 2 for bad usage.
 pub fn main(args: impl IntoIterator<Item: Into<OsString> + Clone>) -> u8 {
-    let command = match arguments::Command::try_parse_from(args) {
+    let command = match commands::Command::try_parse_from(args) {
         Ok(command) => command,
         Err(usage) => {
             // There is nowhere left to report a failure to print.
@@ -28,7 +29,7 @@ pub fn main(args: impl IntoIterator<Item: Into<OsString> + Clone>) -> u8 {
             return if usage.use_stderr() { 2 } else { 0 };
         }
     };
-    match commands::execute(command) {
+    match command.execute() {
         Ok(()) => 0,
         Err(error) => {
             console::remark(format_args!("error: {error}"));

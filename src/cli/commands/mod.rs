@@ -1,0 +1,32 @@
+//! The commands. Each has a file with its arguments and what it does.
+
+mod devices;
+mod einsum;
+mod explain;
+mod run;
+
+use clap::Parser;
+
+use crate::Result;
+
+/// Compile einsum programs to native code, and run them
+#[derive(Parser)]
+#[command(name = "einjit", bin_name = "einjit", version)]
+#[command(after_help = "Example:\n  einjit run model.ein --random 0")]
+pub(super) enum Command {
+    Einsum(einsum::Einsum),
+    Run(run::Run),
+    Explain(explain::Explain),
+    Devices(devices::Devices),
+}
+
+impl Command {
+    pub fn execute(self) -> Result<()> {
+        match self {
+            Self::Einsum(command) => command.execute(),
+            Self::Run(command) => command.execute(),
+            Self::Explain(command) => command.execute(),
+            Self::Devices(command) => command.execute(),
+        }
+    }
+}
