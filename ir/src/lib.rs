@@ -28,6 +28,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use literal::Literal;
 pub use op::{Axes, BinaryOp, CompareOp, Op, ReduceOp, Role, Semiring, UnaryOp};
 pub use program::{BackendProgram, Instruction, Value};
+pub use source::Location;
 pub use specialize::Specialized;
 pub use subscripts::{Label, Subscripts, Term};
 pub use suggest::unknown_name;

@@ -11,13 +11,55 @@ use crate::{Error, ErrorKind, Label};
 /// More carets than this point at nothing in particular.
 const MOST_CARETS: usize = 4;
 
+/// One whole file, or the lines of another language that a program was built from.
+#[derive(Clone, Default)]
 pub(crate) struct Source {
-    pub file: String,
     /// Lines end in `\n` alone.
     pub text: String,
+    /// They divide the text between them, in order.
+    excerpts: Vec<Excerpt>,
+}
+
+/// Consecutive lines of one file.
+#[derive(Clone, Debug)]
+struct Excerpt {
+    /// Where they lie in the source's text.
+    bytes: Range<usize>,
+    file: String,
+    first_line: usize,
+}
+
+/// An expression in a file that einjit does not parse, such as a traced Python function's.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    /// What errors call the file.
+    pub file: String,
+    /// The number of the first of `lines`, counted from 1.
+    pub first_line: usize,
+    /// The whole lines that hold the expression.
+    pub lines: String,
+    /// The expression's bytes in `lines`. A range that does not fit them stands for all.
+    pub bytes: Range<usize>,
 }
 
 impl Source {
+    pub fn whole_file(file: &str, text: String) -> Self {
+        Self { excerpts: vec![Excerpt { bytes: 0..text.len(), file: file.into(), first_line: 1 }], text }
+    }
+
+    /// Appends the lines of `location`, and returns its span, unless the text has outgrown spans.
+    pub fn quote(&mut self, Location { file, first_line, lines, bytes }: &Location) -> Option<Span> {
+        let (offset, bytes) = (self.text.len(), lines.get(bytes.clone()).map_or(0..lines.len(), |_| bytes.clone()));
+        let span = Span { start: (offset + bytes.start).try_into().ok()?, end: (offset + bytes.end).try_into().ok()? };
+        self.excerpts.push(Excerpt {
+            bytes: offset..offset + lines.len(),
+            file: file.clone(),
+            first_line: *first_line,
+        });
+        self.text.extend([lines, "\n"]);
+        Some(span)
+    }
+
     pub fn error(self: &Arc<Self>, kind: ErrorKind, span: Span, message: impl Into<String>) -> Error {
         Error::new(kind, message).at(Some(Place { source: self.clone(), span }))
     }
@@ -25,7 +67,7 @@ impl Source {
 
 impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Source").field("file", &self.file).finish_non_exhaustive()
+        f.debug_struct("Source").field("excerpts", &self.excerpts).finish_non_exhaustive()
     }
 }
 
@@ -59,17 +101,40 @@ impl Place {
     }
 
     pub fn line_and_column(&self, label: Option<Label>) -> (usize, usize) {
-        let before = &self.source.text[..self.highlights(label)[0].start];
-        (before.matches('\n').count() + 1, before.chars().rev().take_while(|&c| c != '\n').count() + 1)
+        let excerpt = self.excerpt();
+        let before = &self.source.text[excerpt.bytes.start..self.highlights(label)[0].start];
+        let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+        (excerpt.first_line.saturating_add(before.matches('\n').count()), column)
+    }
+
+    /// This place, apart from its source.
+    pub fn location(&self) -> Location {
+        let (text, span) = (&self.source.text, self.span.range());
+        let start = text[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
+        let end = text[span.end..].find('\n').map_or(text.len(), |newline| span.end + newline);
+        Location {
+            file: self.excerpt().file.clone(),
+            first_line: self.line_and_column(None).0,
+            lines: text[start..end].into(),
+            bytes: span.start - start..span.end - start,
+        }
+    }
+
+    fn excerpt(&self) -> &Excerpt {
+        let excerpts = &self.source.excerpts;
+        &excerpts[excerpts.partition_point(|excerpt| excerpt.bytes.start <= self.span.range().start) - 1]
     }
 
     /// The message, then the lines that it is about. Whoever prints it puts `error: ` in front.
     pub fn render(&self, message: &str, remark: Option<&str>, label: Option<Label>) -> String {
         let highlights = self.highlights(label);
         let last = highlights.len() - 1;
-        let annotations = (highlights.into_iter().enumerate())
+        let Excerpt { bytes, file, first_line } = self.excerpt();
+        let highlights = highlights.into_iter().map(|range| range.start - bytes.start..range.end - bytes.start);
+        let annotations = (highlights.enumerate())
             .map(|(position, range)| AnnotationKind::Primary.span(range).label(remark.filter(|_| position == last)));
-        let snippet = Snippet::source(&self.source.text).path(&self.source.file).annotations(annotations);
+        let snippet = Snippet::source(&self.source.text[bytes.clone()]).line_start(*first_line);
+        let snippet = snippet.path(file).annotations(annotations);
         let report = Renderer::plain().render(&[Level::ERROR.primary_title(message).element(snippet)]);
         report.strip_prefix("error: ").unwrap_or(&report).to_owned()
     }

@@ -8,10 +8,13 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ._progress import Progress
 
 __all__ = [
+    "Builder",
     "Compiled",
     "ContractExpression",
+    "Location",
     "Program",
     "Slices",
+    "Value",
     "__version__",
     "compile",
     "contract",
@@ -92,6 +95,27 @@ def explain(
 ) -> str: ...
 
 # For the package's own modules.
+@final
+class Location:
+    def __new__(cls, file: str, first_line: int, lines: str, start: int, end: int) -> Location: ...
+
+@final
+class Value:
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+@final
+class Builder:
+    def __new__(cls) -> Builder: ...
+    def set_location(self, location: Location | None) -> None: ...
+    def declare(self, name: str, dtype: str, shape: Sequence[int], is_param: bool) -> Value: ...
+    def constant(self, dtype: str, shape: Sequence[int], elements: bytes) -> Value: ...
+    def apply(self, name: str, operands: Sequence[Value | complex], *attributes: Any) -> Value: ...
+    def inline(self, program: Program, inputs: Sequence[Value]) -> list[Value]: ...
+    def finish(self, outputs: Sequence[Value]) -> Program: ...
+
 def contract(
     subscripts: str,
     arrays: list[NDArray[Any]],

@@ -5,6 +5,7 @@
 #[allow(unsafe_code)]
 mod allocate;
 mod arguments;
+mod builder;
 mod cache;
 #[allow(unsafe_code)]
 mod call;
@@ -34,6 +35,9 @@ fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<builder::Builder>()?;
+    module.add_class::<builder::Location>()?;
+    module.add_class::<builder::Value>()?;
     module.add_class::<expression::ContractExpression>()?;
     module.add_class::<expression::Slices>()?;
     module.add_class::<compiled::Compiled>()?;

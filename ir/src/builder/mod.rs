@@ -2,10 +2,11 @@
 
 mod arithmetic;
 mod structure;
+mod tracing;
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use arithmetic::Operand;
 
@@ -13,7 +14,7 @@ use crate::error::bail;
 use crate::infer::{self, Operands};
 use crate::names::{UniqueNames, check_name};
 use crate::program::Origin;
-use crate::source::Span;
+use crate::source::{Location, Span};
 use crate::{
     BackendProgram, Constant, DType, Extent, Instruction, Literal, Op, Result, Role, Shape, TensorType, Value, suggest,
 };
@@ -46,6 +47,8 @@ pub struct Builder {
     /// The place of each instruction in the program that this one derives from.
     original_spans: Vec<Option<Span>>,
     original_output_names: Vec<Arc<str>>,
+    /// Each location that the program's source quotes already.
+    quoted: FxHashMap<Location, Option<Span>>,
 }
 
 impl Default for Builder {
@@ -73,6 +76,7 @@ impl Builder {
             extent_names: FxHashSet::default(),
             original_spans: Vec::new(),
             original_output_names: Vec::new(),
+            quoted: FxHashMap::default(),
         }
     }
 

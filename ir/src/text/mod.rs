@@ -26,7 +26,7 @@ impl BackendProgram {
             bail!(Value, "{file} is over the limit of {} MiB for a program", Self::MAX_TEXT_BYTES >> 20);
         }
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        parser::parse(&Arc::new(Source { file: file.into(), text }))
+        parser::parse(&Arc::new(Source::whole_file(file, text)))
     }
 }
 

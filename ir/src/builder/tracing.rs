@@ -1,0 +1,49 @@
+//! What a front end needs that builds programs from the functions of another language.
+
+use std::sync::Arc;
+
+use super::Builder;
+use crate::source::Location;
+use crate::{BackendProgram, Error, ErrorKind, Op, Result, Value};
+
+impl Builder {
+    /// Makes the errors of the instructions that follow point at `location`, now and when the program runs.
+    #[doc(hidden)]
+    pub fn set_location(&mut self, location: Option<&Location>) {
+        self.span = location.and_then(|location| {
+            self.quoted.get(location).copied().unwrap_or_else(|| {
+                let span = Arc::make_mut(self.program.source.get_or_insert_default()).quote(location);
+                self.quoted.insert(location.clone(), span);
+                span
+            })
+        });
+    }
+
+    /// Adds what `program` computes from `inputs`, with its transforms carried out, and returns its outputs.
+    #[doc(hidden)]
+    pub fn inline(&mut self, program: &BackendProgram, inputs: &[Value]) -> Result<Vec<Value>> {
+        self.check_values(inputs)?;
+        let unbound = || Error::new(ErrorKind::Value, "only arrays of known shapes can be passed to a program");
+        let shapes = inputs.iter().map(|&input| self.shape(input).ok_or_else(unbound)).collect::<Result<Vec<_>>>()?;
+        let types: Vec<_> =
+            inputs.iter().zip(&shapes).map(|(&input, shape)| (self.ty(input).dtype, &shape[..])).collect();
+        let specialized = self.located(program.specialize(&types))?;
+        let (program, caller) = (specialized.program(), self.span);
+
+        let is_needed = program.needed_by(program.outputs());
+        let mut copies = vec![Value(0); is_needed.len()];
+        for (value, instruction) in program.instructions().filter(|(value, _)| is_needed[value.index()]) {
+            match program.place(program.origins[value.index()].span) {
+                Some(place) => self.set_location(Some(&place.location())),
+                None => self.span = caller,
+            }
+            let operands: Vec<Value> = instruction.operands.iter().map(|operand| copies[operand.index()]).collect();
+            copies[value.index()] = match instruction.op {
+                Op::Input { position, .. } => inputs[position],
+                _ => self.append(instruction.op.clone(), &operands, instruction.ty.clone()),
+            };
+        }
+        self.span = caller;
+        Ok(program.outputs().iter().map(|output| copies[output.index()]).collect())
+    }
+}
