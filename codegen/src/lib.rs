@@ -2,7 +2,9 @@
 #![forbid(unsafe_code)]
 
 pub mod cpu;
+pub mod cuda;
 mod kernel;
+mod parallel;
 mod plan;
 
 pub use plan::Check;

@@ -1,16 +1,16 @@
 //! The functions that a program's kernels need. Equal kernels share a routine, and equal blocks a leaf.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use einjit_ir::{Error, ErrorKind, Result};
 use rustc_hash::FxHashMap;
 
 use super::clif::driver::{self, Variants};
 use super::clif::{self, Listing, portable, walker};
-use super::schedule::{Piece, Registers, Schedule, normal_form};
+use super::schedule::{Piece, Registers, Schedule};
 use super::{Isa, leaf, x86};
-use crate::kernel::Kernel;
+use crate::kernel::{Kernel, normal_form};
+use crate::parallel::in_parallel;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct RoutineId(pub usize);
@@ -62,10 +62,11 @@ impl Routines {
     pub fn new(requests: Requests, isa: Isa, threads: usize) -> Self {
         let mut requests: Vec<(Request, RoutineId)> = requests.ids.into_iter().collect();
         requests.sort_by_key(|(_, id)| id.0);
-        let scheduled = in_parallel(&requests, threads, |((kernel, threads), _)| {
-            let schedule = Schedule::new(kernel.clone(), registers(kernel, isa), *threads);
-            (leaves(&schedule), schedule)
-        });
+        let scheduled =
+            in_parallel(&requests, threads.min(requests.len() / ITEMS_PER_THREAD), |((kernel, threads), _)| {
+                let schedule = Schedule::new(kernel.clone(), registers(kernel, isa), *threads);
+                (leaves(&schedule), schedule)
+            });
         let (mut routines, mut sources) = (Vec::new(), vec![Source::RunSteps, Source::RunTask]);
         let mut known: FxHashMap<Vec<Piece>, FunctionId> = FxHashMap::default();
         for (leaves, schedule) in scheduled {
@@ -104,7 +105,9 @@ impl Routines {
             Source::RunTask => WALKER[1].get_or_init(|| self.emit(source, None)).clone(),
             _ => self.emit(source, None),
         };
-        in_parallel(&self.sources, self.threads, compile).into_iter().collect()
+        in_parallel(&self.sources, self.threads.min(self.sources.len() / ITEMS_PER_THREAD), compile)
+            .into_iter()
+            .collect()
     }
 
     /// The name and text of each function.
@@ -185,25 +188,3 @@ fn leaves(schedule: &Schedule) -> Vec<Vec<Piece>> {
 
 /// Fewer items than this are done before another thread could start.
 const ITEMS_PER_THREAD: usize = 12;
-
-fn in_parallel<T: Sync, U: Send>(items: &[T], threads: usize, f: impl Fn(&T) -> U + Sync) -> Vec<U> {
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let claimed = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        claimed.map_while(|index| Some((index, f(items.get(index)?)))).collect::<Vec<_>>()
-    };
-    let mut results = std::thread::scope(|scope| {
-        // A thread that cannot be started leaves its share to the others.
-        let start = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
-        let helpers: Vec<_> = (1..threads.min(items.len() / ITEMS_PER_THREAD)).filter_map(start).collect();
-        let mut results = work();
-        results.extend(
-            helpers
-                .into_iter()
-                .flat_map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
-        );
-        results
-    });
-    results.sort_by_key(|&(index, _)| index);
-    results.into_iter().map(|(_, result)| result).collect()
-}

@@ -47,6 +47,15 @@ pub(crate) enum Node {
 }
 
 impl Node {
+    pub fn arguments(self) -> SmallVec<[Id; 3]> {
+        let mut found = SmallVec::new();
+        self.map_arguments(|id| {
+            found.push(id);
+            id
+        });
+        found
+    }
+
     fn map_arguments(self, mut f: impl FnMut(Id) -> Id) -> Self {
         match self {
             Self::Read(_) | Self::Constant(_) => self,
@@ -157,7 +166,7 @@ impl fmt::Display for Body {
                 write!(f, "t{id} = ")?;
             }
             write!(f, "{}(", name.to_lowercase())?;
-            for (position, argument) in arguments(node).into_iter().enumerate() {
+            for (position, argument) in node.arguments().into_iter().enumerate() {
                 f.write_str(if position == 0 { "" } else { ", " })?;
                 self.write_node(f, argument)?;
             }
@@ -165,15 +174,6 @@ impl fmt::Display for Body {
         }
         Ok(())
     }
-}
-
-fn arguments(node: Node) -> SmallVec<[Id; 3]> {
-    let mut found = SmallVec::new();
-    node.map_arguments(|id| {
-        found.push(id);
-        id
-    });
-    found
 }
 
 /// The bits of `value` in a type that bodies compute with.
@@ -311,7 +311,7 @@ impl BodyBuilder {
         used[value] = true;
         for id in (0..=value).rev() {
             if used[id] {
-                arguments(self.nodes[id].0).into_iter().for_each(|argument| used[argument] = true);
+                self.nodes[id].0.arguments().into_iter().for_each(|argument| used[argument] = true);
             }
         }
         let mut new_ids = vec![0; value + 1];

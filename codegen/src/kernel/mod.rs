@@ -4,11 +4,13 @@
 //! land on one element. Reshape, slice, select, broadcast, transpose and diagonal are only strides.
 
 mod body;
+mod normal;
 
 use einjit_ir::{DType, Shape};
 use smallvec::SmallVec;
 
 pub(crate) use body::{Binary, Body, BodyBuilder, Id, Node, Unary, float_bits};
+pub(crate) use normal::{merge_axes, normal_form};
 
 /// One stride per axis, in elements.
 pub(crate) type Strides = SmallVec<[i64; 6]>;
@@ -111,6 +113,20 @@ pub(crate) enum Combine {
     Min,
     /// A maximum that may lose NaN: a cheaper shift for sums that meet the NaN anyway.
     Shift,
+}
+
+/// The bits of the value that combining leaves unchanged.
+pub(crate) fn identity(combine: Combine, dtype: DType) -> u64 {
+    let all_ones = u64::MAX >> (64 - 8 * dtype.size());
+    match (combine, dtype) {
+        (Combine::Sum, _) => 0,
+        (Combine::Min, DType::Bool) => 1,
+        (Combine::Min, _) if dtype.is_float() => float_bits(f64::INFINITY, dtype),
+        (Combine::Min, _) => all_ones >> u32::from(dtype.is_signed()),
+        _ if dtype.is_float() => float_bits(f64::NEG_INFINITY, dtype),
+        _ if dtype.is_signed() => all_ones ^ all_ones >> 1,
+        _ => 0,
+    }
 }
 
 /// What a kernel does about the earlier contents of its result.

@@ -3,7 +3,7 @@
 
 use super::Graph;
 use super::locate::locate;
-use crate::kernel::{Access, BufferId, Kernel, RESULT, Storage, Strides, Write};
+use crate::kernel::{Access, BufferId, Kernel, RESULT, Storage, Write};
 
 pub(super) fn write_in_place(graph: &mut Graph) {
     let mut users: Vec<Vec<(usize, usize)>> = vec![Vec::new(); graph.buffers.len()];
@@ -53,11 +53,7 @@ fn moved_accesses(graph: &Graph, copy: &Kernel, source: BufferId, users: &[(usiz
             |access: &Access| Access { buffer: to.buffer, offset: access.offset + to.offset, ..access.clone() };
         return Some(accesses.map(|(_, access)| shifted(access)).collect());
     }
-    let location = locate(from, &copy.axes, &buffer.shape)?;
-    let mut strides = Strides::from_elem(0, buffer.shape.len());
-    for axis in (0..copy.axes.len()).filter(|&axis| copy.axes[axis].extent > 1) {
-        strides[location.walked_by(axis)?.0] = to.strides[axis];
-    }
+    let strides = locate(from, &copy.axes, &buffer.shape)?.strides_of(to, &copy.axes)?;
     accesses
         .map(|(kernel, access)| {
             Some(locate(access, &kernel.axes, &buffer.shape)?.within(to.buffer, to.offset, &strides))

@@ -1,7 +1,7 @@
 //! Fuses elementwise producers into the kernels that read them, so that their values are never stored.
 
-use super::Graph;
 use super::locate::locate;
+use super::{Graph, Policy};
 use crate::kernel::{Access, BodyBuilder, Gather, Kernel, MAX_OPERANDS, Node, Storage, row_major};
 
 /// Longer bodies spill registers, and would make fusing a long chain quadratic.
@@ -14,18 +14,20 @@ const RECOMPUTE_COST: u32 = 4;
 #[derive(Clone, Copy, Default)]
 struct Usage {
     writers: usize,
+    readers: usize,
     /// Points over all its readers: how many evaluations inlining would take.
     evaluations: f64,
     /// Whether some reader uses its elements more than once, and so needs them in memory.
     is_reused: bool,
 }
 
-pub(super) fn inline_producers(graph: &mut Graph) {
+pub(super) fn inline_producers(graph: &mut Graph, policy: &Policy) {
     let mut usage = vec![Usage::default(); graph.buffers.len()];
     for kernel in &graph.kernels {
         usage[kernel.result().buffer.index()].writers += 1;
         for read in kernel.reads() {
             let usage = &mut usage[read.buffer.index()];
+            usage.readers += 1;
             usage.evaluations += kernel.points();
             usage.is_reused |= kernel.footprint(read) < kernel.points();
         }
@@ -39,8 +41,9 @@ pub(super) fn inline_producers(graph: &mut Graph) {
             let Some(producer) = producers[read.buffer.index()] else { continue };
             let (producer, consumer) = (&graph.kernels[producer], &graph.kernels[index]);
             let is_reused = consumer.footprint(&read) < consumer.points();
-            if (!is_reused || is_free(producer))
+            if (!is_reused || is_free(producer) || (policy.absorbs)(producer, consumer, &read))
                 && let Some(fused) = fuse(producer, consumer, &read)
+                && (policy.keeps_speed)([producer, consumer], &fused)
             {
                 graph.kernels[index] = fused;
             }
@@ -54,11 +57,20 @@ pub(super) fn inline_producers(graph: &mut Graph) {
             && usage.writers == 1
             && kernel.is_map()
             && fills_buffer
-            && (usage.evaluations <= kernel.points() || is_free(kernel) || (is_cheap(kernel) && !usage.is_reused))
+            && (usage.readers == 1
+                || usage.evaluations <= kernel.points()
+                || is_free(kernel)
+                || (is_cheap(kernel) && !usage.is_reused))
         {
             producers[id.index()] = Some(index);
         }
     }
+}
+
+/// One scalar step must not drag real arithmetic out of a CPU's vector lanes.
+pub(super) fn keeps_lanes(parts: [&Kernel; 2], fused: &Kernel) -> bool {
+    fused.body.lane_size().is_some()
+        || parts.iter().all(|part| part.body.lane_size().is_none() || part.body.cost() == 0)
 }
 
 /// A constant or a view.
@@ -108,17 +120,8 @@ fn fuse(producer: &Kernel, consumer: &Kernel, read: &Access) -> Option<Kernel> {
     let guard = consumer.guard.map(|guard| intern(&mut operands, &consumer.operands, guard));
     let body = builder.finish(value).with_operands(|operand| intern(&mut operands, &all, operand));
 
-    // One scalar step must not drag real arithmetic out of the vector lanes.
-    let loses_lanes =
-        |part: &Kernel| part.body.lane_size().is_some() && part.body.cost() > 0 && body.lane_size().is_none();
     let fits = operands.len() <= MAX_OPERANDS && body.nodes().len() <= MAX_NODES;
-    (fits && !loses_lanes(producer) && !loses_lanes(consumer)).then(|| Kernel {
-        axes: consumer.axes.clone(),
-        operands,
-        body,
-        guard,
-        ..*consumer
-    })
+    fits.then(|| Kernel { axes: consumer.axes.clone(), operands, body, guard, ..*consumer })
 }
 
 /// The position among the reads of `operands` of `source[operand]`, which is added if it is new.

@@ -52,6 +52,15 @@ impl Location {
         }
     }
 
+    /// How `other`, an access over the same `axes`, moves along each dimension.
+    pub fn strides_of(&self, other: &Access, axes: &[Axis]) -> Option<Strides> {
+        let mut strides = Strides::from_elem(0, self.start.len());
+        for axis in (0..axes.len()).filter(|&axis| axes[axis].extent > 1) {
+            strides[self.walked_by(axis)?.0] = other.strides[axis];
+        }
+        Some(strides)
+    }
+
     /// The dimension that `axis` alone walks, one element at a time, and where along it that starts.
     pub fn walked_by(&self, axis: usize) -> Option<(usize, usize)> {
         let step = &self.steps[axis];

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod display;
+mod epilogue;
 mod forward;
 mod group;
 mod inline;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 use einjit_ir::{Error, ErrorKind, Result, Specialized, Value};
 use smallvec::SmallVec;
 
-use crate::kernel::{Buffer, BufferId, Kernel, Storage};
+use crate::kernel::{Access, Buffer, BufferId, Kernel, Storage};
 
 pub(crate) use display::describe_kernel;
 pub(crate) use memory::{ALIGNMENT, Memory};
@@ -130,7 +131,7 @@ pub(crate) struct Group {
     pub cycles: f64,
 }
 
-/// Everything about a compilation that does not depend on the device.
+/// Everything about a compilation but schedules and code.
 pub(crate) struct Plan {
     pub buffers: Vec<Buffer>,
     /// Steps run in order; the groups of one step are independent.
@@ -139,19 +140,57 @@ pub(crate) struct Plan {
     pub checks: Vec<Check>,
 }
 
-/// Plans `program` for inputs with these strides. The thread count has no say, so it cannot change a result.
+/// The choices in planning that differ between devices.
+pub(crate) struct Policy {
+    /// Whether a producer and a consumer lose nothing by becoming the third kernel.
+    pub keeps_speed: fn([&Kernel; 2], &Kernel) -> bool,
+    /// Whether a producer should be fused into a consumer that reads each of its elements several times.
+    pub absorbs: fn(&Kernel, &Kernel, &Access) -> bool,
+    /// The number of partial results to cut a reduction into.
+    pub parts: fn(&Kernel) -> usize,
+    pub grouping: Grouping,
+}
+
+/// How kernels are made to share a pass over memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Grouping {
+    /// Chains run on one cache-sized block at a time.
+    Blocks,
+    /// A reduction hands each total to the elementwise kernel that reads it.
+    Epilogues,
+}
+
+const CPU: Policy = Policy {
+    keeps_speed: inline::keeps_lanes,
+    absorbs: |_, _, _| false,
+    parts: split::parts_for_threads,
+    grouping: Grouping::Blocks,
+};
+
+/// Plans `program` for a CPU and inputs with these strides. The thread count has no say, so it cannot change a result.
 pub(crate) fn plan(program: &Specialized, input_strides: &[&[isize]]) -> Result<Plan> {
+    plan_with(program, input_strides, &CPU)
+}
+
+pub(crate) fn plan_with(program: &Specialized, input_strides: &[&[isize]], policy: &Policy) -> Result<Plan> {
     let (mut graph, checks) = lower::lower(program, input_strides)?;
     graph.remove_dead_kernels();
     // Before inlining, which would turn each copy into a second evaluation of its producer.
     forward::write_in_place(&mut graph);
-    inline::inline_producers(&mut graph);
+    inline::inline_producers(&mut graph, policy);
     graph.remove_dead_kernels();
-    recompute::recompute_distant_values(&mut graph);
-    graph.remove_dead_kernels();
-    split::split_deep_reductions(&mut graph);
-    let clusters = group::cluster(&graph);
-    let (buffers, groups) = blocks::block(graph, clusters);
+    if policy.grouping == Grouping::Blocks {
+        recompute::recompute_distant_values(&mut graph);
+        graph.remove_dead_kernels();
+    }
+    split::split_deep_reductions(&mut graph, policy.parts);
+    let (buffers, groups) = match policy.grouping {
+        Grouping::Blocks => {
+            let clusters = group::cluster(&graph);
+            blocks::block(graph, clusters)
+        }
+        Grouping::Epilogues => epilogue::attach(graph),
+    };
     let steps = steps::schedule(groups, buffers.len());
     let memory = memory::assign(&buffers, &steps, checks.len())?;
     Ok(Plan { buffers, steps, memory, checks })

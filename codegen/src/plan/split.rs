@@ -22,7 +22,7 @@ const MAX_PRODUCT_DEPTH: f64 = 262_144.0;
 /// Parts hold whole vectors where they can.
 const PART_MULTIPLE: usize = 16;
 
-pub(super) fn split_deep_reductions(graph: &mut Graph) {
+pub(super) fn split_deep_reductions(graph: &mut Graph, wanted_parts: fn(&Kernel) -> usize) {
     let mut pending = std::mem::take(&mut graph.kernels);
     pending.reverse();
     while let Some(kernel) = pending.pop() {
@@ -33,7 +33,7 @@ pub(super) fn split_deep_reductions(graph: &mut Graph) {
     }
 }
 
-fn wanted_parts(kernel: &Kernel) -> usize {
+pub(super) fn parts_for_threads(kernel: &Kernel) -> usize {
     let (depth, results) = (kernel.points_of(Role::Reduced), kernel.points_of(Role::Parallel));
     if depth < 2.0 * MIN_PART_DEPTH || kernel.write != Write::Fresh {
         return 1;

@@ -70,20 +70,6 @@ pub(super) trait Emit {
     }
 }
 
-/// The bits of the value that combining leaves unchanged.
-pub(super) fn identity(combine: Combine, dtype: DType) -> u64 {
-    let all_ones = u64::MAX >> (64 - 8 * dtype.size());
-    match (combine, dtype) {
-        (Combine::Sum, _) => 0,
-        (Combine::Min, DType::Bool) => 1,
-        (Combine::Min, _) if dtype.is_float() => float_bits(f64::INFINITY, dtype),
-        (Combine::Min, _) => all_ones >> u32::from(dtype.is_signed()),
-        _ if dtype.is_float() => float_bits(f64::NEG_INFINITY, dtype),
-        _ if dtype.is_signed() => all_ones ^ all_ones >> 1,
-        _ => 0,
-    }
-}
-
 impl Emit for Recipe {
     fn op(&mut self, dtype: DType, op: Op) -> Reg {
         self.steps.push((Step::Compute(op), dtype));

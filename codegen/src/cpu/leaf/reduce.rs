@@ -3,8 +3,8 @@
 use super::code::{Arithmetic, Inst, Op, Reg};
 use super::generate::{Generator, Offsets, Place};
 use super::lanes::{self, Offset};
-use super::recipe::{Emit, identity};
-use crate::kernel::{Combine, RESULT, Role};
+use super::recipe::Emit;
+use crate::kernel::{Combine, RESULT, Role, identity};
 
 /// A loop over terms is unrolled to about this many vector instructions, to hide its own.
 const UNROLLED_INSTRUCTIONS: usize = 48;

@@ -8,7 +8,7 @@ mod tile;
 use std::cmp::Reverse;
 use std::fmt;
 
-use crate::kernel::{BufferId, Kernel, Role, Write};
+use crate::kernel::Kernel;
 pub(super) use blocks::Blocks;
 pub(super) use pieces::{Piece, STAGING};
 use tile::Tile;
@@ -50,7 +50,7 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    /// Schedules a kernel in [`normal_form`]. It has its own tasks only if `threads` is given, and their number is
+    /// Schedules a kernel in its normal form. It has its own tasks only if `threads` is given, and their number is
     /// all that the thread count decides.
     pub fn new(kernel: Kernel, registers: Registers, threads: Option<usize>) -> Self {
         let tile = tile::choose(&kernel, registers, true);
@@ -85,61 +85,6 @@ impl fmt::Display for Schedule {
         }
         self.tile.staged.iter().try_for_each(|operand| write!(f, ", x{operand} packed"))
     }
-}
-
-/// `kernel` with its fewest axes in a fixed order, and operands named by position, so that equal work compares equal.
-pub(super) fn normal_form(kernel: &Kernel) -> Kernel {
-    let mut normal = merge_axes(kernel);
-    for (position, access) in normal.operands.iter_mut().enumerate() {
-        (access.buffer, access.offset) = (BufferId(position as u32), 0);
-    }
-    if normal.write == Write::Replace {
-        normal.write = Write::Fresh;
-    }
-    normal
-}
-
-fn merge_axes(kernel: &Kernel) -> Kernel {
-    let mut order: Vec<usize> = (0..kernel.axes.len()).filter(|&axis| kernel.axes[axis].extent > 1).collect();
-    order.sort_by_key(|&axis| {
-        let first_stride = kernel
-            .operands
-            .iter()
-            .map(|access| access.strides[axis].abs())
-            .enumerate()
-            .find(|&(_, stride)| stride != 0);
-        (kernel.axes[axis].role == Role::Reduced, first_stride.map(|(operand, stride)| (operand, Reverse(stride))))
-    });
-    let mut merged = kernel.clone();
-    merged.axes.clear();
-    merged.operands.iter_mut().for_each(|access| access.strides.clear());
-    let mut previous: Option<usize> = None;
-    for axis in order {
-        let mut new = kernel.axes[axis];
-        let continues = |outer: usize| {
-            let mut strides = kernel.operands.iter().map(|access| &access.strides);
-            kernel.axes[outer].role == new.role
-                && strides.all(|strides| strides[axis].checked_mul(new.extent as i64) == Some(strides[outer]))
-        };
-        if previous.is_some_and(continues)
-            && let Some(extent) = merged.axes[merged.axes.len() - 1]
-                .extent
-                .checked_mul(new.extent)
-                .filter(|&extent| extent <= i64::MAX as usize)
-        {
-            new.extent = extent;
-            merged.axes.pop();
-            merged.operands.iter_mut().for_each(|access| access.strides.truncate(merged.axes.len()));
-        }
-        merged.axes.push(new);
-        merged
-            .operands
-            .iter_mut()
-            .zip(&kernel.operands)
-            .for_each(|(access, old)| access.strides.push(old.strides[axis]));
-        previous = Some(axis);
-    }
-    merged
 }
 
 /// `axes` from the one along which `operand` moves least, with those along which it stands still before all.

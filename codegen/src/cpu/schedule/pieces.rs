@@ -1,8 +1,8 @@
 //! Cuts one block of a kernel into pieces: loop nests in which every tile is whole.
 
 use super::tile::{self, Tile};
-use super::{Registers, Schedule, by_stride, merge_axes};
-use crate::kernel::{Access, Axis, Body, BufferId, Combine, Kernel, RESULT, Role, Strides, Write};
+use super::{Registers, Schedule, by_stride};
+use crate::kernel::{Access, Axis, Body, BufferId, Combine, Kernel, RESULT, Role, Strides, Write, merge_axes};
 use crate::plan::ALIGNMENT;
 
 /// The buffer of packed operands. In a piece, any other buffer is the number of one of the leaf's pointers.

@@ -1,0 +1,48 @@
+//! Writes a scheduled routine as CUDA C. The text holds numbers and fixed words, and nothing that a user wrote.
+
+mod direct;
+mod scalar;
+mod tiled;
+mod transposed;
+mod writer;
+
+use std::hash::BuildHasher;
+
+use einjit_ir::{Error, ErrorKind, Result};
+use rustc_hash::FxBuildHasher;
+
+use super::Function;
+use super::routine::Routine;
+use super::schedule::{Direct, Schedule, Transposed};
+use crate::kernel::{RESULT, Role};
+use writer::Writer;
+
+pub(super) const PRELUDE: &str = include_str!("prelude.cuh");
+
+/// CUDA's limit on the first dimension of a grid.
+const MAX_BLOCKS: usize = i32::MAX as usize;
+
+pub(super) fn function(routine: &Routine, schedule: &Schedule) -> Result<Function> {
+    let (kernel, w) = (&routine.kernel, &mut Writer::new(routine));
+    let (kind, blocks, threads) = match schedule {
+        Schedule::Direct(direct) => (direct::kind(direct), direct::emit(w, direct), Direct::THREADS),
+        Schedule::Transposed(transposed) => ("transpose", transposed::emit(w, transposed), Transposed::THREADS),
+        Schedule::Tiled(tiled) => ("contract", tiled::emit(w, tiled), tiled.threads()),
+    };
+    if blocks > MAX_BLOCKS {
+        let message = format!("a kernel needs {blocks} blocks of threads, and a GPU runs at most {MAX_BLOCKS}");
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+
+    // An elementwise kernel may write over what it reads.
+    let restrict = if kernel.axes.iter().all(|axis| axis.role == Role::Parallel) { "" } else { "__restrict__ " };
+    let parameter = |(operand, &dtype)| {
+        format!("{}{} *{restrict}x{operand}", if operand == RESULT { "" } else { "const " }, scalar::stored_type(dtype))
+    };
+    let parameters: Vec<String> = routine.dtypes.iter().enumerate().map(parameter).collect();
+    let definition = format!("({}) {{\n{}}}\n", parameters.join(", "), w.text());
+    let name = format!("{kind}_{}_{:08x}", kernel.body.dtype(), FxBuildHasher.hash_one(&definition) as u32);
+    let schedule = format!("{blocks} blocks of {threads} threads; {schedule}");
+    let text = format!("// {schedule}\nextern \"C\" __global__ void __launch_bounds__({threads})\n{name}{definition}");
+    Ok(Function { name, blocks: blocks as u32, threads: threads as u32, text, schedule })
+}
