@@ -1,5 +1,6 @@
 """A JIT compiler that lowers einsum programs to native code."""
 
+from . import _frameworks as _frameworks  # It must see every fork.
 from ._errors import (
     DTypeError,
     Error,

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _native
-from ._arrays import as_readable, check_dtype
+from ._arrays import as_dtype, as_readable, check_dtype
 from ._errors import DTypeError, InputError
 from ._paths import explicit_path
 from ._subscripts import split_arguments
@@ -61,10 +61,7 @@ def _choose_dtype(
     if requested is None:
         dtype = np.result_type(*{array.dtype for array in (*arrays, out) if array is not None})
     else:
-        try:
-            dtype = np.dtype(requested)
-        except TypeError as error:
-            raise DTypeError(f"dtype: {error}") from error
+        dtype = as_dtype(requested)
         check_dtype(dtype, "the result")
     dtype = dtype.newbyteorder("=") if not dtype.isnative else dtype
 

@@ -11,6 +11,7 @@ __all__ = [
     "Builder",
     "Compiled",
     "ContractExpression",
+    "Function",
     "Location",
     "Program",
     "Slices",
@@ -19,14 +20,19 @@ __all__ = [
     "compile",
     "contract",
     "einsum",
+    "einsum_function",
     "explain",
     "expression",
+    "find_openmp",
     "find_path",
     "main",
+    "offer_to_xla",
+    "xla_handler",
 ]
 __version__: str
 
 _Stage: TypeAlias = Literal["ir", "plan", "clif", "asm"]
+_Types: TypeAlias = Sequence[tuple[str, Sequence[int]]]
 
 @final
 class Program:
@@ -61,6 +67,7 @@ class ContractExpression:
         self, slice: Mapping[str, Sequence[int]], *arrays: ArrayLike, progress: Progress = None
     ) -> tuple[tuple[builtins.slice, ...], NDArray[Any]]: ...
     def explain(self, dtype: DTypeLike, emit: _Stage = "plan") -> str: ...
+    def _function(self, types: _Types) -> Function: ...
 
 @final
 class Slices:
@@ -116,6 +123,18 @@ class Builder:
     def inline(self, program: Program, inputs: Sequence[Value]) -> list[Value]: ...
     def finish(self, outputs: Sequence[Value]) -> Program: ...
 
+class Function:
+    def run(self, capsules: list[Any], progress: Progress, openmp: bool) -> list[Any]: ...
+    def output_types(self, inputs: _Types) -> list[tuple[str, list[int]]]: ...
+    def pullback(self, wanted: Sequence[bool]) -> tuple[Function, Function, int]: ...
+    def identity(self) -> str: ...
+
+def einsum_function(
+    subscripts: str, types: _Types, semiring: str, dtype: str | None, path: Sequence[Sequence[int]] | None
+) -> Function: ...
+def find_openmp(path: str) -> None: ...
+def offer_to_xla(key: str, function: Function) -> None: ...
+def xla_handler() -> Any: ...
 def contract(
     subscripts: str,
     arrays: list[NDArray[Any]],

@@ -1,10 +1,8 @@
-//! Calls a compiled program on NumPy's memory.
+//! Calls a compiled program for NumPy's results.
 
 use std::ffi::CString;
-use std::sync::Arc;
 
-use einjit::{BackendProgram, Compiled, ErrorKind, Options, Tensor};
-use einjit_runtime::cpu::{Control, CpuExecutable};
+use einjit::{BackendProgram, Compiled, Options, Tensor};
 use numpy::PyUntypedArray;
 use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
@@ -12,17 +10,10 @@ use pyo3::types::PyTuple;
 use smallvec::SmallVec;
 
 use crate::allocate::{Element, ResultType};
-use crate::errors::{OrRaise, exception};
-use crate::interrupt::interruptible;
-use crate::operands::{INLINE_OPERANDS, Operands, address_of};
-use crate::progress::{Progress, report};
-
-/// Some tens of microseconds. Getting the GIL back from a busy thread can take far longer than a shorter call.
-const RELEASES_GIL_FROM_CYCLES: u64 = 100_000;
-/// About a second. Shorter calls need not answer Ctrl-C, and save a thread.
-const INTERRUPTIBLE_FROM_CYCLES: u64 = 3_000_000_000;
-/// A shorter call ends before its first report of progress.
-const REPORTS_FROM_CYCLES: u64 = 20_000_000;
+use crate::errors::OrRaise;
+use crate::operands::{Operands, address_of};
+use crate::prepared::Prepared;
+use crate::progress::Progress;
 
 /// Compiles without the GIL, and reports a fallback as a Python warning.
 pub fn compile(py: Python<'_>, program: &BackendProgram, inputs: &[Tensor], options: &Options) -> PyResult<Compiled> {
@@ -39,67 +30,27 @@ pub fn warn_of_fallback(py: Python<'_>, compiled: &Compiled) -> PyResult<()> {
     Ok(())
 }
 
-/// A compiled program, made ready for operands of one layout.
+/// A compiled program, made ready for operands of one layout, and to return NumPy arrays.
 pub struct Call {
-    layouts: Box<[usize]>,
-    compiled: Compiled,
-    /// The inputs that follow the caller's.
-    constants: Vec<Tensor>,
-    /// `None` for any backend but the CPU compiler.
-    code: Option<Arc<CpuExecutable>>,
-    cycles: u64,
+    prepared: Prepared,
     results: Vec<ResultType>,
-}
-
-/// The addresses of a call's inputs and outputs.
-struct Addresses(SmallVec<[*mut u8; INLINE_OPERANDS + 4]>);
-
-// SAFETY: these are only numbers; whoever follows them answers for that.
-unsafe impl Sync for Addresses {}
-
-impl Addresses {
-    #[inline]
-    fn as_slice(&self) -> &[*mut u8] {
-        &self.0
-    }
 }
 
 impl Call {
     /// Refuses operands that `compiled` does not take. With `transposed`, results have their axes reversed.
     pub fn new(py: Python<'_>, compiled: Compiled, operands: &Operands<'_>, transposed: bool) -> PyResult<Self> {
-        Self::with_constants(py, compiled, operands, Vec::new(), transposed)
+        Self::of(py, Prepared::new(py, compiled, operands, Vec::new())?, transposed)
     }
 
-    /// Like [`Self::new`], for a program whose last inputs are `constants` in every call.
-    pub fn with_constants(
-        py: Python<'_>,
-        compiled: Compiled,
-        operands: &Operands<'_>,
-        constants: Vec<Tensor>,
-        transposed: bool,
-    ) -> PyResult<Self> {
-        let inputs = [&operands.tensors()?[..], &constants].concat();
-        if !compiled.inputs().eq(inputs.iter().map(|input| (input.dtype(), input.shape()))) {
-            // This stops at its own check, which knows the inputs' names and places.
-            compiled.run(&inputs).or_raise()?;
-            return Err(exception(ErrorKind::Internal, "a program ran on inputs that do not fit it"));
-        }
-        let results = compiled.outputs().map(|(dtype, shape)| ResultType::new(py, dtype, shape, transposed));
-        let results = results.collect::<PyResult<_>>()?;
-        let strides: Vec<&[isize]> = inputs.iter().map(Tensor::strides).collect();
-        let code = py.detach(|| compiled.cpu_executable(&strides)).or_raise()?;
-        let cycles = code.as_ref().map_or(0, |code| code.estimated_cycles());
-        Ok(Self { layouts: operands.layouts().into(), compiled, constants, code, cycles, results })
-    }
-
-    pub fn compiled(&self) -> &Compiled {
-        &self.compiled
+    pub fn of(py: Python<'_>, prepared: Prepared, transposed: bool) -> PyResult<Self> {
+        let results = prepared.compiled().outputs().map(|(dtype, shape)| ResultType::new(py, dtype, shape, transposed));
+        Ok(Self { results: results.collect::<PyResult<_>>()?, prepared })
     }
 
     /// Whether this can run on `operands`. Running on any others panics.
     #[inline]
     pub fn fits(&self, operands: &Operands<'_>) -> bool {
-        *self.layouts == *operands.layouts()
+        self.prepared.fits(operands)
     }
 
     /// A new array for a single output, and otherwise a tuple of them.
@@ -113,13 +64,13 @@ impl Call {
         if let [result] = &self.results[..] {
             let array = result.new_array(py)?;
             // SAFETY: the array is new, and made for this output.
-            unsafe { self.execute(py, operands, &[address_of(&array)], progress) }?;
+            unsafe { self.prepared.execute(py, operands, &[address_of(&array)], progress) }?;
             return Ok(array.into_any());
         }
         let arrays = self.results.iter().map(|result| result.new_array(py)).collect::<PyResult<Vec<_>>>()?;
         let outputs: SmallVec<[_; 8]> = arrays.iter().map(address_of).collect();
         // SAFETY: the arrays are new, and made for these outputs.
-        unsafe { self.execute(py, operands, &outputs, progress) }?;
+        unsafe { self.prepared.execute(py, operands, &outputs, progress) }?;
         Ok(PyTuple::new(py, arrays)?.into_any())
     }
 
@@ -135,7 +86,7 @@ impl Call {
             [result] if !result.has_axes() => {
                 let mut element = Element::default();
                 // SAFETY: the only output is one element.
-                unsafe { self.execute(py, operands, &[element.0.as_mut_ptr()], progress) }?;
+                unsafe { self.prepared.execute(py, operands, &[element.0.as_mut_ptr()], progress) }?;
                 result.new_scalar(py, &mut element)
             }
             _ => self.run(py, operands, progress),
@@ -146,71 +97,13 @@ impl Call {
     /// overlap an operand, or could be left half written by Ctrl-C.
     pub fn try_run_into(&self, operands: &Operands<'_>, out: &Bound<'_, PyUntypedArray>) -> PyResult<bool> {
         let ([result], address) = (&self.results[..], address_of(out)) else { return Ok(false) };
-        let direct = self.cycles < INTERRUPTIBLE_FROM_CYCLES
+        let direct = !self.prepared.is_interruptible()
             && result.describes(out)
             && !operands.may_overlap(address.addr()..address.addr() + result.bytes());
         if direct {
             // SAFETY: checked just above.
-            unsafe { self.execute(out.py(), operands, &[address], None) }?;
+            unsafe { self.prepared.execute(out.py(), operands, &[address], None) }?;
         }
         Ok(direct)
-    }
-
-    /// # Safety
-    /// `outputs` has an address for each result, of writable memory of its size that overlaps nothing else.
-    #[inline]
-    unsafe fn execute(
-        &self,
-        py: Python<'_>,
-        operands: &Operands<'_>,
-        outputs: &[*mut u8],
-        progress: Option<&Progress>,
-    ) -> PyResult<()> {
-        assert!(self.fits(operands));
-        let Some(code) = &self.code else {
-            // SAFETY: the caller's promise.
-            unsafe { self.execute_on_tensors(py, operands, outputs) }?;
-            return report(py, progress, 1.0);
-        };
-        let mut addresses = Addresses(SmallVec::new());
-        let constants = self.constants.iter().map(|constant| constant.as_ptr().cast_mut());
-        operands
-            .addresses()
-            .chain(constants)
-            .chain(outputs.iter().copied())
-            .for_each(|address| addresses.0.push(address));
-        let addresses = &addresses;
-        // SAFETY: the code was compiled for these layouts, `operands` and `self` keep the inputs alive, and the caller vouches
-        // for the outputs.
-        let run = move |control: Option<&Control>| unsafe { code.run(addresses.as_slice(), control) };
-        if self.cycles < RELEASES_GIL_FROM_CYCLES {
-            run(None)
-        } else if self.cycles < if progress.is_some() { REPORTS_FROM_CYCLES } else { INTERRUPTIBLE_FROM_CYCLES } {
-            py.detach(|| run(None))
-        } else {
-            let (control, cycles) = (Control::default(), self.cycles);
-            let report_now = |py: Python<'_>| report(py, progress, control.fraction(cycles));
-            interruptible(py, || control.cancel(), report_now, || run(Some(&control)))?
-        }
-        .or_raise()?;
-        report(py, progress, 1.0)
-    }
-
-    /// # Safety
-    /// As for [`Self::execute`].
-    #[cold]
-    unsafe fn execute_on_tensors(&self, py: Python<'_>, operands: &Operands<'_>, outputs: &[*mut u8]) -> PyResult<()> {
-        let inputs = [&operands.tensors()?[..], &self.constants].concat();
-        let dense = |tensor: Tensor| if tensor.is_row_major() { Ok(tensor) } else { tensor.to_row_major() };
-        let tensors = py.detach(|| self.compiled.run(&inputs)?.into_iter().map(dense).collect::<Result<Vec<_>, _>>());
-        let tensors = tensors.or_raise()?;
-        if !self.compiled.outputs().eq(tensors.iter().map(|tensor| (tensor.dtype(), tensor.shape()))) {
-            return Err(exception(ErrorKind::Internal, "the backend returned results of the wrong type"));
-        }
-        for ((tensor, result), output) in tensors.iter().zip(&self.results).zip(outputs) {
-            // SAFETY: the tensor is row-major and of the result's size, and the caller vouches for the output.
-            unsafe { output.copy_from_nonoverlapping(tensor.as_ptr(), result.bytes()) };
-        }
-        Ok(())
     }
 }

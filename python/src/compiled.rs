@@ -2,14 +2,19 @@
 
 use std::hash::BuildHasher;
 
+use einjit::Options;
+use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
 use rustc_hash::FxBuildHasher;
 
+use crate::adapters::{borrowed, types_of};
 use crate::arguments;
 use crate::cache::Cache;
 use crate::call::{self, Call};
 use crate::errors::OrRaise;
+use crate::function::Function;
 use crate::operands::Operands;
 use crate::program::Program;
 use crate::progress::Progress;
@@ -18,11 +23,15 @@ use crate::progress::Progress;
 const OTHER_LAYOUTS: usize = 8;
 
 /// A program that `compile` made ready. Call it with a sequence of inputs, from any number of threads.
-#[pyclass(frozen, module = "einjit")]
+#[pyclass(frozen, weakref, module = "einjit")]
 pub struct Compiled {
-    /// For the layout of the example inputs.
-    first: Call,
+    program: Py<Program>,
+    options: Options,
+    compiled: einjit::Compiled,
+    /// For the layout of the example inputs, if they were NumPy's.
+    first: Option<Call>,
     others: Cache<Call>,
+    function: PyOnceLock<Py<Function>>,
 }
 
 #[pymethods]
@@ -33,13 +42,16 @@ impl Compiled {
         inputs: &Bound<'py, PyAny>,
         progress: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, mut operands) = (inputs.py(), Operands::default());
+        let (py, mut operands) = (inputs.py(), Operands::or_adapter());
         operands.read_inputs(inputs)?;
-        let progress = Progress::new(progress, "running")?;
-        if self.first.fits(&operands) {
-            return self.first.run(py, &operands, progress.as_ref());
+        if let Some(adapter) = operands.adapter() {
+            return adapter.call_method1(intern!(py, "call"), (self.function(py)?, inputs, progress));
         }
-        let prepare = || Call::new(py, self.first.compiled().clone(), &operands, false);
+        let progress = Progress::new(progress, "running")?;
+        if let Some(first) = self.first.as_ref().filter(|first| first.fits(&operands)) {
+            return first.run(py, &operands, progress.as_ref());
+        }
+        let prepare = || Call::new(py, self.compiled.clone(), &operands, false);
         let hash = FxBuildHasher.hash_one(operands.layouts());
         self.others.get_or_make(hash, |call| call.fits(&operands), prepare)?.run(py, &operands, progress.as_ref())
     }
@@ -47,7 +59,7 @@ impl Compiled {
     /// How it was compiled: backend, device, isa, threads, kernels, peak_bytes, slices, compile_seconds and fallback.
     #[getter]
     fn report<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let (report, entries) = (self.first.compiled().report(), PyDict::new(py));
+        let (report, entries) = (self.compiled.report(), PyDict::new(py));
         entries.set_item("backend", &report.backend)?;
         entries.set_item("device", report.device.to_string())?;
         entries.set_item("isa", report.isa.map(|isa| isa.to_string()))?;
@@ -63,12 +75,22 @@ impl Compiled {
     /// Shows one stage of its compilation: "ir", "plan", "clif" or "asm".
     #[pyo3(signature = (emit = "plan"))]
     fn explain(&self, py: Python<'_>, emit: &str) -> PyResult<String> {
-        py.detach(|| self.first.compiled().explain(emit.parse()?)).or_raise()
+        py.detach(|| self.compiled.explain(emit.parse()?)).or_raise()
     }
 
     fn __repr__(&self) -> String {
-        let report = self.first.compiled().report();
+        let report = self.compiled.report();
         format!("<einjit.Compiled backend={} device={}>", report.backend, report.device)
+    }
+}
+
+impl Compiled {
+    fn function(&self, py: Python<'_>) -> PyResult<&Py<Function>> {
+        self.function.get_or_try_init(py, || {
+            let types: Vec<_> = self.compiled.inputs().collect();
+            let program = py.detach(|| self.program.get().0.specialize(&types)).or_raise()?;
+            Py::new(py, Function::new(program, &self.options, Some((self.compiled.clone(), Vec::new()))))
+        })
     }
 }
 
@@ -79,7 +101,7 @@ impl Compiled {
 #[pyfunction]
 #[pyo3(signature = (program, inputs, backend = None, device = "auto", fallback = true, threads = None, memory_limit = None))]
 pub fn compile(
-    program: &Program,
+    program: Py<Program>,
     inputs: &Bound<'_, PyAny>,
     backend: Option<String>,
     device: &str,
@@ -90,8 +112,16 @@ pub fn compile(
     let mut options = arguments::options(threads, memory_limit)?.fallback(fallback);
     options.backend = backend;
     options.device = (device != "auto").then(|| device.parse()).transpose().or_raise()?;
-    let (py, mut operands) = (inputs.py(), Operands::default());
+    let (py, mut operands, function) = (inputs.py(), Operands::or_adapter(), PyOnceLock::new());
     operands.read_inputs(inputs)?;
-    let compiled = call::compile(py, &program.0, &operands.tensors()?, &options)?;
-    Ok(Compiled { first: Call::new(py, compiled, &operands, false)?, others: Cache::new(OTHER_LAYOUTS) })
+    let (compiled, first) = if let Some(adapter) = operands.adapter() {
+        let types = types_of(adapter, inputs)?;
+        let specialized = py.detach(|| program.get().0.specialize(&borrowed(&types))).or_raise()?;
+        let made = function.get_or_try_init(py, || Py::new(py, Function::new(specialized, &options, None)))?;
+        (made.get().code(py)?.0, None)
+    } else {
+        let compiled = call::compile(py, &program.get().0, &operands.tensors()?, &options)?;
+        (compiled.clone(), Some(Call::new(py, compiled, &operands, false)?))
+    };
+    Ok(Compiled { program, options, compiled, first, others: Cache::new(OTHER_LAYOUTS), function })
 }

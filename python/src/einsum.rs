@@ -4,17 +4,20 @@ use std::borrow::Cow;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use einjit::{BackendProgram, Builder, DType, ErrorKind, Options, Semiring, TensorType};
+use einjit::{BackendProgram, Builder, DType, ErrorKind, Options, Semiring, Specialized, TensorType};
 use numpy::{PyArrayDescr, PyUntypedArray};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 use rustc_hash::FxBuildHasher;
 
+use crate::adapters::{NamedTypes, adapter_for, parse_types};
 use crate::arguments::{self, Path};
 use crate::cache::Cache;
 use crate::call::{self, Call};
 use crate::errors::{OrRaise, exception};
+use crate::function::Function;
 use crate::operands::{Operands, dtype_of};
 
 /// Enough for every step of a large tensor network that another library drives pair by pair.
@@ -54,14 +57,29 @@ impl Contraction<'_> {
 
     fn compile(&self, py: Python<'_>, operands: &Operands<'_>, options: &Options) -> PyResult<Call> {
         let inputs = operands.tensors()?;
-        let program = self.program(inputs.iter().map(|input| TensorType::new(input.dtype(), input.shape())));
+        let types = inputs.iter().map(|input| TensorType::new(input.dtype(), input.shape()));
+        let program = self.choices.clone().unwrap_or_default().program(&self.subscripts, types);
         let compiled = call::compile(py, &program.or_raise()?, &inputs, options)?;
         Call::new(py, compiled, operands, self.choices.as_ref().is_some_and(|choices| choices.column_major))
     }
+}
+
+impl Choices {
+    fn new(semiring: &str, dtype: Option<DType>, column_major: bool, path: Option<Path>) -> PyResult<Self> {
+        let choices = Self { semiring: semiring.parse().or_raise()?, dtype, column_major, path };
+        if choices.semiring != Semiring::Sum
+            && let Some(dtype) = dtype.filter(|dtype| !dtype.is_float())
+        {
+            let message =
+                format!("the {semiring} semiring needs a real floating-point dtype, not {}", dtype.numpy_name());
+            return Err(exception(ErrorKind::Type, message));
+        }
+        Ok(choices)
+    }
 
     /// A column-major result is computed as its row-major transpose.
-    fn program(&self, types: impl Iterator<Item = TensorType>) -> einjit::Result<BackendProgram> {
-        let Choices { semiring, dtype, column_major, path } = &*self.choices.clone().unwrap_or_default();
+    fn program(&self, subscripts: &str, types: impl Iterator<Item = TensorType>) -> einjit::Result<BackendProgram> {
+        let Choices { semiring, dtype, column_major, path } = self;
         let mut builder = Builder::new();
         let operands = types.enumerate().map(|(position, ty)| {
             let needs_cast = dtype.filter(|&dtype| dtype != ty.dtype);
@@ -69,7 +87,7 @@ impl Contraction<'_> {
             needs_cast.map_or(Ok(input), |dtype| builder.cast(input, dtype))
         });
         let operands = operands.collect::<einjit::Result<Vec<_>>>()?;
-        let mut result = builder.einsum_with(&self.subscripts, &operands, *semiring, path.as_deref())?;
+        let mut result = builder.einsum_with(subscripts, &operands, *semiring, path.as_deref())?;
         if *column_major {
             let reversed: Vec<i64> = (0..builder.ty(result).rank() as i64).rev().collect();
             result = builder.transpose(result, &reversed)?;
@@ -82,7 +100,8 @@ impl Contraction<'_> {
 ///
 /// The first call with given subscripts, types, shapes and strides compiles native code, and later calls reuse it.
 /// The result is always a new array, row-major unless `order` or `out` says otherwise, or a scalar if it has no axes.
-/// `optimize` takes an explicit path; any other setting leaves the order to einjit.
+/// PyTorch tensors and JAX arrays give their own kind, and gradients flow through.
+/// `optimize` takes a path, or an optimizer of opt_einsum or cotengra; any other setting leaves the order to einjit.
 /// `semiring` is "sum", "log" for the log-sum-exp of sums, or "max" for the maximum of sums.
 #[pyfunction]
 #[pyo3(
@@ -101,9 +120,20 @@ pub fn einsum<'py>(
     {
         let contraction =
             Contraction { subscripts: arguments::text(&subscripts, "the subscripts")?.into(), choices: None };
-        let mut operands = Operands::default();
+        let mut operands = Operands::or_adapter();
         operands.read(items)?;
-        return contraction.cached(py, &operands)?.1.run_as_einsum(py, &operands, None);
+        return match operands.adapter() {
+            None => contraction.cached(py, &operands)?.1.run_as_einsum(py, &operands, None),
+            Some(adapter) => adapter.call_method1(intern!(py, "einsum"), arguments),
+        };
+    }
+    let is_plain = |item: &Bound<'_, PyAny>| {
+        item.is_instance_of::<PyUntypedArray>() || item.is_instance_of::<PyString>() || item.is_instance_of::<PyList>()
+    };
+    for item in arguments.iter().filter(|item| !is_plain(item)) {
+        if let Some(adapter) = adapter_for(&item)? {
+            return adapter.call_method(intern!(py, "einsum"), arguments, keywords);
+        }
     }
     GENERAL_FORM.import(py, "einjit._einsum", "einsum")?.call(arguments, keywords)
 }
@@ -122,13 +152,7 @@ pub fn contract<'py>(
     let py = arrays.py();
     let unsupported = |dtype| exception(ErrorKind::Type, format!("einjit cannot compute in {dtype}"));
     let dtype = dtype.map(|dtype| dtype_of(dtype).ok_or_else(|| unsupported(dtype))).transpose()?;
-    let choices = Choices { semiring: semiring.parse().or_raise()?, dtype, column_major, path };
-    if choices.semiring != Semiring::Sum
-        && let Some(dtype) = dtype.filter(|dtype| !dtype.is_float())
-    {
-        let message = format!("the {semiring} semiring needs a real floating-point dtype, not {}", dtype.numpy_name());
-        return Err(exception(ErrorKind::Type, message));
-    }
+    let choices = Choices::new(semiring, dtype, column_major, path)?;
     let contraction = Contraction {
         subscripts: arguments::text(subscripts, "the subscripts")?.into(),
         choices: (choices != Choices::default()).then(|| Arc::new(choices)),
@@ -140,4 +164,19 @@ pub fn contract<'py>(
         Some(out) if call.try_run_into(&operands, &out)? => Ok(out.into_any()),
         _ => call.run_as_einsum(py, &operands, None),
     }
+}
+
+/// The function that an adapter runs for `einsum`, with operands of these types.
+#[pyfunction]
+pub fn einsum_function(
+    subscripts: &Bound<'_, PyString>,
+    types: NamedTypes,
+    semiring: &str,
+    dtype: Option<&str>,
+    path: Option<Path>,
+) -> PyResult<Function> {
+    let choices = Choices::new(semiring, dtype.map(str::parse).transpose().or_raise()?, false, path)?;
+    let types = parse_types(types)?.into_iter().map(|(dtype, shape)| TensorType::new(dtype, &shape));
+    let program = choices.program(arguments::text(subscripts, "the subscripts")?, types).and_then(Specialized::of);
+    Ok(Function::new(program.or_raise()?, &arguments::options(None, None)?, None))
 }

@@ -6,20 +6,25 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use einjit::{
-    BackendProgram, DType, ErrorKind, Expression, ExpressionOperand, ExpressionOptions, PathOptions, PathStrategy,
-    RunOptions, Tensor, TensorType,
+    BackendProgram, Builder, Constant, DType, ErrorKind, Expression, ExpressionOperand, ExpressionOptions, PathOptions,
+    PathStrategy, RunOptions, Specialized, Tensor, TensorType,
 };
 use numpy::PyArrayDescr;
+use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyIterator, PySlice, PyString, PyTuple};
 use rustc_hash::FxBuildHasher;
 
+use crate::adapters::{NamedTypes, Types, parse_types};
 use crate::allocate::ResultType;
 use crate::arguments::{self, Path};
 use crate::cache::Cache;
 use crate::call::{self, Call};
 use crate::errors::{OrRaise, exception};
+use crate::function::Function;
 use crate::operands::{Operands, dtype_of};
+use crate::prepared::Prepared;
 use crate::progress::{Progress, Relay, report};
 
 /// An expression has fixed shapes, so only types and strides vary.
@@ -29,7 +34,7 @@ const TYPES: usize = 8;
 
 /// A contraction of operands with fixed shapes, made by `contract_expression`. Call it with those that are not
 /// constant. `progress` is a function that gets the share that is done, or True for a bar on a terminal.
-#[pyclass(frozen, module = "einjit")]
+#[pyclass(frozen, weakref, module = "einjit")]
 pub struct ContractExpression {
     subscripts: String,
     shapes: Vec<Vec<usize>>,
@@ -46,6 +51,7 @@ pub struct ContractExpression {
 struct Typed {
     dtypes: Vec<DType>,
     expression: Expression,
+    function: PyOnceLock<Py<Function>>,
 }
 
 /// `contract_expression` with its shapes and path checked, and its constants copied.
@@ -83,20 +89,24 @@ pub fn expression(
 impl ContractExpression {
     #[pyo3(signature = (*arrays, progress = None))]
     fn __call__<'py>(
-        &self,
+        this: &Bound<'py, Self>,
         arrays: &Bound<'py, PyTuple>,
         progress: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, mut operands) = (arrays.py(), Operands::default());
+        let (py, mut operands) = (arrays.py(), Operands::or_adapter());
         operands.read(arrays)?;
+        if let Some(adapter) = operands.adapter() {
+            return adapter.call_method1(intern!(py, "contract"), (this, arrays, progress));
+        }
+        let this = this.get();
         let progress = Progress::new(progress, "running")?;
         let prepare = || {
-            let typed = self.for_inputs(py, &operands.tensors()?)?;
+            let typed = this.for_inputs(py, &operands.types())?;
             let (compiled, constants) = typed.expression.compiled_with_constants();
-            Call::with_constants(py, compiled.clone(), &operands, constants.to_vec(), false)
+            Call::of(py, Prepared::new(py, compiled.clone(), &operands, constants.to_vec())?, false)
         };
         let hash = FxBuildHasher.hash_one(operands.layouts());
-        self.calls.get_or_make(hash, |call| call.fits(&operands), prepare)?.run_as_einsum(
+        this.calls.get_or_make(hash, |call| call.fits(&operands), prepare)?.run_as_einsum(
             py,
             &operands,
             progress.as_ref(),
@@ -123,7 +133,7 @@ impl ContractExpression {
         let ranges: Vec<_> = ranges.into_iter().map(|(label, [start, stop])| (label, start..stop)).collect();
         operands.read(arrays)?;
         let (inputs, progress) = (operands.tensors()?, Progress::new(progress, "running")?);
-        let (typed, relay) = (self.for_inputs(py, &inputs)?, Relay::default());
+        let (typed, relay) = (self.for_inputs(py, &operands.types())?, Relay::default());
         let sender = relay.clone();
         let options = RunOptions::default().cancel(relay.cancel.clone()).progress(move |fraction| sender.set(fraction));
         let run = || typed.expression.run_slice(&ranges, &inputs, &options);
@@ -141,6 +151,18 @@ impl ContractExpression {
         dtype.py().detach(|| typed.expression.explain(emit.parse()?)).or_raise()
     }
 
+    /// What an adapter runs for operands of these types.
+    fn _function(&self, py: Python<'_>, types: NamedTypes) -> PyResult<Py<Function>> {
+        let typed = self.for_inputs(py, &parse_types(types)?)?;
+        let make = || {
+            let (program, (compiled, constants)) =
+                (self.program(&typed.dtypes), typed.expression.compiled_with_constants());
+            let code = (compiled.clone(), constants.to_vec());
+            Py::new(py, Function::new(program.or_raise()?, &self.options.compile, Some(code)))
+        };
+        Ok(typed.function.get_or_try_init(py, make)?.clone_ref(py))
+    }
+
     fn __repr__(&self) -> String {
         format!("<einjit.ContractExpression {:?}>", self.subscripts)
     }
@@ -151,15 +173,29 @@ impl ContractExpression {
         (0..self.shapes.len()).filter(|at| !self.constants.contains_key(at)).map(|at| &self.shapes[at])
     }
 
-    fn for_inputs(&self, py: Python<'_>, inputs: &[Tensor]) -> PyResult<Arc<Typed>> {
+    /// The whole contraction for variable operands of these types, with nothing folded or packed.
+    fn program(&self, dtypes: &[DType]) -> einjit::Result<Specialized> {
+        let (mut builder, mut operands) = (Builder::new(), Vec::new());
+        for (position, (&dtype, shape)) in dtypes.iter().zip(self.variable_shapes()).enumerate() {
+            operands.push(builder.input(format!("operand{position}"), TensorType::new(dtype, shape))?);
+        }
+        for (&position, tensor) in &self.constants {
+            let constant = Constant::new(tensor.dtype(), tensor.shape(), tensor.to_bytes()?)?;
+            operands.insert(position, builder.constant(constant));
+        }
+        let result = builder.einsum_with(&self.subscripts, &operands, self.options.semiring, Some(&self.path))?;
+        Specialized::of(builder.finish_named(&[("result", result)])?)
+    }
+
+    fn for_inputs(&self, py: Python<'_>, inputs: &Types) -> PyResult<Arc<Typed>> {
         let expected = self.variable_shapes().count();
-        let mut pairs = inputs.iter().map(Tensor::shape).zip(self.variable_shapes()).enumerate();
+        let mut pairs = inputs.iter().map(|input| &input.1).zip(self.variable_shapes()).enumerate();
         let message = if inputs.len() != expected {
             format!("wrong number of operands: expected {expected}, got {}", inputs.len())
         } else if let Some((position, (given, wanted))) = pairs.find(|(_, (given, wanted))| given != wanted) {
             format!("operand {position} has shape {given:?}, but the expression was made for {wanted:?}")
         } else {
-            return self.for_types(py, inputs.iter().map(Tensor::dtype).collect());
+            return self.for_types(py, inputs.iter().map(|input| input.0).collect());
         };
         Err(exception(ErrorKind::Value, message))
     }
@@ -180,7 +216,7 @@ impl ContractExpression {
             let expression = py.detach(|| einjit::contract_expression(&self.subscripts, &operands, &self.options));
             let expression = expression.or_raise()?;
             call::warn_of_fallback(py, expression.compiled_with_constants().0)?;
-            Ok(Typed { dtypes: dtypes.clone(), expression })
+            Ok(Typed { dtypes: dtypes.clone(), expression, function: PyOnceLock::new() })
         };
         self.typed.get_or_make(FxBuildHasher.hash_one(&dtypes), |typed| typed.dtypes == dtypes, make)
     }

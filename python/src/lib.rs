@@ -2,6 +2,7 @@
 //! say in Python is in the package around it.
 #![deny(unsafe_code)]
 
+mod adapters;
 #[allow(unsafe_code)]
 mod allocate;
 mod arguments;
@@ -10,16 +11,26 @@ mod cache;
 #[allow(unsafe_code)]
 mod call;
 mod compiled;
+#[allow(unsafe_code)]
+mod dlpack;
 mod einsum;
 mod errors;
 mod explain;
 mod expression;
+#[allow(unsafe_code)]
+mod function;
 mod interrupt;
+#[allow(unsafe_code)]
+mod openmp;
 #[allow(unsafe_code)]
 mod operands;
 mod paths;
+#[allow(unsafe_code)]
+mod prepared;
 mod program;
 mod progress;
+#[allow(unsafe_code)]
+mod xla;
 
 use std::ffi::OsString;
 
@@ -41,9 +52,14 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<expression::ContractExpression>()?;
     module.add_class::<expression::Slices>()?;
     module.add_class::<compiled::Compiled>()?;
+    module.add_class::<function::Function>()?;
     module.add_class::<program::Program>()?;
     module.add_function(wrap_pyfunction!(einsum::contract, module)?)?;
     module.add_function(wrap_pyfunction!(einsum::einsum, module)?)?;
+    module.add_function(wrap_pyfunction!(einsum::einsum_function, module)?)?;
+    module.add_function(wrap_pyfunction!(openmp::find_openmp, module)?)?;
+    module.add_function(wrap_pyfunction!(xla::offer_to_xla, module)?)?;
+    module.add_function(wrap_pyfunction!(xla::xla_handler, module)?)?;
     module.add_function(wrap_pyfunction!(expression::expression, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add_function(wrap_pyfunction!(paths::find_path, module)?)?;

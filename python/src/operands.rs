@@ -1,4 +1,4 @@
-//! Reads NumPy arrays in place.
+//! Reads arrays in place.
 
 use std::ffi::c_long;
 use std::ops::Range;
@@ -10,6 +10,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyList, PySequence, PyTuple};
 use smallvec::SmallVec;
 
+use crate::adapters::{Types, adapter_for};
+use crate::dlpack::{Lent, Place};
 use crate::errors::{OrRaise, exception};
 
 /// Calls with up to this many operands, of rank 3 on average, keep their bookkeeping on the stack.
@@ -20,18 +22,35 @@ pub const INLINE_OPERANDS: usize = 8;
 /// Another thread may reshape an array afterwards, but NumPy refuses to free or move its data while this holds it.
 #[derive(Default)]
 pub struct Operands<'py> {
-    arrays: SmallVec<[(Bound<'py, PyUntypedArray>, DType, *mut u8); INLINE_OPERANDS]>,
+    arrays: SmallVec<[(Bound<'py, PyAny>, DType, *mut u8); INLINE_OPERANDS]>,
     /// For each array: its type, its rank, and then each axis's extent and stride in elements.
     layouts: SmallVec<[usize; 8 * INLINE_OPERANDS]>,
+    looks_for_adapter: bool,
+    adapter: Option<Bound<'py, PyAny>>,
 }
 
 impl<'py> Operands<'py> {
+    /// Operands whose reading stops at the first array of a framework. The caller must then use [`Self::adapter`].
+    #[inline]
+    pub fn or_adapter() -> Self {
+        Self { looks_for_adapter: true, ..Self::default() }
+    }
+
+    /// The `einjit._adapter.Adapter` that is to make this call.
+    #[inline]
+    pub fn adapter(&self) -> Option<&Bound<'py, PyAny>> {
+        self.adapter.as_ref()
+    }
+
     /// Adds `objects`. What is not yet an array that generated code can read is converted to one.
     #[inline]
     pub fn read(&mut self, objects: impl IntoIterator<Item = Bound<'py, PyAny>>) -> PyResult<()> {
         for object in objects {
             if let Err(object) = self.push(object) {
                 self.convert_and_push(object)?;
+                if self.adapter.is_some() {
+                    break;
+                }
             }
         }
         Ok(())
@@ -73,12 +92,31 @@ impl<'py> Operands<'py> {
             return Err(array.into_any());
         }
         let address = address_of(&array);
-        self.arrays.push((array, dtype, address));
+        self.arrays.push((array.into_any(), dtype, address));
+        Ok(())
+    }
+
+    /// Adds an array from DLPack, unless it is in a device's memory.
+    pub fn push_lent(&mut self, lent: Lent<'py>) -> PyResult<()> {
+        if lent.place != Place::HOST {
+            return Err(exception(ErrorKind::Value, format!("operand {} is not on the CPU", self.arrays.len())));
+        }
+        self.layouts.extend([lent.dtype as usize, lent.shape.len()]);
+        for (&extent, &stride) in lent.shape.iter().zip(&lent.strides) {
+            self.layouts.extend([extent, if extent > 1 { stride.cast_unsigned() } else { 0 }]);
+        }
+        self.arrays.push((lent.capsule.into_any(), lent.dtype, lent.address));
         Ok(())
     }
 
     #[cold]
     fn convert_and_push(&mut self, object: Bound<'py, PyAny>) -> PyResult<()> {
+        if self.looks_for_adapter {
+            self.adapter = adapter_for(&object)?;
+            if self.adapter.is_some() {
+                return Ok(());
+            }
+        }
         let position = self.arrays.len();
         let array = object.py().import("einjit._arrays")?.call_method1("as_readable", (object, position))?;
         self.push(array).map_err(|_| exception(ErrorKind::Type, format!("operand {position} cannot be read")))
@@ -107,11 +145,16 @@ impl<'py> Operands<'py> {
         })
     }
 
+    pub fn types(&self) -> Types {
+        let shapes = self.axes().map(|axes| axes.map(|(extent, _)| extent).collect());
+        self.arrays.iter().map(|&(_, dtype, _)| dtype).zip(shapes).collect()
+    }
+
     /// Views of the arrays, which keep them alive.
     pub fn tensors(&self) -> PyResult<Vec<Tensor>> {
         let tensors = self.arrays.iter().zip(self.axes()).map(|((array, dtype, address), axes)| {
             let (shape, strides): (Vec<usize>, Vec<isize>) = axes.unzip();
-            // SAFETY: NumPy vouches for the layout, `push` for the byte order, and the owner keeps the data. As with
+            // SAFETY: the library vouches for the layout, `push` for the byte order, and the owner keeps the data. As with
             // NumPy's own functions, a thread that writes to an operand during a call gets unspecified values.
             unsafe { Tensor::from_raw_parts(*dtype, *address, &shape, &strides, Arc::new(array.clone().unbind())) }
         });

@@ -1,9 +1,10 @@
 //! Programs.
 
-use einjit::{BackendProgram, DType, ErrorKind, Tensor};
+use einjit::{BackendProgram, DType, ErrorKind};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
+use crate::adapters::types_of;
 use crate::arguments;
 use crate::errors::{OrRaise, exception};
 use crate::operands::Operands;
@@ -78,9 +79,9 @@ fn read_names(names: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
 /// The types and shapes of `inputs`, or else those that `program` declares.
 pub fn input_types(program: &BackendProgram, inputs: Option<&Bound<'_, PyAny>>) -> PyResult<Vec<(DType, Vec<usize>)>> {
     if let Some(inputs) = inputs {
-        let mut operands = Operands::default();
+        let mut operands = Operands::or_adapter();
         operands.read_inputs(inputs)?;
-        return Ok(operands.tensors()?.iter().map(|input: &Tensor| (input.dtype(), input.shape().to_vec())).collect());
+        return operands.adapter().map_or_else(|| Ok(operands.types()), |adapter| types_of(adapter, inputs));
     }
     let types = program.inputs().iter().zip(program.input_names()).map(|(&input, name)| {
         let ty = &program.instruction(input).ty;

@@ -1,0 +1,85 @@
+"""What the adapters for all frameworks share. The native code calls the public methods of `Adapter`."""
+
+import functools
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from . import _native
+from ._arrays import as_readable
+from ._errors import DTypeError
+from ._frameworks import adapter_for
+from ._paths import explicit_path
+from ._progress import Progress
+from ._subscripts import split_arguments
+
+Types: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]
+"""NumPy's name for the element type of each of some arrays, and its shape."""
+
+_NUMPY_DEFAULTS = {"out": (None,), "order": ("K", "C", None), "casting": ("safe",)}
+
+# As many as the native `einsum` keeps for NumPy's arrays.
+_einsum_function = functools.lru_cache(maxsize=1024)(_native.einsum_function)
+
+
+class Adapter(ABC):
+    """Runs functions on one framework's arrays, as part of its autodiff and its tracing."""
+
+    array_classes: tuple[type, ...]
+
+    @abstractmethod
+    def _run(self, function: _native.Function, arrays: list[Any], progress: Progress) -> Sequence[Any]: ...
+
+    @abstractmethod
+    def _from_numpy(self, array: NDArray[Any]) -> Any: ...
+
+    @abstractmethod
+    def _types(self, arrays: Sequence[Any]) -> Types: ...
+
+    @abstractmethod
+    def _einsum_dtype(self, requested: Any, arrays: Sequence[Any]) -> str | None:
+        """The name of the type that an einsum computes in, or None for NumPy's promotion."""
+
+    def input_types(self, inputs: Sequence[Any]) -> Types:
+        return self._types(self._arrays(inputs))
+
+    def call(self, function: _native.Function, inputs: Sequence[Any], progress: Progress) -> Any:
+        results = self._run(function, self._arrays(inputs), progress)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def contract(self, expression: _native.ContractExpression, operands: Sequence[Any], progress: Progress) -> Any:
+        arrays = self._arrays(operands)
+        return self._run(expression._function(self._types(arrays)), arrays, progress)[0]
+
+    def einsum(
+        self, *arguments: Any, dtype: Any = None, optimize: Any = False, semiring: str = "sum", **others: Any
+    ) -> Any:
+        for keyword, value in others.items():
+            if keyword not in _NUMPY_DEFAULTS:
+                raise DTypeError(f"einsum() got an unexpected keyword argument {keyword!r}")
+            if not isinstance(value, str | None) or value not in _NUMPY_DEFAULTS[keyword]:
+                raise DTypeError(f"einsum() takes `{keyword}` only with NumPy arrays")
+        subscripts, operands = split_arguments(arguments)
+        arrays = self._arrays(operands)
+        types = self._types(arrays)
+        path = None if optimize is False else explicit_path(optimize)
+        steps = None if path is None else tuple(map(tuple, path))
+        function = _einsum_function(subscripts, types, semiring, self._einsum_dtype(dtype, arrays), steps)
+        return self._run(function, arrays, None)[0]
+
+    def _arrays(self, operands: Sequence[Any]) -> list[Any]:
+        own = self.array_classes
+        return [x if isinstance(x, own) else self._convert(x, position) for position, x in enumerate(operands)]
+
+    def _convert(self, operand: Any, position: int) -> Any:
+        if adapter_for(type(operand)) is not None:
+            raise DTypeError(f"operand {position} is from another framework than the operands before it")
+        return self._from_numpy(as_readable(operand, position))
+
+
+def digest(function: _native.Function) -> str:
+    """A name for `function` in a framework's graphs. Those are cached on disk, so it is the same in every process."""
+    return hashlib.blake2b(function.identity().encode(), digest_size=16).hexdigest()

@@ -1,0 +1,38 @@
+"""Finds the adapter for an array's framework, and imports none that the caller has not."""
+
+import functools
+import importlib
+import os
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._adapter import Adapter
+
+# A forked child has none of its parent's OpenMP threads, and would wait for them for ever.
+is_forked = False
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: globals().update(is_forked=True))
+
+
+def adapter_for(kind: type) -> "Adapter | None":
+    """The adapter for arrays of this class, or None if NumPy is to convert them."""
+    return _find(kind, "torch._dynamo" in sys.modules)
+
+
+@functools.lru_cache(maxsize=256)
+def _find(kind: type, may_be_compiling: bool) -> "Adapter | None":
+    if _derives(kind, "torch", "Tensor"):
+        return _load("torch" if may_be_compiling else "_torch")
+    if _derives(kind, "jax", "Array") or _derives(kind, "jax.core", "Tracer"):
+        return _load("_jax")
+    return None
+
+
+def _derives(kind: type, module: str, base: str) -> bool:
+    return issubclass(kind, getattr(sys.modules.get(module), base, ()))
+
+
+def _load(module: str) -> "Adapter":
+    adapter: Adapter = importlib.import_module(f"{__package__}.{module}")._ADAPTER
+    return adapter

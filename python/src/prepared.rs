@@ -1,0 +1,133 @@
+//! Runs a compiled program on other libraries' memory.
+
+use std::sync::Arc;
+
+use einjit::{Compiled, ErrorKind, Tensor};
+use einjit_runtime::cpu::{Control, CpuExecutable};
+use pyo3::prelude::*;
+use smallvec::SmallVec;
+
+use crate::errors::{OrRaise, exception};
+use crate::interrupt::interruptible;
+use crate::operands::{INLINE_OPERANDS, Operands};
+use crate::progress::{Progress, report};
+
+/// Some tens of microseconds. Getting the GIL back from a busy thread can take far longer than a shorter call.
+const RELEASES_GIL_FROM_CYCLES: u64 = 100_000;
+/// About a second. Shorter calls need not answer Ctrl-C, and save a thread.
+const INTERRUPTIBLE_FROM_CYCLES: u64 = 3_000_000_000;
+/// A shorter call ends before its first report of progress.
+const REPORTS_FROM_CYCLES: u64 = 20_000_000;
+
+/// A compiled program, made ready for operands of one layout.
+pub struct Prepared {
+    layouts: Box<[usize]>,
+    compiled: Compiled,
+    /// The inputs that follow the caller's.
+    constants: Vec<Tensor>,
+    /// `None` for any backend but the CPU compiler.
+    code: Option<Arc<CpuExecutable>>,
+    cycles: u64,
+}
+
+/// The addresses of a call's inputs and outputs.
+struct Addresses(SmallVec<[*mut u8; INLINE_OPERANDS + 4]>);
+
+// SAFETY: these are only numbers; whoever follows them answers for that.
+unsafe impl Sync for Addresses {}
+
+impl Addresses {
+    #[inline]
+    fn as_slice(&self) -> &[*mut u8] {
+        &self.0
+    }
+}
+
+impl Prepared {
+    /// Refuses operands that `compiled` does not take. Its last inputs are `constants` in every call.
+    pub fn new(py: Python<'_>, compiled: Compiled, operands: &Operands<'_>, constants: Vec<Tensor>) -> PyResult<Self> {
+        let inputs = [&operands.tensors()?[..], &constants].concat();
+        if !compiled.inputs().eq(inputs.iter().map(|input| (input.dtype(), input.shape()))) {
+            // This stops at its own check, which knows the inputs' names and places.
+            compiled.run(&inputs).or_raise()?;
+            return Err(exception(ErrorKind::Internal, "a program ran on inputs that do not fit it"));
+        }
+        let strides: Vec<&[isize]> = inputs.iter().map(Tensor::strides).collect();
+        let code = py.detach(|| compiled.cpu_executable(&strides)).or_raise()?;
+        let cycles = code.as_ref().map_or(0, |code| code.estimated_cycles());
+        Ok(Self { layouts: operands.layouts().into(), compiled, constants, code, cycles })
+    }
+
+    pub fn compiled(&self) -> &Compiled {
+        &self.compiled
+    }
+
+    /// Whether this can run on `operands`. Running on any others panics.
+    #[inline]
+    pub fn fits(&self, operands: &Operands<'_>) -> bool {
+        *self.layouts == *operands.layouts()
+    }
+
+    /// Whether Ctrl-C can stop a run midway.
+    pub fn is_interruptible(&self) -> bool {
+        self.cycles >= INTERRUPTIBLE_FROM_CYCLES
+    }
+
+    /// # Safety
+    /// `outputs` has an address for each result, of writable memory of its size that overlaps nothing else.
+    #[inline]
+    pub unsafe fn execute(
+        &self,
+        py: Python<'_>,
+        operands: &Operands<'_>,
+        outputs: &[*mut u8],
+        progress: Option<&Progress>,
+    ) -> PyResult<()> {
+        assert!(self.fits(operands));
+        let Some(code) = &self.code else {
+            // SAFETY: the caller's promise.
+            unsafe { self.execute_on_tensors(py, operands, outputs) }?;
+            return report(py, progress, 1.0);
+        };
+        let mut addresses = Addresses(SmallVec::new());
+        let constants = self.constants.iter().map(|constant| constant.as_ptr().cast_mut());
+        operands
+            .addresses()
+            .chain(constants)
+            .chain(outputs.iter().copied())
+            .for_each(|address| addresses.0.push(address));
+        let addresses = &addresses;
+        // SAFETY: the code was compiled for these layouts, `operands` and `self` keep the inputs alive, and the caller vouches
+        // for the outputs.
+        let run = move |control: Option<&Control>| unsafe { code.run(addresses.as_slice(), control) };
+        if self.cycles < RELEASES_GIL_FROM_CYCLES {
+            run(None)
+        } else if self.cycles < if progress.is_some() { REPORTS_FROM_CYCLES } else { INTERRUPTIBLE_FROM_CYCLES } {
+            py.detach(|| run(None))
+        } else {
+            let (control, cycles) = (Control::default(), self.cycles);
+            let report_now = |py: Python<'_>| report(py, progress, control.fraction(cycles));
+            interruptible(py, || control.cancel(), report_now, || run(Some(&control)))?
+        }
+        .or_raise()?;
+        report(py, progress, 1.0)
+    }
+
+    /// # Safety
+    /// As for [`Self::execute`].
+    #[cold]
+    unsafe fn execute_on_tensors(&self, py: Python<'_>, operands: &Operands<'_>, outputs: &[*mut u8]) -> PyResult<()> {
+        let inputs = [&operands.tensors()?[..], &self.constants].concat();
+        let dense = |tensor: Tensor| if tensor.is_row_major() { Ok(tensor) } else { tensor.to_row_major() };
+        let tensors = py.detach(|| self.compiled.run(&inputs)?.into_iter().map(dense).collect::<Result<Vec<_>, _>>());
+        let tensors = tensors.or_raise()?;
+        if !self.compiled.outputs().eq(tensors.iter().map(|tensor| (tensor.dtype(), tensor.shape()))) {
+            return Err(exception(ErrorKind::Internal, "the backend returned results of the wrong type"));
+        }
+        for (tensor, output) in tensors.iter().zip(outputs) {
+            // SAFETY: the tensor is row-major and of the result's size, and the caller vouches for the output.
+            unsafe { output.copy_from_nonoverlapping(tensor.as_ptr(), tensor.len() * tensor.dtype().size()) };
+        }
+        Ok(())
+    }
+}
