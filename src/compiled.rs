@@ -17,7 +17,7 @@ type Callable<A> = dyn Fn(&[A]) -> Result<Vec<A>> + Send + Sync;
 /// call it at once.
 #[derive(Clone)]
 pub struct Compiled<A = Tensor> {
-    signature: Arc<Signature>,
+    pub(crate) signature: Arc<Signature>,
     callable: Arc<Callable<A>>,
     executable: Option<Arc<dyn Executable>>,
     pub(crate) report: Report,
@@ -168,7 +168,7 @@ impl Signature {
 }
 
 #[inline]
-fn check_count(what: &str, expected: usize, given: usize) -> Result<()> {
+pub(crate) fn check_count(what: &str, expected: usize, given: usize) -> Result<()> {
     if expected == given {
         return Ok(());
     }

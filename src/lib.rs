@@ -17,12 +17,19 @@
 //! ```
 
 mod backend;
+mod bugs;
+#[doc(hidden)]
+pub mod cache;
 #[cfg(feature = "cli")]
 pub mod cli;
 mod compile;
 mod compiled;
 mod device;
+mod einsum;
+pub mod embed;
 mod expression;
+#[cfg(feature = "ndarray")]
+pub mod ndarray;
 mod options;
 mod paths;
 mod report;
@@ -41,9 +48,11 @@ pub use backend::{
     BackendArray, BackendCompiler, BackendFunctions, CheckOptions, CheckSummary, DefaultCompiler, ReferenceFunctions,
     check_backend, register_backend, registered_backends, run_program,
 };
+pub use bugs::catch_bugs;
 pub use compile::{compile, compile_for_strides, compile_with, explain};
 pub use compiled::Compiled;
 pub use device::{Device, DeviceBackend, Dispatcher, Executable};
+pub use einsum::einsum;
 pub use expression::{Expression, ExpressionOperand, ExpressionOptions, contract_expression};
 pub use options::Options;
 pub use paths::{PathInfo, PathOptions, PathStrategy, contract_path};

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use crate::{Device, Error, ErrorKind, Isa, Result};
 
 /// More threads than any machine has cores, and few enough for any system to start.
-const MOST_THREADS: usize = 1024;
+pub(crate) const MOST_THREADS: usize = 1024;
 
 /// The choices that [`compile_with`](crate::compile_with) takes. Start from [`Options::default`].
 #[derive(Clone, Debug, PartialEq, Eq)]

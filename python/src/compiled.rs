@@ -11,13 +11,13 @@ use rustc_hash::FxBuildHasher;
 
 use crate::adapters::{borrowed, types_of};
 use crate::arguments;
-use crate::cache::Cache;
 use crate::call::{self, Call};
 use crate::errors::OrRaise;
 use crate::function::Function;
 use crate::operands::Operands;
 use crate::program::Program;
 use crate::progress::Progress;
+use einjit::cache::Cache;
 
 /// Callers rarely alternate between more layouts than this.
 const OTHER_LAYOUTS: usize = 8;

@@ -14,11 +14,11 @@ use rustc_hash::FxBuildHasher;
 
 use crate::adapters::{NamedTypes, adapter_for, parse_types};
 use crate::arguments::{self, Path};
-use crate::cache::Cache;
 use crate::call::{self, Call};
 use crate::errors::{OrRaise, exception};
 use crate::function::Function;
 use crate::operands::{Operands, dtype_of};
+use einjit::cache::Cache;
 
 /// Enough for every step of a large tensor network that another library drives pair by pair.
 static EINSUMS: Cache<(Contraction<'static>, Call)> = Cache::new(1024);

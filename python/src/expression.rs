@@ -19,13 +19,13 @@ use rustc_hash::FxBuildHasher;
 use crate::adapters::{NamedTypes, Types, parse_types};
 use crate::allocate::ResultType;
 use crate::arguments::{self, Path};
-use crate::cache::Cache;
 use crate::call::{self, Call};
 use crate::errors::{OrRaise, exception};
 use crate::function::Function;
 use crate::operands::{Operands, dtype_of};
 use crate::prepared::Prepared;
 use crate::progress::{Progress, Relay, report};
+use einjit::cache::Cache;
 
 /// An expression has fixed shapes, so only types and strides vary.
 const LAYOUTS: usize = 16;

@@ -12,7 +12,6 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use crate::adapters::{NamedTypes, borrowed, parse_types};
-use crate::cache::Cache;
 use crate::call;
 use crate::dlpack::{self, Lent, Place};
 use crate::errors::{OrRaise, exception};
@@ -20,6 +19,7 @@ use crate::openmp::on_openmp;
 use crate::operands::Operands;
 use crate::prepared::Prepared;
 use crate::progress::Progress;
+use einjit::cache::Cache;
 
 /// Cotangents come in more layouts than inputs do.
 const LAYOUTS: usize = 16;

@@ -7,7 +7,6 @@ mod adapters;
 mod allocate;
 mod arguments;
 mod builder;
-mod cache;
 #[allow(unsafe_code)]
 mod call;
 mod compiled;

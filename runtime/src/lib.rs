@@ -5,4 +5,6 @@ pub mod interpreter;
 pub mod memory;
 mod tensor;
 
-pub use tensor::{Element, OutputBuffer, Strides, Tensor, element_count, normalized_strides, row_major_strides};
+pub use tensor::{
+    Element, OutputBuffer, Strides, Tensor, byte_range, element_count, normalized_strides, row_major_strides,
+};

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use einjit_runtime::cpu::{self, Control, CpuExecutable, CpuOptions};
@@ -11,6 +10,7 @@ use einjit_runtime::{Strides, element_count, normalized_strides};
 use smallvec::SmallVec;
 
 use super::{DeviceBackend, Executable, no_such_stage};
+use crate::bugs::catch_bugs;
 use crate::compiled::{Signature, copy_results};
 use crate::{
     DType, Error, ErrorKind, Isa, Op, Options, OutputBuffer, Report, Result, RunOptions, Specialized, Stage, Tensor,
@@ -53,7 +53,7 @@ fn cpu_options(options: &Options) -> CpuOptions {
     CpuOptions { isa: Isa::select(options.isa), threads, memory_limit: options.memory_limit }
 }
 
-fn normalize(program: &Specialized, strides: &[&[isize]]) -> Result<Vec<Strides>> {
+pub(crate) fn normalize(program: &Specialized, strides: &[&[isize]]) -> Result<Vec<Strides>> {
     let shapes = program.program().inputs().iter().map(|&input| program.shape(input));
     if !shapes.clone().map(<[usize]>::len).eq(strides.iter().map(|strides| strides.len())) {
         return Err(Error::new(ErrorKind::Value, "there must be one stride for each axis of each input"));
@@ -71,16 +71,8 @@ fn explain(program: &Specialized, strides: &[Strides], options: CpuOptions, stag
     catch_bugs(|| CpuExecutable::explain(program, &slices(strides), options, stage))
 }
 
-fn slices(strides: &[Strides]) -> Vec<&[isize]> {
+pub(crate) fn slices(strides: &[Strides]) -> Vec<&[isize]> {
     strides.iter().map(Strides::as_slice).collect()
-}
-
-/// Turns a panic in the compiler into an error, so that the interpreter can take over.
-fn catch_bugs<T>(compile: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(compile)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
-        Err(Error::new(ErrorKind::Internal, format!("a bug in the CPU compiler: {}", text.unwrap_or("it panicked"))))
-    })
 }
 
 /// The code for one set of normalized input strides.

@@ -1,6 +1,6 @@
 //! The seam between device-neutral code and devices.
 
-mod cpu;
+pub(crate) mod cpu;
 
 use std::fmt;
 use std::str::FromStr;

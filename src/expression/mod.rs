@@ -241,6 +241,6 @@ fn check_slice(slice: &[(char, Range<usize>)], extents: &HashMap<char, usize>) -
     Ok(ranges)
 }
 
-fn only_result(mut results: Vec<Tensor>) -> Result<Tensor> {
+pub(crate) fn only_result(mut results: Vec<Tensor>) -> Result<Tensor> {
     results.pop().ok_or_else(|| Error::new(ErrorKind::Internal, "the backend returned no result"))
 }

@@ -1,5 +1,7 @@
 //! The `einjit` command, run as its users run it, with fallback off.
 
+#[cfg(target_os = "linux")]
+mod build;
 mod files;
 mod programs;
 

@@ -1,6 +1,7 @@
 //! The CPU back end: a plan becomes one entry function that calls nothing but generated code.
 
 mod clif;
+mod export;
 mod isa;
 mod leaf;
 mod routines;
@@ -10,14 +11,13 @@ mod x86;
 
 use std::fmt::Write;
 
-use cranelift_codegen::ir::InstBuilder;
-use cranelift_codegen::ir::types::I64;
 use cranelift_module::{DataDescription, FuncId, Module};
 use einjit_ir::{Error, ErrorKind, Result, Specialized};
 
 use crate::plan::{self, Check, Group, Member, Plan};
-pub use clif::target;
 use clif::{internal, walker};
+pub use clif::{position_independent_target, target};
+pub use export::Export;
 pub use isa::Isa;
 use routines::{Requests, Routines};
 use table::{GroupRoutines, Table};
@@ -26,6 +26,8 @@ use table::{GroupRoutines, Table};
 pub const CANCELLED: usize = 1;
 /// The status of a run whose check `i` failed is this plus `i`, and that check's word is the `i`th of the scratch.
 pub const FIRST_CHECK: usize = 2;
+/// The words that an entry function's `control` points to.
+const CONTROL_WORDS: usize = 2;
 
 /// A program, planned and scheduled for one instruction set.
 ///
@@ -47,6 +49,16 @@ pub struct Artifact {
 impl Artifact {
     /// Plans `program` for inputs with these strides, in elements, and for at most `threads` threads.
     pub fn new(program: &Specialized, input_strides: &[&[isize]], isa: Isa, threads: usize) -> Result<Self> {
+        Self::with_compile_threads(program, input_strides, isa, threads, threads)
+    }
+
+    fn with_compile_threads(
+        program: &Specialized,
+        input_strides: &[&[isize]],
+        isa: Isa,
+        threads: usize,
+        compile_threads: usize,
+    ) -> Result<Self> {
         let inputs = program.program().inputs();
         if !inputs.iter().map(|&input| program.shape(input).len()).eq(input_strides.iter().map(|strides| strides.len()))
         {
@@ -59,7 +71,7 @@ impl Artifact {
         };
         let calls: Vec<Vec<GroupRoutines>> =
             plan.steps.iter().map(|groups| groups.iter().map(&mut request).collect()).collect();
-        let routines = Routines::new(requests, isa, threads);
+        let routines = Routines::new(requests, isa, compile_threads);
         let table = table::build(&plan, &routines, &calls, inputs.len(), threads);
         Ok(Self { plan, routines, calls, table })
     }
@@ -89,13 +101,9 @@ impl Artifact {
 
         let mut context = module.make_context();
         context.func = clif::function(walker::status_signature(4)?, |w, parameters| {
-            let symbol = module.declare_data_in_func(data, w.b.func);
-            let table = w.b.ins().symbol_value(I64, symbol);
-            let mut signature = w.b.func.signature.clone();
-            signature.params.push(signature.params[0]);
-            let (signature, run_steps) = (w.b.import_signature(signature), w.get(table, table::header::RUN_STEPS));
-            let call = w.b.ins().call_indirect(signature, run_steps, &[parameters, &[table]].concat());
-            w.b.inst_results(call).to_vec()
+            let table = w.data_address(module, data);
+            let run_steps = w.get(table, table::header::RUN_STEPS);
+            vec![w.call_for_word(run_steps, &[parameters, &[table]].concat())]
         })?;
         let entry = module.declare_anonymous_function(&context.func.signature).map_err(internal)?;
         module.define_function(entry, &mut context).map_err(out_of_code_memory)?;

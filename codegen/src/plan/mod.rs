@@ -89,9 +89,15 @@ impl Check {
             Condition::InRange { extent: 0, .. } if word == i64::MIN => Error::index_out_of_range(0, 0),
             Condition::InRange { extent, unsigned: true } => Error::index_out_of_range((word as u64).into(), extent),
             Condition::InRange { extent, unsigned: false } => Error::index_out_of_range(word.into(), extent),
-            Condition::NonNegative { ref name } => {
-                Error::new(ErrorKind::Value, format!("`{name}` has a negative entry, which has no logarithm"))
-            }
+            Condition::NonNegative { .. } => Error::new(ErrorKind::Value, self.failure()),
+        }
+    }
+
+    /// What a failure means, as far as that is known before a run.
+    pub fn failure(&self) -> String {
+        match &self.condition {
+            Condition::InRange { extent, .. } => format!("an index is out of range for an axis of extent {extent}"),
+            Condition::NonNegative { name } => format!("`{name}` has a negative entry, which has no logarithm"),
         }
     }
 }

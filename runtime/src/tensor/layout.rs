@@ -1,5 +1,7 @@
 //! Arithmetic on shapes and strides.
 
+use std::ops::Range;
+
 use einjit_ir::{DType, Error, ErrorKind, Result};
 use smallvec::{SmallVec, smallvec};
 
@@ -39,6 +41,22 @@ pub fn element_count(dtype: DType, shape: &[usize]) -> Result<usize> {
         Some(bytes) if isize::try_from(bytes).is_ok() => Ok(shape.iter().product()),
         _ => Err(Error::new(ErrorKind::Memory, format!("an array of shape {shape:?} is too large to address"))),
     }
+}
+
+/// The bytes between an array's lowest and highest address, counted from its first element, if they could be addressed.
+pub fn byte_range(dtype: DType, shape: &[usize], strides: &[isize]) -> Result<Range<isize>> {
+    if element_count(dtype, shape)? == 0 {
+        return Ok(0..0);
+    }
+    let size = dtype.size() as isize;
+    let widen = |Range { start, end }: Range<isize>, (&extent, &stride): (&usize, &isize)| {
+        let reach = stride.checked_mul((extent as isize - 1) * size)?;
+        let (start, end) = (start.checked_add(reach.min(0))?, end.checked_add(reach.max(0))?);
+        end.checked_sub(start).map(|_| start..end)
+    };
+    shape.iter().zip(strides).try_fold(0..size, widen).ok_or_else(|| {
+        Error::new(ErrorKind::Value, format!("the strides {strides:?} of shape {shape:?} reach beyond any memory"))
+    })
 }
 
 /// Calls `visit` for every index of `axes`, in row-major order, with the offset that the index has in each of `N`

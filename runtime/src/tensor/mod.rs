@@ -13,7 +13,7 @@ use einjit_ir::{DType, Error, ErrorKind, Result, Shape};
 
 pub use buffer::OutputBuffer;
 pub use element::Element;
-pub use layout::{Strides, element_count, normalized_strides, row_major_strides};
+pub use layout::{Strides, byte_range, element_count, normalized_strides, row_major_strides};
 
 use crate::memory::{Block, try_vec};
 use layout::{broadcast_strides, walk, zip_axes};

@@ -1,5 +1,6 @@
 //! The commands. Each has a file with its arguments and what it does.
 
+mod build;
 mod devices;
 mod einsum;
 mod explain;
@@ -17,6 +18,7 @@ pub(super) enum Command {
     Einsum(einsum::Einsum),
     Run(run::Run),
     Explain(explain::Explain),
+    Build(build::Build),
     Devices(devices::Devices),
 }
 
@@ -26,6 +28,7 @@ impl Command {
             Self::Einsum(command) => command.execute(),
             Self::Run(command) => command.execute(),
             Self::Explain(command) => command.execute(),
+            Self::Build(command) => command.execute(),
             Self::Devices(command) => command.execute(),
         }
     }

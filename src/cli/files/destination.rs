@@ -1,14 +1,12 @@
 //! The file that results go to. It is replaced whole or not at all.
 
-use std::fs;
-use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
-use super::{invalid, npy, npz};
+use super::{Draft, npy, npz};
 use crate::cli::bad_input;
-use crate::{Error, ErrorKind, Result, Tensor};
+use crate::{Result, Tensor};
 
 #[derive(Clone)]
 pub(in crate::cli) struct Destination {
@@ -36,44 +34,14 @@ impl Destination {
                 archive.display()
             )));
         }
-        self.draft().map(drop).map_err(|error| self.unwritable(error))
+        Draft::new(&self.path).map(drop)
     }
 
     pub fn write(&self, names: &[String], results: &[Tensor]) -> Result<()> {
-        let write = || {
-            let (draft, target) = self.draft()?;
-            let mut writer = BufWriter::new(draft.as_file());
-            match results {
-                [result] if !self.is_archive => npy::write(&mut writer, result)?,
-                _ => npz::write(&mut writer, names, results)?,
-            }
-            writer.flush()?;
-            drop(writer);
-            draft.as_file().sync_all()?;
-            draft.persist(target)?;
-            Ok(())
-        };
-        write().map_err(|error| self.unwritable(error))
-    }
-
-    /// A new file that is deleted unless it is persisted, and the path beside it that it is to replace.
-    fn draft(&self) -> io::Result<(tempfile::NamedTempFile, PathBuf)> {
-        // A symbolic link keeps pointing at the results.
-        let target = fs::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone());
-        let existing = fs::metadata(&target).ok();
-        if existing.as_ref().is_some_and(|existing| !existing.is_file() || existing.permissions().readonly()) {
-            return Err(invalid("it is not a writable file"));
-        }
-        // Creating it here gives it a new file's usual permissions, where `tempfile`'s own are private.
-        let draft = (tempfile::Builder::new().prefix(".einjit-"))
-            .make_in(target.parent().unwrap_or(Path::new(".")), |path| fs::File::create_new(path))?;
-        if let Some(existing) = existing {
-            draft.as_file().set_permissions(existing.permissions())?;
-        }
-        Ok((draft, target))
-    }
-
-    fn unwritable(&self, cause: io::Error) -> Error {
-        Error::new(ErrorKind::Io, format!("cannot write {}: {cause}", self.path.display()))
+        let draft = Draft::new(&self.path)?.write(|writer| match results {
+            [result] if !self.is_archive => npy::write(writer, result),
+            _ => npz::write(writer, names, results),
+        });
+        draft?.publish()
     }
 }

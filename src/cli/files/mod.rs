@@ -1,6 +1,7 @@
 //! Reading programs and arrays, and writing results.
 
 mod destination;
+mod draft;
 mod npy;
 mod npz;
 
@@ -10,6 +11,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 pub(super) use destination::Destination;
+pub(super) use draft::Draft;
 
 use crate::{BackendProgram, Error, ErrorKind, Result, Tensor};
 

@@ -13,35 +13,44 @@ use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
-    self, AbiParam, InstBuilder, MemFlagsData, Signature, StackSlotData, StackSlotKind, Value,
+    self, AbiParam, GlobalValueData, InstBuilder, MemFlagsData, Signature, StackSlotData, StackSlotKind, Value,
 };
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
+use cranelift_module::{DataId, FuncId, Module};
 use einjit_ir::{Error, ErrorKind, Result};
 
 /// Cranelift's description of this machine. On x86-64 it stops at SSE4.2: anything wider is a leaf's business.
 pub fn target() -> Result<OwnedTargetIsa> {
     static TARGET: OnceLock<Result<OwnedTargetIsa>> = OnceLock::new();
-    let build = || {
-        let unsupported = |cause: &dyn Display| {
-            Error::new(ErrorKind::Unsupported, format!("Cranelift cannot target this machine: {cause}"))
-        };
-        if !cfg!(all(target_pointer_width = "64", target_endian = "little")) {
-            return Err(unsupported(&"it is not 64-bit and little-endian"));
-        }
-        let mut machine = cranelift_native::builder().map_err(|cause| unsupported(&cause))?;
-        let wider = |name: &&str| ["has_avx", "has_fma", "has_bmi"].iter().any(|prefix| name.starts_with(prefix));
-        for name in machine.iter().map(|setting| setting.name).filter(wider).collect::<Vec<_>>() {
-            machine.set(name, "false").map_err(internal)?;
-        }
-        let mut flags = settings::builder();
-        // The code arrives already scheduled, and free of redundancy.
-        flags.set("opt_level", "none").map_err(internal)?;
-        flags.set("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" }).map_err(internal)?;
-        machine.finish(settings::Flags::new(flags)).map_err(|cause| unsupported(&cause))
+    TARGET.get_or_init(|| describe_machine(false)).clone()
+}
+
+/// Like [`target`], for an object file that can go into any executable or shared library.
+pub fn position_independent_target() -> Result<OwnedTargetIsa> {
+    describe_machine(true)
+}
+
+fn describe_machine(is_position_independent: bool) -> Result<OwnedTargetIsa> {
+    let unsupported = |cause: &dyn Display| {
+        Error::new(ErrorKind::Unsupported, format!("Cranelift cannot target this machine: {cause}"))
     };
-    TARGET.get_or_init(build).clone()
+    if !cfg!(all(target_pointer_width = "64", target_endian = "little")) {
+        return Err(unsupported(&"it is not 64-bit and little-endian"));
+    }
+    let mut machine = cranelift_native::builder().map_err(|cause| unsupported(&cause))?;
+    let wider =
+        |name: &&str| ["has_avx", "has_fma", "has_bmi", "has_lzcnt"].iter().any(|prefix| name.starts_with(prefix));
+    for name in machine.iter().map(|setting| setting.name).filter(wider).collect::<Vec<_>>() {
+        machine.set(name, "false").map_err(internal)?;
+    }
+    let mut flags = settings::builder();
+    // The code arrives already scheduled, and free of redundancy.
+    flags.set("opt_level", "none").map_err(internal)?;
+    flags.set("enable_verifier", &cfg!(debug_assertions).to_string()).map_err(internal)?;
+    flags.set("is_pic", &is_position_independent.to_string()).map_err(internal)?;
+    machine.finish(settings::Flags::new(flags)).map_err(|cause| unsupported(&cause))
 }
 
 pub(super) fn internal(cause: impl Display) -> Error {
@@ -75,6 +84,12 @@ pub(super) fn compile(function: ir::Function, listing: Option<&mut Listing>) -> 
         *listing = Listing { clif: clif.unwrap_or_default(), assembly: compiled.vcode.clone().unwrap_or_default() };
     }
     Ok(compiled.code_buffer().to_vec())
+}
+
+/// Whether a 32-bit displacement reaches every symbol. A JIT maps its pages one by one, and in a large process they
+/// can land gigabytes apart.
+fn keeps_symbols_close(module: &dyn Module) -> bool {
+    module.isa().flags().is_pic()
 }
 
 /// A function under construction, with the idioms of structured code on 64-bit words.
@@ -135,12 +150,33 @@ impl Writer<'_> {
     }
 
     pub fn call(&mut self, callee: Value, arguments: &[Value]) {
-        let signature = Signature {
-            params: vec![AbiParam::new(I64); arguments.len()],
-            ..Signature::new(self.b.func.signature.call_conv)
-        };
-        let signature = self.b.import_signature(signature);
-        self.b.ins().call_indirect(signature, callee, arguments);
+        self.call_with_results(callee, arguments, 0);
+    }
+
+    pub fn call_for_word(&mut self, callee: Value, arguments: &[Value]) -> Value {
+        self.call_with_results(callee, arguments, 1)[0]
+    }
+
+    fn call_with_results(&mut self, callee: Value, arguments: &[Value], results: usize) -> &[Value] {
+        let [params, returns] = [arguments.len(), results].map(|words| vec![AbiParam::new(I64); words]);
+        let signature =
+            self.b.import_signature(Signature { params, returns, call_conv: self.b.func.signature.call_conv });
+        let call = self.b.ins().call_indirect(signature, callee, arguments);
+        self.b.inst_results(call)
+    }
+
+    pub fn data_address(&mut self, module: &dyn Module, data: DataId) -> Value {
+        let symbol = module.declare_data_in_func(data, self.b.func);
+        if let GlobalValueData::Symbol { colocated, .. } = &mut self.b.func.global_values[symbol] {
+            *colocated = keeps_symbols_close(module);
+        }
+        self.b.ins().symbol_value(I64, symbol)
+    }
+
+    pub fn function_address(&mut self, module: &mut dyn Module, function: FuncId) -> Value {
+        let reference = module.declare_func_in_func(function, self.b.func);
+        self.b.func.dfg.ext_funcs[reference].colocated = keeps_symbols_close(module);
+        self.b.ins().func_addr(I64, reference)
     }
 
     /// Starts code that runs only if `condition` is not zero. It ends with [`Self::go_on`] to the block returned.

@@ -4,6 +4,7 @@
 
 mod allocate;
 mod assemble;
+mod detect;
 mod encodings;
 mod vector;
 
@@ -15,6 +16,7 @@ use crate::kernel::MAX_OPERANDS;
 use allocate::Allocator;
 pub(super) use assemble::disassemble;
 use assemble::{Assembler, Label};
+pub(super) use detect::detector;
 
 /// The first four need no saving.
 const POINTERS: [Register; MAX_OPERANDS] = {

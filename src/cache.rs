@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 /// One value per hash. The caller tells a collision from a hit, so a lookup needs no owned key.
 pub struct Cache<T> {
     capacity: usize,
-    // Held only with the GIL and never around other code, so it is never contended, nor locked at a fork.
+    // Never held around other code. Python takes it only with the GIL, so there it is never locked at a fork.
     table: Mutex<Table<T>>,
 }
 
@@ -26,7 +26,7 @@ impl<T> Cache<T> {
         Self { capacity, table: Mutex::new(Table { slots: FxHashMap::with_hasher(FxBuildHasher), clock: 0 }) }
     }
 
-    /// The value under `hash` if it `fits`, or else a new one from `make`, which may release the GIL.
+    /// The value under `hash` if it `fits`, or else a new one from `make`, which runs without the lock.
     #[inline]
     pub fn get_or_make<E>(
         &self,

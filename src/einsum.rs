@@ -1,0 +1,44 @@
+//! One einsum in one call.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use rustc_hash::FxHasher;
+
+use crate::backend::JIT;
+use crate::cache::Cache;
+use crate::{BackendProgram, Compiled, Options, Result, Semiring, Tensor, TensorType, compile_for_strides};
+
+static EINSUMS: Cache<(String, Compiled)> = Cache::new(1024);
+
+/// Contracts `operands` as NumPy's `einsum` does, and returns a new row-major array.
+///
+/// The first call with these subscripts, types and shapes compiles, with the default [`Options`]. The process keeps
+/// the 1024 that were used last.
+///
+/// ```
+/// use einjit::Tensor;
+///
+/// let a = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], &[2, 2])?;
+/// assert_eq!(einjit::einsum("ij,jk->ik", &[a.clone(), a])?.to_vec::<f32>()?, [7.0, 10.0, 15.0, 22.0]);
+/// # Ok::<(), einjit::Error>(())
+/// ```
+pub fn einsum(subscripts: &str, operands: &[Tensor]) -> Result<Tensor> {
+    crate::expression::only_result(cached(subscripts, operands)?.1.run(operands)?)
+}
+
+/// The subscripts and their code. It looks at how `operands` are laid out, and hands them to nobody.
+pub(crate) fn cached(subscripts: &str, operands: &[Tensor]) -> Result<Arc<(String, Compiled)>> {
+    let types = || operands.iter().map(|operand| (operand.dtype(), operand.shape()));
+    let mut hasher = FxHasher::default();
+    subscripts.hash(&mut hasher);
+    types().for_each(|ty| ty.hash(&mut hasher));
+    let fits =
+        |(known, code): &(String, Compiled)| known == subscripts && code.signature.check_inputs(operands).is_ok();
+    EINSUMS.get_or_make(hasher.finish(), fits, || {
+        let types: Vec<_> = types().map(|(dtype, shape)| TensorType::new(dtype, shape)).collect();
+        let program = BackendProgram::einsum(subscripts, &types, Semiring::default(), None)?;
+        let strides: Vec<_> = operands.iter().map(Tensor::strides).collect();
+        Ok((subscripts.to_owned(), compile_for_strides(&program, &strides, &Options::default().backend(JIT))?))
+    })
+}
