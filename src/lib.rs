@@ -48,6 +48,8 @@ pub use backend::{
     BackendArray, BackendCompiler, BackendFunctions, CheckOptions, CheckSummary, DefaultCompiler, ReferenceFunctions,
     check_backend, register_backend, registered_backends, run_program,
 };
+#[doc(hidden)]
+pub use backend::{Schedule, check_compiler};
 pub use bugs::catch_bugs;
 pub use compile::{compile, compile_for_strides, compile_with, explain};
 pub use compiled::Compiled;

@@ -1,6 +1,11 @@
 """A JIT compiler that lowers einsum programs to native code."""
 
 from . import _frameworks as _frameworks  # It must see every fork.
+from ._backends.check import CheckSummary, check_backend
+from ._backends.compiled import compile
+from ._backends.functions import BackendArray, BackendFunctions
+from ._backends.interpret import BackendCompiler, DefaultCompiler, run_program
+from ._backends.registry import register_backend, registered_backends
 from ._errors import (
     DTypeError,
     Error,
@@ -11,13 +16,18 @@ from ._errors import (
     ParseError,
     UnsupportedError,
 )
-from ._native import Compiled, ContractExpression, Program, __version__, compile, einsum, explain
+from ._native import Compiled, ContractExpression, Program, __version__, einsum, explain
 from ._paths import PathInfo, contract_expression, contract_path
 
 __all__ = [
+    "BackendArray",
+    "BackendCompiler",
+    "BackendFunctions",
+    "CheckSummary",
     "Compiled",
     "ContractExpression",
     "DTypeError",
+    "DefaultCompiler",
     "Error",
     "IndexRangeError",
     "InputError",
@@ -28,9 +38,13 @@ __all__ = [
     "Program",
     "UnsupportedError",
     "__version__",
+    "check_backend",
     "compile",
     "contract_expression",
     "contract_path",
     "einsum",
     "explain",
+    "register_backend",
+    "registered_backends",
+    "run_program",
 ]

@@ -1,5 +1,5 @@
 import builtins
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, TypeAlias, final
 
 import numpy as np
@@ -14,18 +14,22 @@ __all__ = [
     "Function",
     "Location",
     "Program",
+    "Schedule",
     "Slices",
     "Value",
     "__version__",
+    "check_backend",
     "compile",
     "contract",
     "einsum",
     "einsum_function",
     "explain",
+    "explicit_subscripts",
     "expression",
     "find_openmp",
     "find_path",
     "main",
+    "may_fall_back",
     "offer_to_xla",
     "xla_handler",
 ]
@@ -164,3 +168,25 @@ def find_path(
     progress: Progress,
 ) -> tuple[list[list[int]], dict[str, Any]]: ...
 def main(arguments: list[str]) -> int: ...
+def explicit_subscripts(subscripts: str, ranks: list[int]) -> tuple[list[str], str]: ...
+def may_fall_back(device: str, fallback: bool, threads: int | None, memory_limit: int | None) -> bool: ...
+def check_backend(
+    name: str,
+    compile: Callable[..., Any] | None,
+    tolerances: tuple[float, float],
+    dtypes: list[str],
+    modes: list[str] | None,
+    gradients: bool,
+) -> tuple[int, list[str]]: ...
+
+@final
+class Schedule:
+    def __new__(cls, program: Program, types: Sequence[tuple[str, list[int]]]) -> Schedule: ...
+    @property
+    def program(self) -> Program: ...
+    @property
+    def outputs(self) -> list[int]: ...
+    @property
+    def costs(self) -> tuple[int, int]: ...
+    def steps(self) -> list[tuple[int, str, list[int], tuple[Any, ...], tuple[str, list[int]], list[int]]]: ...
+    def locate(self, number: int, message: str) -> str: ...

@@ -6,6 +6,7 @@ mod adapters;
 #[allow(unsafe_code)]
 mod allocate;
 mod arguments;
+mod backend;
 mod builder;
 #[allow(unsafe_code)]
 mod call;
@@ -48,6 +49,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<builder::Builder>()?;
     module.add_class::<builder::Location>()?;
     module.add_class::<builder::Value>()?;
+    backend::add_to(module)?;
     module.add_class::<expression::ContractExpression>()?;
     module.add_class::<expression::Slices>()?;
     module.add_class::<compiled::Compiled>()?;
@@ -61,6 +63,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(xla::xla_handler, module)?)?;
     module.add_function(wrap_pyfunction!(expression::expression, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
+    module.add_function(wrap_pyfunction!(paths::explicit_subscripts, module)?)?;
     module.add_function(wrap_pyfunction!(paths::find_path, module)?)?;
     module.add_function(wrap_pyfunction!(compiled::compile, module)?)?;
     module.add_function(wrap_pyfunction!(explain::explain, module)?)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use einjit::{ErrorKind, Objective, PathInfo, PathOptions, PathStrategy, SearchOptions};
+use einjit::{ErrorKind, Objective, PathInfo, PathOptions, PathStrategy, SearchOptions, Subscripts};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
@@ -47,6 +47,14 @@ pub fn find_path<'py>(
     let (path, info) = found.or_raise()?;
     report(py, progress.as_ref(), 1.0)?;
     Ok((path, fields(py, info)?))
+}
+
+/// The term of each operand and of the result, with any ellipsis or implicit output spelled out.
+#[pyfunction]
+pub fn explicit_subscripts(subscripts: &Bound<'_, PyString>, ranks: Vec<usize>) -> PyResult<(Vec<String>, String)> {
+    let Subscripts { inputs, output } =
+        Subscripts::parse(arguments::text(subscripts, "the subscripts")?, &ranks).or_raise()?;
+    Ok((inputs.iter().map(String::from_iter).collect(), String::from_iter(output)))
 }
 
 fn search_options((seconds, seed, threads, objective): Search) -> PyResult<SearchOptions> {

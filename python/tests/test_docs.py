@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/stability-and-gradients.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/backends.md", "docs/stability-and-gradients.md"])
 def test_the_examples_in_the_manual_run(page: str) -> None:
     manual = Path(__file__).parents[2] / page
     examples = re.findall(r"```python\n(.*?)```", manual.read_text("utf-8"), re.DOTALL)

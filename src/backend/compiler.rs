@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::array::{common_device, specialize};
 use super::interpret::Schedule;
-use crate::{BackendArray, BackendFunctions, BackendProgram, Compiled, Error, ErrorKind, Options, Result};
+use crate::{BackendArray, BackendFunctions, BackendProgram, Compiled, Error, ErrorKind, Options, Report, Result};
 
 /// A backend's compiler.
 pub trait BackendCompiler<A: BackendArray>: Send + Sync + 'static {
@@ -40,8 +40,7 @@ impl<F: BackendFunctions> BackendCompiler<F::Array> for DefaultCompiler<F> {
         let (schedule, functions) = (Arc::new(Schedule::new(program.clone())), self.functions.clone());
         let shared = schedule.clone();
         let mut compiled = Compiled::new(program, move |inputs| shared.run(&*functions, inputs));
-        schedule.describe(&mut compiled.report);
-        compiled.report.device = common_device(inputs)?;
+        compiled.report = Report { device: common_device(inputs)?, ..schedule.report() };
         Ok(compiled)
     }
 

@@ -20,9 +20,10 @@ pub fn run_program<F: BackendFunctions>(
 }
 
 /// The values that a program's outputs need, in order, each with the values that are dead after it.
-pub(super) struct Schedule {
-    program: Arc<Specialized>,
-    steps: Vec<(Value, Vec<Value>)>,
+#[doc(hidden)]
+pub struct Schedule {
+    pub program: Arc<Specialized>,
+    pub steps: Vec<(Value, Vec<Value>)>,
 }
 
 impl Schedule {
@@ -42,8 +43,9 @@ impl Schedule {
         Self { program: specialized, steps }
     }
 
-    pub fn describe(&self, report: &mut Report) {
-        let program = self.program.program();
+    /// What interpreting costs.
+    pub fn report(&self) -> Report {
+        let (program, mut report) = (self.program.program(), Report::new());
         let is_computed = |value| !matches!(program.instruction(value).op, Op::Input { .. } | Op::Constant(_));
         let mut is_output = vec![false; program.instructions().len()];
         program.outputs().iter().for_each(|output| is_output[output.index()] = true);
@@ -59,10 +61,11 @@ impl Schedule {
             report.peak_bytes = report.peak_bytes.max(live);
             live = dead.iter().fold(live, |live, &value| live.saturating_sub(bytes(value)));
         }
+        report
     }
 
     /// `inputs` match the program.
-    pub fn run<F: BackendFunctions>(&self, functions: &F, inputs: &[F::Array]) -> Result<Vec<F::Array>> {
+    pub(super) fn run<F: BackendFunctions>(&self, functions: &F, inputs: &[F::Array]) -> Result<Vec<F::Array>> {
         let program = self.program.program();
         let mut arrays: Vec<Option<F::Array>> = vec![None; program.instructions().len()];
         let read = |arrays: &[Option<F::Array>], values: &[Value]| -> Vec<F::Array> {

@@ -10,10 +10,10 @@ mod reference;
 mod registry;
 
 pub use array::BackendArray;
-pub use check::{CheckOptions, CheckSummary, check_backend};
+pub use check::{CheckOptions, CheckSummary, check_backend, check_compiler};
 pub use compiler::{BackendCompiler, DefaultCompiler};
 pub use functions::BackendFunctions;
-pub use interpret::run_program;
+pub use interpret::{Schedule, run_program};
 pub use reference::ReferenceFunctions;
 pub(crate) use registry::{INTERPRETER, JIT, find_backend};
 pub use registry::{register_backend, registered_backends};

@@ -7,8 +7,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use einjit_runtime::interpreter::cast;
 
-use super::registry::{AnyBackend, named};
-use crate::{DType, Error, ErrorKind, Options, ReferenceFunctions, Result, Stability, Tensor, run_program};
+use super::registry::named;
+use crate::{
+    BackendProgram, DType, Error, ErrorKind, Options, ReferenceFunctions, Result, Stability, Tensor, run_program,
+};
 use cases::Case;
 
 /// What [`check_backend`] tries, and how close results must be. Start from [`CheckOptions::default`].
@@ -85,17 +87,28 @@ pub struct CheckSummary {
 /// The error lists every case that failed. A backend may refuse an optional operation as
 /// [`ErrorKind::Unsupported`], but not a required one or one of the eight that are composed from those.
 pub fn check_backend(name: &str, options: &CheckOptions) -> Result<CheckSummary> {
+    let backend = named(name)?;
+    let compiling = options.compile.clone().fallback(false).resolved()?;
+    check_compiler(name, options, |program, inputs| backend.compile_for_tensors(program, inputs, &compiling))
+}
+
+/// Like [`check_backend`], for a backend outside the registry, such as one in another language.
+#[doc(hidden)]
+pub fn check_compiler<R: Fn(&[Tensor]) -> Result<Vec<Tensor>>>(
+    name: &str,
+    options: &CheckOptions,
+    compile: impl Fn(&BackendProgram, &[Tensor]) -> Result<R>,
+) -> Result<CheckSummary> {
     let usable = |tolerance: f64| tolerance.is_finite() && tolerance >= 0.0;
     let cases = cases::all(options)?;
     if cases.is_empty() || !usable(options.rtol) || !usable(options.atol) {
         let message = "a check needs an element type, a mode that applies to it, and finite tolerances of at least 0";
         return Err(Error::new(ErrorKind::Value, message));
     }
-    let backend = named(name)?;
-    let options = CheckOptions { compile: options.compile.clone().fallback(false).resolved()?, ..options.clone() };
     let (mut summary, mut failures) = (CheckSummary::default(), Vec::new());
     for case in &cases {
-        match catch_unwind(AssertUnwindSafe(|| difference(&*backend, case, &options))) {
+        let attempt = || difference(compile(&case.program, &case.inputs[0])?, case, options);
+        match catch_unwind(AssertUnwindSafe(attempt)) {
             Ok(Ok(None)) => summary.passed += 1,
             Ok(Ok(Some(difference))) => failures.push(format!("{}: {difference}", case.name)),
             Ok(Err(error)) if error.kind() == ErrorKind::Unsupported && !case.required => {
@@ -113,8 +126,11 @@ pub fn check_backend(name: &str, options: &CheckOptions) -> Result<CheckSummary>
 }
 
 /// The first way in which the backend departs from the reference.
-fn difference(backend: &dyn AnyBackend, case: &Case, options: &CheckOptions) -> Result<Option<String>> {
-    let run = backend.compile_for_tensors(&case.program, &case.inputs[0], &options.compile)?;
+fn difference(
+    run: impl Fn(&[Tensor]) -> Result<Vec<Tensor>>,
+    case: &Case,
+    options: &CheckOptions,
+) -> Result<Option<String>> {
     for inputs in &case.inputs {
         let (got, expected) = match (run(inputs), run_program(&ReferenceFunctions, &case.program, inputs)) {
             (Ok(got), Ok(expected)) => (got, expected),

@@ -1,0 +1,96 @@
+"""`compile`, which chooses a backend, and the callable that it gives for one that is written in Python."""
+
+import time
+import warnings
+from collections.abc import Sequence
+from typing import Any, Literal, cast
+
+from .. import _native
+from .._errors import InternalError, UnsupportedError
+from .._progress import Progress
+from . import registry
+from .interpret import DefaultCompiler, Specialized, common_device, read_inputs
+
+
+def compile(
+    program: _native.Program,
+    inputs: Sequence[Any],
+    backend: str | None = None,
+    device: Literal["auto", "cpu", "gpu"] = "auto",
+    fallback: bool = True,
+    threads: int | None = None,
+    memory_limit: int | None = None,
+) -> _native.Compiled:
+    """Compiles `program` for inputs with the types and shapes of `inputs`, and returns a callable.
+
+    `backend` is one of `registered_backends()`, or None to detect one. `device` is "auto", "cpu" or "gpu". With
+    `fallback`, the interpreter runs what the compiler cannot take, with a warning. `memory_limit` bounds scratch
+    memory, in bytes.
+    """
+    name = registry.detect(inputs) if backend is None else backend
+    found = registry.named(name)
+    if found is None:
+        return _native.compile(program, inputs, name, device, fallback, threads, memory_limit)
+    may_fall_back = _native.may_fall_back(device, fallback, threads, memory_limit)
+    # It has every member of `Compiled`, and callers should not have to tell the two apart.
+    return cast(_native.Compiled, BackendCompiled(program, inputs, name, found, device, may_fall_back))
+
+
+class BackendCompiled:
+    """A program that a backend in Python made ready. Call it with a sequence of inputs."""
+
+    def __init__(
+        self,
+        program: _native.Program,
+        inputs: Sequence[Any],
+        name: str,
+        backend: registry.Backend,
+        device: str,
+        fallback: bool,
+    ) -> None:
+        start = time.perf_counter()
+        self._functions = backend.functions
+        arrays = read_inputs(self._functions, inputs)
+        self._specialized = Specialized(self._functions, program, arrays)
+        self._recipe = program, self._specialized.types, {"backend": name, "device": device, "fallback": fallback}
+        specialized, home, reason = self._specialized.native.program, common_device(self._functions, arrays), None
+        try:
+            if device not in ("auto", home):
+                raise UnsupportedError(f"this backend runs where its inputs live, which is not the {device}")
+            self._run = backend.compiler.compile(specialized, arrays)
+        except NotImplementedError as error:
+            if not fallback:
+                raise
+            name, reason = "interpreter", str(error)
+            warnings.warn(f"einjit falls back to the interpreter: {reason}", RuntimeWarning, stacklevel=3)
+            self._run = DefaultCompiler(self._functions).compile(specialized, arrays)
+        self._outputs = len(specialized.output_names)
+        kernels, peak_bytes = self._specialized.native.costs
+        self._report: dict[str, Any] = {"backend": name, "device": home, "isa": None, "threads": 1, "kernels": kernels}
+        self._report |= {"peak_bytes": peak_bytes, "slices": 1, "compile_seconds": time.perf_counter() - start}
+        self._report |= {"fallback": reason}
+
+    def __call__(self, inputs: Sequence[Any], *, progress: Progress = None) -> Any:
+        arrays = read_inputs(self._functions, inputs)
+        self._specialized.check(arrays)
+        common_device(self._functions, arrays)
+        outputs = self._run(arrays)
+        if not isinstance(outputs, Sequence) or len(outputs) != self._outputs:
+            raise InternalError(f"the backend must return a sequence of the program's outputs, {self._outputs} in all")
+        if callable(progress):
+            progress(1.0)
+        return outputs[0] if self._outputs == 1 else tuple(outputs)
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """How it was compiled. `kernels` and `peak_bytes` are those of interpreting it."""
+        return dict(self._report)
+
+    def explain(self, emit: str = "plan") -> str:
+        """Shows the specialized program, for the stage "ir". There is no other."""
+        if emit != "ir":
+            raise UnsupportedError(f'the `{self._report["backend"]}` backend has only the stage "ir" to show')
+        return str(self._specialized.native.program)
+
+    def __repr__(self) -> str:
+        return f"<einjit.Compiled backend={self._report['backend']} device={self._report['device']}>"

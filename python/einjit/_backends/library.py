@@ -1,0 +1,122 @@
+"""What the bundled backends share: functions over a module that is like NumPy, and compiling by tracing those."""
+
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from .._errors import DTypeError, IndexRangeError
+from .functions import Axes, BackendFunctions, from_host, in_full_precision
+from .interpret import Run, Schedule, Step
+
+_COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
+
+
+def _same_name(name: str) -> Callable[..., Any]:
+    return lambda self, *arguments: getattr(self.module, name)(*arguments)
+
+
+class LibraryFunctions(BackendFunctions[Any]):
+    """Every operation that has no complete default."""
+
+    module: Any
+    array_types: tuple[type, ...]
+
+    exp, log, sqrt, tanh = map(_same_name, ("exp", "log", "sqrt", "tanh"))
+    sin, cos, tan, abs = map(_same_name, ("sin", "cos", "tan", "abs"))
+    maximum, where, negate = map(_same_name, ("maximum", "where", "negative"))
+    reshape, broadcast_to, stack, concat = map(_same_name, ("reshape", "broadcast_to", "stack", "concatenate"))
+    take, take_along_axis = map(_same_name, ("take", "take_along_axis"))
+
+    def dtype(self, x: Any, /) -> str:
+        if not isinstance(x, self.array_types):
+            raise DTypeError(f"this backend takes its own arrays or NumPy's, not {type(x).__name__}")
+        return super().dtype(x)
+
+    def sum(self, x: Any, axes: Axes, keepdims: bool, /) -> Any:
+        return in_full_precision(self, lambda x: self.module.sum(x, axes, dtype=x.dtype, keepdims=keepdims), x)
+
+    def max(self, x: Any, axes: Axes, keepdims: bool, /) -> Any:
+        return self.module.amax(x, axes, keepdims=keepdims)
+
+    def min(self, x: Any, axes: Axes, keepdims: bool, /) -> Any:
+        return self.module.amin(x, axes, keepdims=keepdims)
+
+    def conj(self, x: Any, /) -> Any:
+        return self.module.conj(x) if self.dtype(x).startswith("complex") else x
+
+    def compare(self, x: Any, y: Any, symbol: str, /) -> Any:
+        return getattr(operator, _COMPARISONS[symbol])(x, y)
+
+    def cast(self, x: Any, dtype: str, /) -> Any:
+        if dtype == "bool":
+            return x != 0
+        if self.dtype(x).startswith("complex") and not dtype.startswith("complex"):
+            x = x.real
+        if "int" not in dtype or "float" not in self.dtype(x):
+            return self.convert(x, dtype)
+        # The libraries leave NaN and overflow undefined. Both bounds are 0 or a power of two, so they are exact.
+        x, limits = x if self.dtype(x) == "float64" else self.convert(x, "float32"), np.iinfo(dtype)
+        is_low, is_high = x < float(limits.min), x >= float(limits.max + 1)
+        inside = self.convert(self.module.where(is_low | is_high | (x != x), 0, x), dtype)
+        low, high = (from_host(self, np.array(limit, dtype), dtype) for limit in (limits.min, limits.max))
+        return self.where(is_low, low, self.where(is_high, high, inside))
+
+    def convert(self, x: Any, dtype: str) -> Any:
+        """The library's own cast."""
+        return x.astype(dtype)
+
+
+class TracingCompiler(ABC):
+    """Hands the interpreter's calls to a library's own compiler.
+
+    Traced code cannot raise. It returns the bounds of each array that needs a check, and those are checked afterwards.
+    """
+
+    def __init__(self, functions: LibraryFunctions) -> None:
+        self.functions = functions
+
+    @abstractmethod
+    def trace(self, function: Callable[..., Any], inputs: Sequence[Any]) -> Callable[..., Any]:
+        """Compiles a function of arrays like `inputs`."""
+
+    def compile(self, program: _native.Program, inputs: Sequence[Any], /) -> Run[Any]:
+        functions, schedule = self.functions, Schedule(self.functions, program, inputs)
+        checks: list[tuple[Step, str, Any]] = []
+
+        def traced(*inputs: Any) -> tuple[list[Any], list[Any]]:
+            deferred, bounds = [], []
+
+            def defer(step: Step, method: str, x: Any, argument: Any) -> Any:
+                if math.prod(x.shape) == 0:
+                    return x
+                if method == "in_range" and argument == 0:
+                    raise IndexRangeError("every index is out of range for an axis of extent 0")
+                deferred.append((step, method, argument))
+                numbers, axes = functions.stop_gradient(x), tuple(range(len(x.shape)))
+                if method == "non_negative":
+                    # A NaN must not hide a negative entry.
+                    numbers = functions.module.where(numbers < 0, numbers, 0)
+                extremes = [reduce(numbers, axes, False) for reduce in (functions.min, functions.max)]
+                bounds.append(functions.stack(extremes, 0))
+                return functions.cast(x, "int64") % argument if method == "in_range" else x
+
+            outputs = schedule.run(inputs, defer)
+            checks[:] = deferred
+            return outputs, bounds
+
+        with functions.context(inputs):
+            compiled = self.trace(traced, inputs)
+
+        def run(inputs: Sequence[Any]) -> Sequence[Any]:
+            with functions.context(inputs):
+                outputs, bounds = compiled(*inputs)
+                for (step, method, argument), x in zip(tuple(checks), bounds, strict=True):
+                    schedule.guard(step, method, x, argument)
+            return list(outputs)
+
+        return run

@@ -1,0 +1,37 @@
+"""An einsum as a tree of pairs, for the code that walks one in Python."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from . import _native
+
+
+class Network:
+    """The labels of an einsum whose shapes fit. The terms of its operands leave out axes of extent 1."""
+
+    def __init__(self, subscripts: str, shapes: Sequence[Sequence[int]]) -> None:
+        terms, self.output = _native.explicit_subscripts(subscripts, [len(shape) for shape in shapes])
+        axes = [list(zip(term, shape, strict=True)) for term, shape in zip(terms, shapes, strict=True)]
+        self.terms = ["".join(label for label, extent in each if extent != 1) for each in axes]
+        self.extents = dict.fromkeys("".join(terms), 1)
+        self.extents |= {label: extent for each in axes for label, extent in each if extent != 1}
+
+    def shape(self, term: str) -> tuple[int, ...]:
+        return tuple(self.extents[label] for label in term)
+
+    def steps(self, path: Sequence[Sequence[int]]) -> Iterator[tuple[list[str], str]]:
+        """For each step of `path`, the terms that it reads and the labels that it keeps."""
+        live = list(self.terms)
+        users = Counter("".join(live) + self.output)
+        for step in path:
+            terms = [live[position] for position in step]
+            for position in sorted(step, reverse=True):
+                del live[position]
+            users.subtract("".join(terms))
+            live.append("".join(label for label in distinct("".join(terms)) if users[label]))
+            users.update(live[-1])
+            yield terms, live[-1]
+
+
+def distinct(labels: str) -> str:
+    return "".join(dict.fromkeys(labels))

@@ -1,0 +1,36 @@
+//! What backends that are written in Python need from Rust: a program as a list of calls, and the check's cases.
+
+mod check;
+mod schedule;
+
+use einjit::{DType, Device, Tensor};
+use einjit_runtime::interpreter::cast;
+use pyo3::prelude::*;
+
+use crate::allocate::ResultType;
+use crate::arguments;
+use crate::errors::OrRaise;
+
+pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<schedule::Schedule>()?;
+    module.add_function(wrap_pyfunction!(check::check_backend, module)?)?;
+    module.add_function(wrap_pyfunction!(may_fall_back, module)?)
+}
+
+/// Checks `compile`'s options, and says whether they and the environment allow a fallback.
+#[pyfunction]
+fn may_fall_back(device: &str, fallback: bool, threads: Option<i128>, memory_limit: Option<i128>) -> PyResult<bool> {
+    if device != "auto" {
+        device.parse::<Device>().or_raise()?;
+    }
+    Ok(arguments::options(threads, memory_limit)?.fallback(fallback).resolved().or_raise()?.fallback)
+}
+
+/// A NumPy array, and the name of the type that it stands for. NumPy has no `bf16`, so that travels as `f32`.
+type Typed<'py> = (Bound<'py, PyAny>, &'static str);
+
+fn to_typed<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Typed<'py>> {
+    let carrier = if tensor.dtype() == DType::BF16 { DType::F32 } else { tensor.dtype() };
+    let dense = cast(tensor, carrier).and_then(|tensor| tensor.to_row_major()).or_raise()?;
+    Ok((ResultType::copy_of(py, &dense)?.into_any(), tensor.dtype().numpy_name()))
+}
