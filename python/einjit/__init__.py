@@ -1,6 +1,7 @@
 """A JIT compiler that lowers einsum programs to native code."""
 
 from . import _frameworks as _frameworks  # It must see every fork.
+from . import _pickling as _pickling  # It tells pickle about the native classes.
 from ._backends.check import CheckSummary, check_backend
 from ._backends.compiled import compile
 from ._backends.functions import BackendArray, BackendFunctions

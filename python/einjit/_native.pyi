@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ._progress import Progress
 
 __all__ = [
+    "MAX_TEXT_BYTES",
     "Builder",
     "Compiled",
     "ContractExpression",
@@ -20,12 +21,15 @@ __all__ = [
     "__version__",
     "check_backend",
     "compile",
+    "compile_for_types",
+    "compiled_recipe",
     "contract",
     "einsum",
     "einsum_function",
     "explain",
     "explicit_subscripts",
     "expression",
+    "expression_recipe",
     "find_openmp",
     "find_path",
     "main",
@@ -34,6 +38,7 @@ __all__ = [
     "xla_handler",
 ]
 __version__: str
+MAX_TEXT_BYTES: int
 
 _Stage: TypeAlias = Literal["ir", "plan", "clif", "asm"]
 _Types: TypeAlias = Sequence[tuple[str, Sequence[int]]]
@@ -169,7 +174,22 @@ def find_path(
 ) -> tuple[list[list[int]], dict[str, Any]]: ...
 def main(arguments: list[str]) -> int: ...
 def explicit_subscripts(subscripts: str, ranks: list[int]) -> tuple[list[str], str]: ...
-def may_fall_back(device: str, fallback: bool, threads: int | None, memory_limit: int | None) -> bool: ...
+def compile_for_types(
+    program: Program,
+    types: list[tuple[str, list[int]]],
+    backend: str | None,
+    device: str,
+    fallback: bool,
+    threads: int | None,
+    memory_limit: int | None,
+) -> Compiled: ...
+def compiled_recipe(run: Compiled) -> tuple[Program, list[tuple[str, list[int]]], dict[str, Any]]: ...
+def expression_recipe(
+    expression: ContractExpression,
+) -> tuple[str, list[list[int]], dict[int, NDArray[Any]], dict[str, Any]]: ...
+def may_fall_back(
+    backend: str | None, device: str, fallback: bool, threads: int | None, memory_limit: int | None
+) -> bool: ...
 def check_backend(
     name: str,
     compile: Callable[..., Any] | None,

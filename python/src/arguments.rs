@@ -4,7 +4,7 @@ use einjit::{ErrorKind, Options};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
-use crate::errors::exception;
+use crate::errors::{OrRaise, exception};
 
 /// A contraction order in opt_einsum's convention.
 pub type Path = Vec<Vec<usize>>;
@@ -20,6 +20,20 @@ pub fn options(threads: Option<i128>, memory_limit: Option<i128>) -> PyResult<Op
     let mut options = Options::default().warn(false);
     options.threads = threads.map(|count| at_least(1, count, "threads")).transpose()?;
     options.memory_limit = memory_limit.map(|bytes| at_least(0, bytes, "memory_limit")).transpose()?;
+    Ok(options)
+}
+
+/// The options that `compile` takes.
+pub fn compile_options(
+    backend: Option<String>,
+    device: &str,
+    fallback: bool,
+    threads: Option<i128>,
+    memory_limit: Option<i128>,
+) -> PyResult<Options> {
+    let mut options = options(threads, memory_limit)?.fallback(fallback);
+    options.backend = backend;
+    options.device = (device != "auto").then(|| device.parse()).transpose().or_raise()?;
     Ok(options)
 }
 

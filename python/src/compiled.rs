@@ -9,7 +9,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
 use rustc_hash::FxBuildHasher;
 
-use crate::adapters::{borrowed, types_of};
+use crate::adapters::{Types, borrowed, types_of};
 use crate::arguments;
 use crate::call::{self, Call};
 use crate::errors::OrRaise;
@@ -25,9 +25,9 @@ const OTHER_LAYOUTS: usize = 8;
 /// A program that `compile` made ready. Call it with a sequence of inputs, from any number of threads.
 #[pyclass(frozen, weakref, module = "einjit")]
 pub struct Compiled {
-    program: Py<Program>,
-    options: Options,
-    compiled: einjit::Compiled,
+    pub program: Py<Program>,
+    pub options: Options,
+    pub compiled: einjit::Compiled,
     /// For the layout of the example inputs, if they were NumPy's.
     first: Option<Call>,
     others: Cache<Call>,
@@ -85,6 +85,15 @@ impl Compiled {
 }
 
 impl Compiled {
+    /// Compiles for row-major inputs, without any data.
+    pub fn for_types(py: Python<'_>, program: Py<Program>, types: &Types, options: Options) -> PyResult<Self> {
+        let specialized = py.detach(|| program.get().0.specialize(&borrowed(types))).or_raise()?;
+        let function = PyOnceLock::new();
+        let made = function.get_or_try_init(py, || Py::new(py, Function::new(specialized, &options, None)))?;
+        let compiled = made.get().code(py)?.0;
+        Ok(Self { program, options, compiled, first: None, others: Cache::new(OTHER_LAYOUTS), function })
+    }
+
     fn function(&self, py: Python<'_>) -> PyResult<&Py<Function>> {
         self.function.get_or_try_init(py, || {
             let types: Vec<_> = self.compiled.inputs().collect();
@@ -109,19 +118,13 @@ pub fn compile(
     threads: Option<i128>,
     memory_limit: Option<i128>,
 ) -> PyResult<Compiled> {
-    let mut options = arguments::options(threads, memory_limit)?.fallback(fallback);
-    options.backend = backend;
-    options.device = (device != "auto").then(|| device.parse()).transpose().or_raise()?;
-    let (py, mut operands, function) = (inputs.py(), Operands::or_adapter(), PyOnceLock::new());
+    let options = arguments::compile_options(backend, device, fallback, threads, memory_limit)?;
+    let (py, mut operands) = (inputs.py(), Operands::or_adapter());
     operands.read_inputs(inputs)?;
-    let (compiled, first) = if let Some(adapter) = operands.adapter() {
-        let types = types_of(adapter, inputs)?;
-        let specialized = py.detach(|| program.get().0.specialize(&borrowed(&types))).or_raise()?;
-        let made = function.get_or_try_init(py, || Py::new(py, Function::new(specialized, &options, None)))?;
-        (made.get().code(py)?.0, None)
-    } else {
-        let compiled = call::compile(py, &program.get().0, &operands.tensors()?, &options)?;
-        (compiled.clone(), Some(Call::new(py, compiled, &operands, false)?))
-    };
-    Ok(Compiled { program, options, compiled, first, others: Cache::new(OTHER_LAYOUTS), function })
+    if let Some(adapter) = operands.adapter() {
+        return Compiled::for_types(py, program, &types_of(adapter, inputs)?, options);
+    }
+    let compiled = call::compile(py, &program.get().0, &operands.tensors()?, &options)?;
+    let first = Some(Call::new(py, compiled.clone(), &operands, false)?);
+    Ok(Compiled { program, options, compiled, first, others: Cache::new(OTHER_LAYOUTS), function: PyOnceLock::new() })
 }

@@ -36,13 +36,13 @@ const TYPES: usize = 8;
 /// constant. `progress` is a function that gets the share that is done, or True for a bar on a terminal.
 #[pyclass(frozen, weakref, module = "einjit")]
 pub struct ContractExpression {
-    subscripts: String,
-    shapes: Vec<Vec<usize>>,
-    constants: BTreeMap<usize, Tensor>,
+    pub subscripts: String,
+    pub shapes: Vec<Vec<usize>>,
+    pub constants: BTreeMap<usize, Tensor>,
     /// The order over all operands, as a list of lists. `optimize` takes it back.
     #[pyo3(get)]
     path: Path,
-    options: ExpressionOptions,
+    pub options: ExpressionOptions,
     typed: Cache<Typed>,
     calls: Cache<Call>,
 }

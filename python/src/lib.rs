@@ -29,6 +29,7 @@ mod paths;
 mod prepared;
 mod program;
 mod progress;
+mod recipes;
 #[allow(unsafe_code)]
 mod xla;
 
@@ -50,6 +51,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<builder::Location>()?;
     module.add_class::<builder::Value>()?;
     backend::add_to(module)?;
+    recipes::add_to(module)?;
     module.add_class::<expression::ContractExpression>()?;
     module.add_class::<expression::Slices>()?;
     module.add_class::<compiled::Compiled>()?;

@@ -5,11 +5,14 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, cast
 
+import numpy as np
+
 from .. import _native
 from .._errors import InternalError, UnsupportedError
 from .._progress import Progress
 from . import registry
-from .interpret import DefaultCompiler, Specialized, common_device, read_inputs
+from .functions import from_host
+from .interpret import DefaultCompiler, Specialized, Type, common_device, read_inputs
 
 
 def compile(
@@ -31,28 +34,39 @@ def compile(
     found = registry.named(name)
     if found is None:
         return _native.compile(program, inputs, name, device, fallback, threads, memory_limit)
-    may_fall_back = _native.may_fall_back(device, fallback, threads, memory_limit)
+    options = {
+        "backend": name,
+        "device": device,
+        "fallback": fallback,
+        "threads": threads,
+        "memory_limit": memory_limit,
+    }
     # It has every member of `Compiled`, and callers should not have to tell the two apart.
-    return cast(_native.Compiled, BackendCompiled(program, inputs, name, found, device, may_fall_back))
+    return cast(_native.Compiled, BackendCompiled(program, inputs, found, options))
+
+
+def compile_for_types(program: _native.Program, types: list[Type], **options: Any) -> Any:
+    """`compile` with all its keywords, for row-major inputs of these types on the backend's usual device."""
+    found = registry.named(options["backend"])
+    if found is None:
+        return _native.compile_for_types(program, types, **options)
+    with found.functions.context([]):
+        zeros = [from_host(found.functions, np.zeros(shape, np.int8), dtype) for dtype, shape in types]
+    return BackendCompiled(program, zeros, found, options)
 
 
 class BackendCompiled:
     """A program that a backend in Python made ready. Call it with a sequence of inputs."""
 
     def __init__(
-        self,
-        program: _native.Program,
-        inputs: Sequence[Any],
-        name: str,
-        backend: registry.Backend,
-        device: str,
-        fallback: bool,
+        self, program: _native.Program, inputs: Sequence[Any], backend: registry.Backend, options: dict[str, Any]
     ) -> None:
+        name, device, fallback = options["backend"], options["device"], _native.may_fall_back(**options)
         start = time.perf_counter()
         self._functions = backend.functions
         arrays = read_inputs(self._functions, inputs)
         self._specialized = Specialized(self._functions, program, arrays)
-        self._recipe = program, self._specialized.types, {"backend": name, "device": device, "fallback": fallback}
+        self._recipe = program, self._specialized.types, options
         specialized, home, reason = self._specialized.native.program, common_device(self._functions, arrays), None
         try:
             if device not in ("auto", home):

@@ -3,7 +3,7 @@
 mod check;
 mod schedule;
 
-use einjit::{DType, Device, Tensor};
+use einjit::{DType, Tensor};
 use einjit_runtime::interpreter::cast;
 use pyo3::prelude::*;
 
@@ -19,11 +19,14 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
 /// Checks `compile`'s options, and says whether they and the environment allow a fallback.
 #[pyfunction]
-fn may_fall_back(device: &str, fallback: bool, threads: Option<i128>, memory_limit: Option<i128>) -> PyResult<bool> {
-    if device != "auto" {
-        device.parse::<Device>().or_raise()?;
-    }
-    Ok(arguments::options(threads, memory_limit)?.fallback(fallback).resolved().or_raise()?.fallback)
+fn may_fall_back(
+    backend: Option<String>,
+    device: &str,
+    fallback: bool,
+    threads: Option<i128>,
+    memory_limit: Option<i128>,
+) -> PyResult<bool> {
+    Ok(arguments::compile_options(backend, device, fallback, threads, memory_limit)?.resolved().or_raise()?.fallback)
 }
 
 /// A NumPy array, and the name of the type that it stands for. NumPy has no `bf16`, so that travels as `f32`.

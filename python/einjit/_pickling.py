@@ -1,0 +1,100 @@
+"""Pickles programs, expressions and compiled callables as what it takes to make them again.
+
+A pickle is the call `load(version, checksum, description, *buffers)`, so that name must stay. In version 1 the
+description is JSON, the buffers are the little-endian elements of arrays, and the checksum is the CRC-32 of them all.
+"""
+
+import copyreg
+import functools
+import json
+import zlib
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from . import _native
+from ._backends.compiled import BackendCompiled, compile_for_types
+from ._errors import InputError
+from ._paths import contract_expression
+
+_VERSION = 1
+
+_Reduced: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
+
+
+def load(version: object, *payload: Any) -> Any:
+    if isinstance(version, int) and version > _VERSION:
+        raise InputError(
+            f"this pickle is in einjit's format {version}, but einjit {_native.__version__} reads formats up to "
+            f"{_VERSION}; upgrade einjit here"
+        )
+    match payload:
+        case [int(checksum), bytes(text), *buffers] if version == 1 and _is_intact(checksum, [text, *buffers]):
+            description = json.loads(text)
+        case _:
+            raise InputError("this pickle of an einjit object is damaged")
+    if description["kind"] == "expression":
+        return _load_expression(description, buffers)
+    program = _native.Program.parse(description["program"])
+    if description["kind"] == "program":
+        return program
+    types = [(dtype, shape) for dtype, shape in description["inputs"]]
+    return compile_for_types(program, types, **description["options"])
+
+
+def _load_expression(description: dict[str, Any], buffers: list[bytes]) -> _native.ContractExpression:
+    operands, constants = description["shapes"], description["constants"]
+    for (at, dtype), buffer in zip(constants, buffers, strict=True):
+        operands[at] = np.frombuffer(buffer, _little_endian(dtype)).reshape(operands[at])
+    positions = [at for at, _ in constants]
+    return contract_expression(description["subscripts"], *operands, constants=positions, **description["options"])
+
+
+def _reduce_program(program: _native.Program) -> _Reduced:
+    return _reduced({"kind": "program", "program": _text(program)})
+
+
+def _reduce_compiled(compiled: _native.Compiled | BackendCompiled) -> _Reduced:
+    recipe = compiled._recipe if isinstance(compiled, BackendCompiled) else _native.compiled_recipe(compiled)
+    program, inputs, options = recipe
+    return _reduced({"kind": "compiled", "program": _text(program), "inputs": inputs, "options": options})
+
+
+def _reduce_expression(expression: _native.ContractExpression) -> _Reduced:
+    subscripts, shapes, arrays, options = _native.expression_recipe(expression)
+    constants = [(at, array.dtype.name) for at, array in arrays.items()]
+    description = {"kind": "expression", "subscripts": subscripts, "shapes": shapes, "constants": constants}
+    buffers = [array.astype(_little_endian(array.dtype), copy=False).tobytes() for array in arrays.values()]
+    return _reduced(description | {"options": options | {"optimize": expression.path}}, *buffers)
+
+
+def _reduced(description: dict[str, Any], *buffers: bytes) -> _Reduced:
+    parts = [json.dumps(description).encode(), *buffers]
+    return load, (_VERSION, _checksum(parts), *parts)
+
+
+def _text(program: _native.Program) -> str:
+    text = str(program)
+    if len(text.encode()) > _native.MAX_TEXT_BYTES:
+        raise InputError("this program's text is too long to be read back; make its large constants inputs")
+    return text
+
+
+def _checksum(parts: list[bytes]) -> int:
+    return functools.reduce(lambda checksum, part: zlib.crc32(part, checksum), parts, 0)
+
+
+def _is_intact(checksum: int, parts: list[Any]) -> bool:
+    return all(isinstance(part, bytes) for part in parts) and _checksum(parts) == checksum
+
+
+def _little_endian(dtype: Any) -> np.dtype[Any]:
+    little: np.dtype[Any] = np.dtype(dtype).newbyteorder("<")
+    return little
+
+
+copyreg.pickle(_native.Program, _reduce_program)
+copyreg.pickle(_native.Compiled, _reduce_compiled)
+copyreg.pickle(BackendCompiled, _reduce_compiled)
+copyreg.pickle(_native.ContractExpression, _reduce_expression)
