@@ -18,6 +18,7 @@ use crate::errors::{OrRaise, exception};
 use crate::openmp::on_openmp;
 use crate::operands::Operands;
 use crate::prepared::Prepared;
+use crate::program::Program;
 use crate::progress::Progress;
 use einjit::cache::Cache;
 
@@ -103,6 +104,11 @@ impl Function {
         };
         let pullback = self.pullbacks.get_or_make(FxBuildHasher.hash_one(&wanted), |known| known.0 == wanted, make)?;
         Ok(pullback.1.clone_ref(py))
+    }
+
+    /// What it computes.
+    fn program(&self) -> Program {
+        Program(self.program.program().clone())
     }
 
     /// A text that two functions share only if either can stand for the other.
