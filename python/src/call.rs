@@ -11,13 +11,32 @@ use smallvec::SmallVec;
 
 use crate::allocate::{Element, ResultType};
 use crate::errors::OrRaise;
+use crate::interrupt::abandonable;
 use crate::operands::{Operands, address_of};
 use crate::prepared::Prepared;
 use crate::progress::Progress;
 
-/// Compiles without the GIL, and reports a fallback as a Python warning.
+/// A shorter program compiles well within a second.
+const INTERRUPTIBLE_FROM_INSTRUCTIONS: usize = 100;
+
 pub fn compile(py: Python<'_>, program: &BackendProgram, inputs: &[Tensor], options: &Options) -> PyResult<Compiled> {
-    let compiled = py.detach(|| einjit::compile_with(program, inputs, options)).or_raise()?;
+    let (inputs, options) = (inputs.to_vec(), options.clone());
+    compile_by(py, program, move |program| einjit::compile_with(program, &inputs, &options))
+}
+
+/// Compiles without the GIL, answers Ctrl-C, and reports a fallback as a Python warning.
+pub fn compile_by(
+    py: Python<'_>,
+    program: &BackendProgram,
+    compile: impl FnOnce(&BackendProgram) -> einjit::Result<Compiled> + Send + 'static,
+) -> PyResult<Compiled> {
+    let compiled = if program.instructions().len() < INTERRUPTIBLE_FROM_INSTRUCTIONS {
+        py.detach(|| compile(program))
+    } else {
+        let program = program.clone();
+        abandonable(py, move || compile(&program))?
+    };
+    let compiled = compiled.or_raise()?;
     warn_of_fallback(py, &compiled)?;
     Ok(compiled)
 }

@@ -135,9 +135,14 @@ impl Function {
         self.code_or(|| {
             let (program, inputs) = (self.program.program(), self.program.program().inputs().iter());
             let strides: Vec<Strides> = inputs.map(|&input| row_major_strides(self.program.shape(input))).collect();
-            let strides: Vec<&[isize]> = strides.iter().map(Strides::as_slice).collect();
-            let compiled = py.detach(|| einjit::compile_for_strides(program, &strides, &self.options)).or_raise()?;
-            call::warn_of_fallback(py, &compiled).map(|()| compiled)
+            let options = self.options.clone();
+            call::compile_by(py, program, move |program| {
+                einjit::compile_for_strides(
+                    program,
+                    &strides.iter().map(Strides::as_slice).collect::<Vec<_>>(),
+                    &options,
+                )
+            })
         })
     }
 

@@ -1,7 +1,7 @@
 //! Long work that answers Ctrl-C.
 
 use std::panic::resume_unwind;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
@@ -29,12 +29,7 @@ pub fn interruptible<T: Send>(
                 let _closed_at_the_end = working;
                 work()
             });
-            let worker =
-                worker.map_err(|error| exception(ErrorKind::Memory, format!("cannot start a thread: {error}")))?;
-            let mut signals = Ok(());
-            while signals.is_ok() && finished.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                signals = Python::try_attach(|py| py.check_signals().and_then(|()| report(py))).unwrap_or(Ok(()));
-            }
+            let (worker, signals) = (worker.map_err(no_thread)?, wait(&finished, report));
             if signals.is_err() {
                 cancel();
             }
@@ -42,4 +37,30 @@ pub fn interruptible<T: Send>(
             signals.map(|()| result)
         })
     })
+}
+
+/// Like [`interruptible`], for work that cannot be cancelled but will end. An interrupt leaves it to finish unheard.
+pub fn abandonable<T: Send + 'static>(py: Python<'_>, work: impl FnOnce() -> T + Send + 'static) -> PyResult<T> {
+    py.detach(move || {
+        let (working, finished) = mpsc::channel::<()>();
+        let worker = thread::Builder::new().name("einjit-compile".into()).spawn(move || {
+            let _closed_at_the_end = working;
+            work()
+        });
+        let worker = worker.map_err(no_thread)?;
+        wait(&finished, |_| Ok(()))?;
+        Ok(worker.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })
+}
+
+/// Waits until `finished` is closed, or a signal handler or `report` raises.
+fn wait(finished: &Receiver<()>, report: impl Fn(Python<'_>) -> PyResult<()>) -> PyResult<()> {
+    while finished.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+        Python::try_attach(|py| py.check_signals().and_then(|()| report(py))).unwrap_or(Ok(()))?;
+    }
+    Ok(())
+}
+
+fn no_thread(error: std::io::Error) -> PyErr {
+    exception(ErrorKind::Memory, format!("cannot start a thread: {error}"))
 }

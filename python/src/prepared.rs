@@ -1,6 +1,9 @@
 //! Runs a compiled program on other libraries' memory.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use einjit::{Compiled, ErrorKind, Tensor};
 use einjit_runtime::cpu::{Control, CpuExecutable};
@@ -14,10 +17,11 @@ use crate::progress::{Progress, report};
 
 /// Some tens of microseconds. Getting the GIL back from a busy thread can take far longer than a shorter call.
 const RELEASES_GIL_FROM_CYCLES: u64 = 100_000;
-/// About a second. Shorter calls need not answer Ctrl-C, and save a thread.
-const INTERRUPTIBLE_FROM_CYCLES: u64 = 3_000_000_000;
-/// A shorter call ends before its first report of progress.
-const REPORTS_FROM_CYCLES: u64 = 20_000_000;
+/// Some milliseconds. A shorter call ends before its first report of progress, and within a second even if its cycles
+/// were underestimated a hundredfold.
+const WATCHED_FROM_CYCLES: u64 = 20_000_000;
+/// Code that last ran in less time need not answer Ctrl-C, which saves a thread.
+const LONG_RUN: Duration = Duration::from_millis(250);
 
 /// A compiled program, made ready for operands of one layout.
 pub struct Prepared {
@@ -28,6 +32,8 @@ pub struct Prepared {
     /// `None` for any backend but the CPU compiler.
     code: Option<Arc<CpuExecutable>>,
     cycles: u64,
+    /// Whether the last run was long, or the first one may be.
+    is_long: AtomicBool,
 }
 
 /// The addresses of a call's inputs and outputs.
@@ -55,7 +61,8 @@ impl Prepared {
         let strides: Vec<&[isize]> = inputs.iter().map(Tensor::strides).collect();
         let code = py.detach(|| compiled.cpu_executable(&strides)).or_raise()?;
         let cycles = code.as_ref().map_or(0, |code| code.estimated_cycles());
-        Ok(Self { layouts: operands.layouts().into(), compiled, constants, code, cycles })
+        let is_long = AtomicBool::new(cycles >= WATCHED_FROM_CYCLES);
+        Ok(Self { layouts: operands.layouts().into(), compiled, constants, code, cycles, is_long })
     }
 
     pub fn compiled(&self) -> &Compiled {
@@ -68,9 +75,9 @@ impl Prepared {
         *self.layouts == *operands.layouts()
     }
 
-    /// Whether Ctrl-C can stop a run midway.
+    /// Whether Ctrl-C can stop the next run midway.
     pub fn is_interruptible(&self) -> bool {
-        self.cycles >= INTERRUPTIBLE_FROM_CYCLES
+        self.is_long.load(Relaxed)
     }
 
     /// # Safety
@@ -101,16 +108,30 @@ impl Prepared {
         // for the outputs.
         let run = move |control: Option<&Control>| unsafe { code.run(addresses.as_slice(), control) };
         if self.cycles < RELEASES_GIL_FROM_CYCLES {
-            run(None)
-        } else if self.cycles < if progress.is_some() { REPORTS_FROM_CYCLES } else { INTERRUPTIBLE_FROM_CYCLES } {
-            py.detach(|| run(None))
+            run(None).or_raise()?;
         } else {
+            self.run_without_gil(py, progress, run)?;
+        }
+        report(py, progress, 1.0)
+    }
+
+    fn run_without_gil(
+        &self,
+        py: Python<'_>,
+        progress: Option<&Progress>,
+        run: impl FnOnce(Option<&Control>) -> einjit::Result<()> + Send,
+    ) -> PyResult<()> {
+        let start = Instant::now();
+        if self.is_interruptible() || (progress.is_some() && self.cycles >= WATCHED_FROM_CYCLES) {
             let (control, cycles) = (Control::default(), self.cycles);
             let report_now = |py: Python<'_>| report(py, progress, control.fraction(cycles));
             interruptible(py, || control.cancel(), report_now, || run(Some(&control)))?
+        } else {
+            py.detach(|| run(None))
         }
         .or_raise()?;
-        report(py, progress, 1.0)
+        self.is_long.store(start.elapsed() >= LONG_RUN, Relaxed);
+        Ok(())
     }
 
     /// # Safety

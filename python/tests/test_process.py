@@ -86,6 +86,25 @@ expression(x, x, x, x, progress=lambda _: signal.setitimer(signal.ITIMER_REAL, 0
     assert "KeyboardInterrupt" in finished.stderr
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the names of threads from /proc")
+def test_a_signal_interrupts_a_compilation() -> None:
+    script = """
+import pathlib, signal, numpy, einjit
+steps = [f"x{n + 1} = tanh(slice(x{n}, 1, 9999, axis=0))" for n in range(5000)]
+program = einjit.Program.parse("\\n".join(["input x0: f32[9999]", *steps, "output x5000"]))
+inputs = [numpy.ones(9999, numpy.float32)]
+def stop(*_):
+    print(sum("einjit-compile" in name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm")))
+    raise KeyboardInterrupt
+signal.signal(signal.SIGALRM, stop)
+signal.setitimer(signal.ITIMER_REAL, 0.02)
+einjit.compile(program, inputs)
+"""
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert "KeyboardInterrupt" in finished.stderr
+    assert int(finished.stdout) > 0, "the handler ran only after the compiler had finished"
+
+
 def test_the_command_is_installed(tmp_path: Path) -> None:
     command = Path(sysconfig.get_path("scripts"), "einjit")
     x = integers(3, 4)
