@@ -19,6 +19,7 @@ from ._errors import (
 )
 from ._native import Compiled, ContractExpression, Program, __version__, einsum, explain
 from ._paths import PathInfo, contract_expression, contract_path
+from ._tensordot import tensordot, transpose
 
 __all__ = [
     "BackendArray",
@@ -48,4 +49,6 @@ __all__ = [
     "register_backend",
     "registered_backends",
     "run_program",
+    "tensordot",
+    "transpose",
 ]

@@ -65,8 +65,8 @@ class Adapter(ABC):
         subscripts, operands = split_arguments(arguments)
         arrays = self._arrays(operands)
         types = self._types(arrays)
-        path = None if optimize is False else explicit_path(optimize)
-        steps = None if path is None else tuple(map(tuple, path))
+        path = optimize is not False and explicit_path(optimize, subscripts, [ty[1] for ty in types], remember=True)
+        steps = tuple(map(tuple, path)) if path else None
         function = _einsum_function(subscripts, types, semiring, self._einsum_dtype(dtype, arrays), steps)
         return self._run(function, arrays, None)[0]
 

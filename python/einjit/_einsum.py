@@ -36,8 +36,9 @@ def einsum(
     if dtype is not None or out is not None or casting in ("no", "equiv"):
         computed_in = _choose_dtype(operands, arrays, out, dtype, casting)
     column_major = _is_column_major(order, arrays) and out is None
+    path = explicit_path(optimize, subscripts, [array.shape for array in arrays], remember=True)
 
-    result = _native.contract(subscripts, arrays, semiring, computed_in, column_major, explicit_path(optimize), out)
+    result = _native.contract(subscripts, arrays, semiring, computed_in, column_major, path, out)
     if out is None or result is out:
         return result
     if result.shape != out.shape:

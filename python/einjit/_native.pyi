@@ -87,10 +87,10 @@ class Slices:
 def einsum(
     *operands: Any,
     out: NDArray[Any] | None = None,
-    dtype: DTypeLike | None = None,
+    dtype: Any = None,
     order: Literal["C", "F", "A", "K"] | None = "K",
     casting: Literal["no", "equiv", "safe", "same_kind", "unsafe"] = "safe",
-    optimize: bool | str | Sequence[Any] | None = False,
+    optimize: Any = False,
     semiring: Literal["sum", "log", "max"] = "sum",
 ) -> Any: ...
 def compile(

@@ -1,21 +1,25 @@
 """Contraction orders, and expressions that keep to one."""
 
+import functools
 import operator
 import sys
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from . import _native
 from ._arrays import as_readable
 from ._errors import DTypeError, InputError
+from ._network import Network
 from ._progress import Progress
 from ._subscripts import split_arguments
 
 # The searches that NumPy and opt_einsum know by name. einjit's own search stands in for each.
 _SEARCH_NAMES = ("auto", "auto-hq", "branch-1", "branch-2", "branch-all", "dp", "greedy", "optimal", "random-greedy")
+
+Shapes: TypeAlias = Sequence[Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,8 @@ def contract_path(
     extents = _read_shapes(operands if shapes else map(np.shape, operands))
     search = None if seconds is None else (seconds, operator.index(seed) % 2**64, threads, objective)
     fixed = _read_constants(constants, len(extents))
-    path, costs = _native.find_path(subscripts, extents, explicit_path(optimize), search, max_elements, fixed, progress)
+    given = explicit_path(optimize, subscripts, extents)
+    path, costs = _native.find_path(subscripts, extents, given, search, max_elements, fixed, progress)
     return [tuple(step) for step in path], PathInfo(**costs)
 
 
@@ -75,12 +80,13 @@ def contract_expression(
 ) -> _native.ContractExpression:
     """Returns a callable that contracts operands of these shapes. Its first call with given types compiles it.
 
-    `optimize` takes a path in opt_einsum's convention. `memory_limit` bounds all scratch memory, in bytes, by slicing.
-    At each position in `constants` stands an array in place of a shape. It is copied, and calls leave it out.
+    `optimize` takes a path or an optimizer, as in opt_einsum. `memory_limit` bounds all scratch memory, in bytes, by
+    slicing. At each position in `constants` stands an array in place of a shape. It is copied, and calls leave it out.
     """
     arrays = {at: as_readable(shapes[at], at).copy() for at in _read_constants(constants, len(shapes))}
     extents = _read_shapes(arrays[at].shape if at in arrays else shape for at, shape in enumerate(shapes))
-    return _native.expression(subscripts, extents, arrays, semiring, explicit_path(optimize), memory_limit, threads)
+    path = explicit_path(optimize, subscripts, extents)
+    return _native.expression(subscripts, extents, arrays, semiring, path, memory_limit, threads)
 
 
 def _read_constants(constants: Iterable[int] | None, operands: int) -> list[int]:
@@ -90,24 +96,50 @@ def _read_constants(constants: Iterable[int] | None, operands: int) -> list[int]
     return positions
 
 
-def explicit_path(optimize: Any) -> list[list[int]] | None:
-    """The path that an `optimize=` argument spells out, or None if it leaves the order to einjit."""
+def explicit_path(optimize: Any, subscripts: str, shapes: Shapes, remember: bool = False) -> list[list[int]] | None:
+    """The path that an `optimize=` argument spells out or finds, or None if it leaves the order to einjit.
+
+    With `remember`, an optimizer is asked only once: many are slow, and each new answer would have to be compiled.
+    """
     match optimize:
         case None | bool() | np.bool_() | []:
             return None
         case ["einsum_path", *steps]:
             return _read_path(steps)
         case str(name) | [str(name), _]:
-            if name not in _SEARCH_NAMES:
-                raise InputError(f"optimize must be a path or one of {', '.join(_SEARCH_NAMES)}, not {name!r}")
-            return None
+            return (
+                None if name in _SEARCH_NAMES else explicit_path(_named_optimizer(name), subscripts, shapes, remember)
+            )
+        case object(get_path=path_of_tree) if not callable(optimize):
+            return explicit_path(path_of_tree(), subscripts, shapes)
+        case _ if callable(optimize):
+            ask = _ask_once if remember and isinstance(optimize, Hashable) else _ask
+            return _read_path(ask(optimize, subscripts, tuple(map(tuple, shapes)))) or None
         case _:
             return _read_path(optimize)
 
 
+def _named_optimizer(name: str) -> Any:
+    """Libraries such as cotengra register theirs with opt_einsum."""
+    try:
+        return sys.modules["opt_einsum"].paths.get_path_fn(name)
+    except KeyError:
+        raise InputError(f"optimize must be a path or one of {', '.join(_SEARCH_NAMES)}, not {name!r}") from None
+
+
+def _ask(optimizer: Any, subscripts: str, shapes: Shapes) -> Any:
+    network = Network(subscripts, shapes)
+    inputs, used = [frozenset(term) for term in network.terms], set().union(*network.terms)
+    extents = {label: extent for label, extent in network.extents.items() if label in used}
+    return optimizer(inputs, frozenset(used.intersection(network.output)), extents)
+
+
+_ask_once = functools.lru_cache(maxsize=256)(_ask)
+
+
 def _read_path(steps: Any) -> list[list[int]]:
     if not np.iterable(steps):
-        raise DTypeError(f"optimize must be a bool, a name or a path, not {steps!r}")
+        raise DTypeError(f"optimize must be a bool, a name, a path or an optimizer, not {steps!r}")
     return [_read_naturals(step, f"step {number} of the path") for number, step in enumerate(steps)]
 
 

@@ -2,7 +2,7 @@
 
 import operator
 import string
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ._errors import DTypeError, InputError
@@ -39,6 +39,11 @@ def _read_sublist(sublist: Any) -> list[int | None]:
     if any(label is not None and label < 0 for label in labels):
         raise InputError(f"the sublist {sublist!r} has a negative label")
     return labels
+
+
+def spell(labels: Iterable[int]) -> str:
+    """A term with a letter for each of these numbers."""
+    return "".join([_character(label) for label in labels])
 
 
 def _character(rank: int) -> str:
