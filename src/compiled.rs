@@ -100,6 +100,13 @@ impl Compiled<Tensor> {
         }
     }
 
+    /// What times its kernels, if a device's backend made it.
+    #[cfg(feature = "cli")]
+    pub(crate) fn kernel_timer(&self) -> Result<crate::device::KernelTimer> {
+        let none = || Error::new(ErrorKind::Unsupported, format!("the {} has no kernels", self.report.backend));
+        self.executable.as_ref().ok_or_else(none)?.kernel_timer()
+    }
+
     /// The native code for inputs with these strides, compiled now if need be. `None` unless the built-in CPU
     /// compiler made this handle.
     #[doc(hidden)]

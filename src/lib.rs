@@ -27,6 +27,7 @@ mod compiled;
 mod device;
 mod einsum;
 pub mod embed;
+mod explain;
 mod expression;
 #[cfg(feature = "ndarray")]
 pub mod ndarray;

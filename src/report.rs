@@ -51,8 +51,12 @@ impl Report {
 pub enum Stage {
     /// The specialized program.
     Ir,
-    /// The kernels, their schedules and their memory.
+    /// The order of each einsum, and the kernels with their operations, schedules, flops and memory.
     Plan,
+    /// The same as JSON.
+    Json,
+    /// A picture of the kernels, their groups and what flows between them.
+    Svg,
     /// Cranelift's IR.
     Clif,
     /// The machine code, disassembled.
@@ -66,9 +70,14 @@ impl FromStr for Stage {
         match name {
             "ir" => Ok(Self::Ir),
             "plan" => Ok(Self::Plan),
+            "json" => Ok(Self::Json),
+            "svg" => Ok(Self::Svg),
             "clif" => Ok(Self::Clif),
             "asm" => Ok(Self::Asm),
-            _ => Err(Error::new(ErrorKind::Value, format!("unknown stage `{name}`; expected ir, plan, clif or asm"))),
+            _ => Err(Error::new(
+                ErrorKind::Value,
+                format!("unknown stage `{name}`; expected ir, plan, json, svg, clif or asm"),
+            )),
         }
     }
 }

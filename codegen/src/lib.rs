@@ -3,6 +3,7 @@
 
 pub mod cpu;
 pub mod cuda;
+pub mod description;
 mod kernel;
 mod parallel;
 mod plan;

@@ -32,5 +32,7 @@ pub use source::Location;
 pub use specialize::Specialized;
 pub use subscripts::{Label, Subscripts, Term};
 pub use suggest::unknown_name;
+#[doc(hidden)]
+pub use text::Statement;
 pub use transform::{Stability, Transform};
 pub use types::{Extent, Shape, TensorType};

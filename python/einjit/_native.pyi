@@ -40,7 +40,7 @@ __all__ = [
 __version__: str
 MAX_TEXT_BYTES: int
 
-_Stage: TypeAlias = Literal["ir", "plan", "clif", "asm"]
+_Stage: TypeAlias = Literal["ir", "plan", "json", "svg", "clif", "asm"]
 _Types: TypeAlias = Sequence[tuple[str, Sequence[int]]]
 
 @final

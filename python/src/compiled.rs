@@ -72,10 +72,10 @@ impl Compiled {
         Ok(entries)
     }
 
-    /// Shows one stage of its compilation: "ir", "plan", "clif" or "asm".
+    /// Shows one stage of its compilation, as `einjit.explain` does.
     #[pyo3(signature = (emit = "plan"))]
-    fn explain(&self, py: Python<'_>, emit: &str) -> PyResult<String> {
-        py.detach(|| self.compiled.explain(emit.parse()?)).or_raise()
+    fn explain<'py>(&self, py: Python<'py>, emit: &str) -> PyResult<Bound<'py, PyAny>> {
+        crate::explain::show(py, emit, |stage| self.compiled.explain(stage))
     }
 
     fn __repr__(&self) -> String {

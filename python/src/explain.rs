@@ -1,26 +1,38 @@
 //! `explain`: the stages of a compilation, without data.
 
+use einjit::Stage;
 use pyo3::prelude::*;
 
 use crate::arguments;
 use crate::errors::OrRaise;
 use crate::program::{Program, input_types};
 
-/// Shows one stage of compiling `program` for row-major inputs: "ir", "plan", "clif" or "asm".
+/// Shows one stage of compiling `program` for row-major inputs: "ir", "plan", "json", "svg", "clif" or "asm".
 ///
 /// `inputs` are needed only to bind named extents.
 #[pyfunction]
 #[pyo3(signature = (program, inputs = None, emit = "plan", threads = None, memory_limit = None))]
-pub fn explain(
-    py: Python<'_>,
+pub fn explain<'py>(
+    py: Python<'py>,
     program: &Program,
     inputs: Option<&Bound<'_, PyAny>>,
     emit: &str,
     threads: Option<i128>,
     memory_limit: Option<i128>,
-) -> PyResult<String> {
+) -> PyResult<Bound<'py, PyAny>> {
     let types = input_types(&program.0, inputs)?;
     let types: Vec<_> = types.iter().map(|(dtype, shape)| (*dtype, shape.as_slice())).collect();
     let options = arguments::options(threads, memory_limit)?;
-    py.detach(|| einjit::explain(&program.0, &types, &options, emit.parse()?)).or_raise()
+    show(py, emit, |stage| einjit::explain(&program.0, &types, &options, stage))
+}
+
+/// What `explain` gives for the stage called `emit`, as a string that a notebook knows how to show.
+pub fn show<'py>(
+    py: Python<'py>,
+    emit: &str,
+    explain: impl FnOnce(Stage) -> einjit::Result<String> + Send,
+) -> PyResult<Bound<'py, PyAny>> {
+    let stage = emit.parse().or_raise()?;
+    let text = py.detach(|| explain(stage)).or_raise()?;
+    py.import("einjit._explain")?.call_method1(if stage == Stage::Svg { "Picture" } else { "Listing" }, (text,))
 }

@@ -144,11 +144,11 @@ impl ContractExpression {
         Ok((PyTuple::new(py, region)?, ResultType::copy_of(py, &part)?.into_any()))
     }
 
-    /// Shows one stage of compiling a call with row-major operands of this type: "ir", "plan", "clif" or "asm".
+    /// Shows one stage of compiling a call with row-major operands of this type, as `einjit.explain` does.
     #[pyo3(signature = (dtype, emit = "plan"))]
-    fn explain(&self, dtype: &Bound<'_, PyAny>, emit: &str) -> PyResult<String> {
+    fn explain<'py>(&self, dtype: &Bound<'py, PyAny>, emit: &str) -> PyResult<Bound<'py, PyAny>> {
         let typed = self.for_dtype(dtype)?;
-        dtype.py().detach(|| typed.expression.explain(emit.parse()?)).or_raise()
+        crate::explain::show(dtype.py(), emit, |stage| typed.expression.explain(stage))
     }
 
     /// What an adapter runs for operands of these types.

@@ -13,7 +13,7 @@ use crate::{BackendProgram, Device, Options, Result, Stability};
 pub(super) struct Job {
     /// A .ein file
     pub program: PathBuf,
-    /// NAME=FILE.npy, or a .npz file of arrays named after the inputs
+    /// NAME=FILE.npy, or a .npz or .safetensors file of arrays named after the inputs
     #[arg(value_name = "INPUT")]
     pub inputs: Vec<PathBuf>,
     /// Give a named extent its length

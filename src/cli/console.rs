@@ -16,6 +16,11 @@ pub(super) fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Res
     }
 }
 
+/// Writes a report for programs to read.
+pub(super) fn print_json(report: &serde_json::Value) -> Result<()> {
+    print(|out| writeln!(out, "{report:#}"))
+}
+
 /// Writes a line that is not a result.
 pub(super) fn remark(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");

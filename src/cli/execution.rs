@@ -11,7 +11,7 @@ use crate::{BackendProgram, Result, RunOptions, Tensor, compile_with};
 /// How to run a program, and where its results go.
 #[derive(Args)]
 pub(super) struct Execution {
-    /// Write the results to a .npy or .npz file instead of printing them
+    /// Write the results to a .npy, .npz or .safetensors file instead of printing them
     #[arg(short, long, value_name = "FILE", value_parser = Destination::parser())]
     pub output: Option<Destination>,
     /// Compare the results with the interpreter's
@@ -32,6 +32,9 @@ impl Execution {
             destination.check(&names)?;
         }
         let compiled = compile_with(program, inputs, &self.target.options().backend(&self.backend))?;
+        if let Some(destination) = &self.output {
+            destination.check_types(&names, compiled.outputs().map(|(dtype, _)| dtype))?;
+        }
         let results = match Bar::on_terminal("running") {
             Some(bar) => compiled.run_with(inputs, &RunOptions::default().progress(move |fraction| bar.show(fraction))),
             None => compiled.run(inputs),

@@ -4,12 +4,13 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use einjit_runtime::cpu::{self, Control, CpuExecutable, CpuOptions};
+use einjit_codegen::cpu::Artifact;
+use einjit_runtime::cpu::{Control, CpuExecutable, CpuOptions};
 use einjit_runtime::memory::Block;
 use einjit_runtime::{Strides, element_count, normalized_strides};
 use smallvec::SmallVec;
 
-use super::{DeviceBackend, Executable, no_such_stage};
+use super::{DeviceBackend, Executable, KernelTimer, no_such_stage};
 use crate::bugs::catch_bugs;
 use crate::compiled::{Signature, copy_results};
 use crate::{
@@ -25,26 +26,13 @@ pub(super) struct CpuBackend;
 
 impl DeviceBackend for CpuBackend {
     fn compile(&self, program: &Specialized, strides: &[&[isize]], options: &Options) -> Result<Arc<dyn Executable>> {
-        let (signature, options) = (Signature::new(Arc::new(program.clone())), cpu_options(options));
-        let bytes = signature.outputs.iter().map(|(dtype, shape)| Ok(element_count(*dtype, shape)? * dtype.size()));
-        let checks_values = program.program().instructions().any(|(_, instruction)| {
-            matches!(
-                instruction.op,
-                Op::Take { .. } | Op::TakeAlongAxis { .. } | Op::ScatterAdd { .. } | Op::NonNegative { .. }
-            )
-        });
-        Ok(Arc::new(CpuProgram {
-            output_bytes: bytes.collect::<Result<_>>()?,
-            first: Variant::new(program, normalize(program, strides)?, options)?,
-            others: RwLock::default(),
-            signature,
-            options,
-            checks_values,
-        }))
+        let (program, options) = (Arc::new(program.clone()), cpu_options(options));
+        let first = Variant::new(&program, normalize(&program, strides)?, options)?;
+        Ok(Arc::new(CpuProgram::new(program, options, first)?))
     }
 
     fn explain(&self, program: &Specialized, strides: &[&[isize]], options: &Options, stage: Stage) -> Result<String> {
-        explain(program, &normalize(program, strides)?, cpu_options(options), stage)
+        explain(&Arc::new(program.clone()), &normalize(program, strides)?, cpu_options(options), stage)
     }
 }
 
@@ -61,14 +49,16 @@ pub(crate) fn normalize(program: &Specialized, strides: &[&[isize]]) -> Result<V
     Ok(shapes.zip(strides).map(|(shape, strides)| normalized_strides(shape, strides)).collect())
 }
 
-fn explain(program: &Specialized, strides: &[Strides], options: CpuOptions, stage: Stage) -> Result<String> {
-    let stage = match stage {
-        Stage::Plan => cpu::Stage::Plan,
-        Stage::Clif => cpu::Stage::Clif,
-        Stage::Asm => cpu::Stage::Asm,
-        Stage::Ir => return Err(no_such_stage(stage)),
-    };
-    catch_bugs(|| CpuExecutable::explain(program, &slices(strides), options, stage))
+fn explain(program: &Arc<Specialized>, strides: &[Strides], options: CpuOptions, stage: Stage) -> Result<String> {
+    let strides = &slices(strides);
+    catch_bugs(|| match stage {
+        Stage::Plan | Stage::Json | Stage::Svg => {
+            Ok(crate::explain::render(&CpuExecutable::describe(program, strides, options)?, stage))
+        }
+        Stage::Clif => CpuExecutable::listing(program, strides, options, Artifact::clif),
+        Stage::Asm => CpuExecutable::listing(program, strides, options, Artifact::assembly),
+        _ => Err(no_such_stage(stage)),
+    })
 }
 
 pub(crate) fn slices(strides: &[Strides]) -> Vec<&[isize]> {
@@ -82,7 +72,7 @@ struct Variant {
 }
 
 impl Variant {
-    fn new(program: &Specialized, strides: Vec<Strides>, options: CpuOptions) -> Result<Self> {
+    fn new(program: &Arc<Specialized>, strides: Vec<Strides>, options: CpuOptions) -> Result<Self> {
         let code = catch_bugs(|| CpuExecutable::new(program, &slices(&strides), options))?;
         Ok(Self { strides, code: Arc::new(code) })
     }
@@ -106,6 +96,19 @@ struct CpuProgram {
 }
 
 impl CpuProgram {
+    fn new(program: Arc<Specialized>, options: CpuOptions, first: Variant) -> Result<Self> {
+        let checks_values = program.program().instructions().any(|(_, instruction)| {
+            matches!(
+                instruction.op,
+                Op::Take { .. } | Op::TakeAlongAxis { .. } | Op::ScatterAdd { .. } | Op::NonNegative { .. }
+            )
+        });
+        let signature = Signature::new(program);
+        let bytes = signature.outputs.iter().map(|(dtype, shape)| Ok(element_count(*dtype, shape)? * dtype.size()));
+        let output_bytes = bytes.collect::<Result<_>>()?;
+        Ok(Self { signature, options, output_bytes, checks_values, first, others: RwLock::default() })
+    }
+
     fn other_code<'a>(&self, strides: impl Iterator<Item = &'a [isize]> + Clone) -> Result<Arc<CpuExecutable>> {
         let find = |variants: &VecDeque<Variant>| {
             variants.iter().find(|variant| variant.fits(strides.clone())).map(|variant| variant.code.clone())
@@ -196,6 +199,19 @@ impl Executable for CpuProgram {
 
     fn explain(&self, stage: Stage) -> Result<String> {
         explain(&self.signature.program, &self.first.strides, self.options, stage)
+    }
+
+    fn kernel_timer(&self) -> Result<KernelTimer> {
+        let (program, strides) = (&self.signature.program, self.first.strides.clone());
+        let (code, timer) = catch_bugs(|| CpuExecutable::timed(program, &slices(&strides), self.options))?;
+        let timed = Self::new(program.clone(), self.options, Variant { strides, code: Arc::new(code) })?;
+        let description = timer.description().clone();
+        let time = move |inputs: &[Tensor], calls: usize| {
+            let outcome = (0..calls).try_for_each(|_| timer.measure(|| timed.run(inputs)).map(drop));
+            let seconds = timer.take();
+            outcome.map(|()| seconds)
+        };
+        Ok(KernelTimer { description, time: Box::new(time) })
     }
 
     fn cpu_executable(&self, strides: &[&[isize]]) -> Result<Option<Arc<CpuExecutable>>> {

@@ -6,6 +6,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
+use einjit_codegen::description::Description;
 use einjit_runtime::cpu::CpuExecutable;
 
 use crate::compiled::copy_results;
@@ -78,10 +79,25 @@ pub trait Executable: Send + Sync + 'static {
     }
 
     #[doc(hidden)]
+    fn kernel_timer(&self) -> Result<KernelTimer> {
+        Err(Error::new(ErrorKind::Unsupported, "this device's backend cannot time single kernels"))
+    }
+
+    #[doc(hidden)]
     fn cpu_executable(&self, _strides: &[&[isize]]) -> Result<Option<Arc<CpuExecutable>>> {
         Ok(None)
     }
 }
+
+/// A program's kernels, and a way to time them.
+#[doc(hidden)]
+pub struct KernelTimer {
+    pub description: Description,
+    /// Makes so many calls on inputs with the examples' strides. Gives the seconds in each kernel, and then in none.
+    pub time: Box<TimeKernels>,
+}
+
+type TimeKernels = dyn Fn(&[Tensor], usize) -> Result<Vec<f64>>;
 
 fn no_such_stage(stage: Stage) -> Error {
     Error::new(ErrorKind::Unsupported, format!("this device's backend has no {stage:?} stage").to_lowercase())

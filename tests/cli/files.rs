@@ -75,8 +75,8 @@ fn damaged_and_lying_files_are_errors() {
     corrupted[data + sound.len() - 1] ^= 1;
     let lying = npy_f32("(1000000000000,)", &[1.0]);
     let cases = [
-        (vec![], "not a .npy or .npz file"),
-        (b"1,2,3\n4,5,6\n".to_vec(), "not a .npy or .npz file"),
+        (vec![], "not a .npy, .npz or .safetensors file"),
+        (b"1,2,3\n4,5,6\n".to_vec(), "not a .npy, .npz or .safetensors file"),
         (sound[..30].to_vec(), "ends inside its header"),
         (b"\x93NUMPY\x02\x00\xff\xff\xff\xff".to_vec(), "claims to be 4294967295 bytes"),
         (npy(4, "", &[]), "version 4.0"),

@@ -4,6 +4,10 @@
 mod build;
 mod files;
 mod programs;
+mod reports;
+mod safetensors;
+#[cfg(unix)]
+mod signals;
 
 use std::fs;
 use std::path::PathBuf;

@@ -69,7 +69,7 @@ fn bad_input_is_status_1_and_bad_usage_is_2() {
     folder.fails("run a.npy", 1, "must be a program");
     folder.fails("run m.ein --stability logspace", 2, "logspace_max");
     folder.fails("run m.ein --set batch", 2, "batch=64");
-    folder.fails("run m.ein -o out.csv", 2, ".npy or .npz");
+    folder.fails("run m.ein -o out.csv", 2, ".npy, .npz or .safetensors");
     folder.fails("explain m.ein --emit llvm", 2, "clif");
     folder.fails("explian", 2, "explain");
 }
@@ -178,7 +178,11 @@ fn devices_follows_the_environment() {
 #[test]
 fn every_command_has_an_example() {
     let folder = Folder::new();
-    for command in ["", "einsum", "run", "explain", "devices"] {
+    let help = folder.succeeds("--help");
+    let listed = help.lines().skip_while(|&line| line != "Commands:").skip(1);
+    let commands: Vec<&str> = listed.map_while(|line| line.split_whitespace().next()).collect();
+    assert!(commands.contains(&"bench"), "{help}");
+    for command in commands.into_iter().filter(|&command| command != "help").chain([""]) {
         assert!(folder.succeeds(&format!("{command} --help")).contains(&format!(":\n  einjit {command}")), "{command}");
     }
 }

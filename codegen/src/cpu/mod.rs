@@ -1,17 +1,17 @@
 //! The CPU back end: a plan becomes one entry function that calls nothing but generated code.
 
 mod clif;
+mod describe;
 mod export;
 mod isa;
 mod leaf;
+mod probe;
 mod routines;
 mod schedule;
 mod table;
 mod x86;
 
-use std::fmt::Write;
-
-use cranelift_module::{DataDescription, FuncId, Module};
+use cranelift_module::{DataDescription, FuncId, Linkage, Module};
 use einjit_ir::{Error, ErrorKind, Result, Specialized};
 
 use crate::plan::{self, Check, Group, Member, Plan};
@@ -19,6 +19,7 @@ use clif::{internal, walker};
 pub use clif::{position_independent_target, target};
 pub use export::Export;
 pub use isa::Isa;
+pub use probe::Probe;
 use routines::{Requests, Routines};
 use table::{GroupRoutines, Table};
 
@@ -44,6 +45,8 @@ pub struct Artifact {
     routines: Routines,
     calls: Vec<Vec<GroupRoutines>>,
     table: Table,
+    /// One for each function, or none.
+    names: Vec<String>,
 }
 
 impl Artifact {
@@ -73,7 +76,7 @@ impl Artifact {
             plan.steps.iter().map(|groups| groups.iter().map(&mut request).collect()).collect();
         let routines = Routines::new(requests, isa, compile_threads);
         let table = table::build(&plan, &routines, &calls, inputs.len(), threads);
-        Ok(Self { plan, routines, calls, table })
+        Ok(Self { plan, routines, calls, table, names: Vec::new() })
     }
 
     /// Generates the code into `module`, which must be for [`target`]'s machine, and returns the entry function.
@@ -82,7 +85,10 @@ impl Artifact {
         let mut functions = Vec::new();
         for bytes in self.routines.compile()? {
             // Only their addresses are taken, so one signature serves for all.
-            let function = module.declare_anonymous_function(&routine_signature).map_err(internal)?;
+            let function = match self.names.get(functions.len()) {
+                Some(name) => module.declare_function(name, Linkage::Local, &routine_signature).map_err(internal)?,
+                None => module.declare_anonymous_function(&routine_signature).map_err(internal)?,
+            };
             module.define_function_bytes(function, plan::ALIGNMENT as u64, &bytes, &[]).map_err(out_of_code_memory)?;
             functions.push(function);
         }
@@ -128,33 +134,6 @@ impl Artifact {
     /// A rough time on one core, in cycles.
     pub fn cycles(&self) -> u64 {
         self.plan.steps.iter().flatten().map(|group| group.cycles).sum::<f64>() as u64
-    }
-
-    /// The steps, groups and kernels, with their schedules.
-    pub fn describe(&self) -> String {
-        let mut text = format!(
-            "{} kernels in {} steps, {} bytes of scratch\n",
-            self.kernels(),
-            self.plan.steps.len(),
-            self.scratch_bytes()
-        );
-        for (index, (groups, calls)) in self.plan.steps.iter().zip(&self.calls).enumerate() {
-            let _ = writeln!(text, "step {index}");
-            for (group, calls) in groups.iter().zip(calls) {
-                let grid: Vec<String> =
-                    group.grid.iter().map(|axis| format!("{} of {}", axis.block, axis.extent)).collect();
-                if group.members.len() > 1 {
-                    let _ = writeln!(text, "  group in blocks of [{}]", grid.join(", "));
-                }
-                let indent = if group.members.len() > 1 { "    " } else { "  " };
-                for (member, [routine, _]) in group.members.iter().zip(calls) {
-                    let routine = self.routines.get(*routine);
-                    text += &plan::describe_kernel(&member.kernel, &self.plan.buffers, indent);
-                    let _ = writeln!(text, "{indent}  function {}: {}", routine.functions[0].0, routine.schedule);
-                }
-            }
-        }
-        text
     }
 
     /// Cranelift's IR for each function.

@@ -4,11 +4,10 @@ mod emit;
 mod routine;
 mod schedule;
 
-use std::fmt::Write;
-
 use einjit_ir::{Result, Specialized};
 use rustc_hash::FxHashMap;
 
+use crate::description::Description;
 use crate::kernel::{Access, Storage};
 use crate::parallel::in_parallel;
 use crate::plan::{self, Check, Plan};
@@ -154,20 +153,16 @@ impl Artifact {
         self.functions.iter().fold(emit::PRELUDE.to_owned(), |text, function| text + "\n" + &function.text)
     }
 
-    /// The steps and kernels, with their schedules.
-    pub fn describe(&self) -> String {
-        let mut text = String::new();
-        for (groups, launches) in self.plan.steps.iter().zip(&self.steps) {
-            for (group, launch) in groups.iter().zip(launches) {
-                let function = &self.functions[launch.function];
-                group
-                    .members
-                    .iter()
-                    .for_each(|member| text += &plan::describe_kernel(&member.kernel, &self.plan.buffers, ""));
-                let _ = writeln!(text, "  {}: {}", function.name, function.schedule);
-            }
-        }
-        text
+    /// The kernels, with their schedules. It was made from `program`.
+    pub fn describe(&self, program: &Specialized) -> Description {
+        let launches = self.plan.steps.iter().flatten().zip(self.steps.iter().flatten());
+        let schedules = launches.flat_map(|(group, launch)| {
+            let function = &self.functions[launch.function];
+            std::iter::repeat_n(format!("{}: {}", function.name, function.schedule), group.members.len())
+        });
+        let mut description = Description::new(program, self.scratch_bytes());
+        self.plan.describe(program, 1, schedules, &mut description);
+        description
     }
 }
 

@@ -6,6 +6,8 @@
 mod body;
 mod normal;
 
+use std::hash::{Hash, Hasher};
+
 use einjit_ir::{DType, Shape};
 use smallvec::SmallVec;
 
@@ -140,6 +142,22 @@ pub(crate) enum Write {
     Accumulate,
 }
 
+/// An entry in a plan's [`Provenance`](crate::plan::Provenance). The default is no operation of the program.
+///
+/// All compare equal, so that kernels which do the same work share their code.
+#[derive(Clone, Copy, Debug, Default, Eq)]
+pub(crate) struct Origin(pub Option<u32>);
+
+impl PartialEq for Origin {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Hash for Origin {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Kernel {
     /// No extent is zero.
@@ -151,6 +169,7 @@ pub(crate) struct Kernel {
     pub write: Write,
     /// An operand of the result's type. Wherever it is zero, the kernel may be skipped.
     pub guard: Option<usize>,
+    pub origin: Origin,
 }
 
 impl Kernel {

@@ -45,7 +45,7 @@ pub(super) fn inline_producers(graph: &mut Graph, policy: &Policy) {
                 && let Some(fused) = fuse(producer, consumer, &read)
                 && (policy.keeps_speed)([producer, consumer], &fused)
             {
-                graph.kernels[index] = fused;
+                graph.kernels[index] = Kernel { origin: graph.provenance.fuse(producer.origin, fused.origin), ..fused };
             }
         }
         let kernel = &graph.kernels[index];

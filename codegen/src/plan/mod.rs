@@ -1,6 +1,7 @@
 //! From a specialized program to device-neutral kernels, grouped, ordered and given memory.
 
 mod blocks;
+mod describe;
 mod display;
 mod epilogue;
 mod forward;
@@ -9,6 +10,8 @@ mod inline;
 mod locate;
 mod lower;
 mod memory;
+mod operations;
+mod provenance;
 mod recompute;
 mod sharing;
 mod split;
@@ -21,8 +24,8 @@ use smallvec::SmallVec;
 
 use crate::kernel::{Access, Buffer, BufferId, Kernel, Storage};
 
-pub(crate) use display::describe_kernel;
 pub(crate) use memory::{ALIGNMENT, Memory};
+pub(crate) use provenance::Provenance;
 
 /// Kernels in an order that runs, with the buffers that they name.
 #[derive(Default)]
@@ -31,6 +34,7 @@ pub(crate) struct Graph {
     pub kernels: Vec<Kernel>,
     /// The buffers that hold a value computed a second time, so as to be close to their readers.
     recomputed: std::ops::Range<usize>,
+    provenance: Provenance,
 }
 
 impl Graph {
@@ -144,6 +148,7 @@ pub(crate) struct Plan {
     pub steps: Vec<Vec<Group>>,
     pub memory: Memory,
     pub checks: Vec<Check>,
+    pub provenance: Provenance,
 }
 
 /// The choices in planning that differ between devices.
@@ -190,6 +195,7 @@ pub(crate) fn plan_with(program: &Specialized, input_strides: &[&[isize]], polic
         graph.remove_dead_kernels();
     }
     split::split_deep_reductions(&mut graph, policy.parts);
+    let provenance = std::mem::take(&mut graph.provenance);
     let (buffers, groups) = match policy.grouping {
         Grouping::Blocks => {
             let clusters = group::cluster(&graph);
@@ -199,5 +205,5 @@ pub(crate) fn plan_with(program: &Specialized, input_strides: &[&[isize]], polic
     };
     let steps = steps::schedule(groups, buffers.len());
     let memory = memory::assign(&buffers, &steps, checks.len())?;
-    Ok(Plan { buffers, steps, memory, checks })
+    Ok(Plan { buffers, steps, memory, checks, provenance })
 }

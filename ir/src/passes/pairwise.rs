@@ -57,6 +57,7 @@ pub(super) fn split_einsums(old: Specialized, purpose: Purpose) -> Result<Specia
             }
             _ => whole,
         });
+        w.keep_name(value, values[value.index()]);
     }
     let outputs: Vec<Value> = old.program().outputs().iter().map(|output| values[output.index()]).collect();
     Specialized::of(w.finish(&outputs)?)

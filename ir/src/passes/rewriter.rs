@@ -65,6 +65,14 @@ impl<'a> Rewriter<'a> {
         }
     }
 
+    /// Gives `new` the name of the old program's `value`, which it equals, unless it has one.
+    pub fn keep_name(&mut self, value: Value, new: Value) {
+        let name = &mut self.builder.program.origins[new.index()].name;
+        if name.is_none() {
+            name.clone_from(&self.old.program().origins[value.index()].name);
+        }
+    }
+
     /// The operands of the old program's `value`, through a table indexed by old values.
     pub fn operands<T: Clone>(&self, value: Value, table: &[T]) -> Vec<T> {
         self.old.program().instruction(value).operands.iter().map(|operand| table[operand.index()].clone()).collect()

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use crate::error::bail;
 use crate::source::Source;
 use crate::{BackendProgram, Error, Result};
+pub use printer::Statement;
 
 impl BackendProgram {
     /// The most bytes of text that a program may have. Large arrays belong in inputs.

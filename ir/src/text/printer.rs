@@ -19,17 +19,14 @@ const MOST_NESTED_AXES: usize = 8;
 impl fmt::Display for BackendProgram {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let literals = inline_literals(self);
-        let names = distinct_names(self);
-        let spell = |value: Value| literals[value.index()].as_deref().unwrap_or(&names[value.index()]);
+        let names = spellings(self, &literals);
+        let spell = |value: Value| &*names[value.index()];
         for (value, instruction) in self.instructions().filter(|(value, _)| literals[value.index()].is_none()) {
             let (name, ty) = (spell(value), &instruction.ty);
             match &instruction.op {
                 Op::Input { .. } => writeln!(f, "{} {name}: {ty}", instruction.op.name())?,
                 Op::Constant(constant) => writeln!(f, "const {name}: {ty} = {}", elements(constant))?,
-                _ => {
-                    let operands: Vec<&str> = instruction.operands.iter().map(|&operand| spell(operand)).collect();
-                    writeln!(f, "{name} = {}", expression(self, instruction, &operands))?;
-                }
+                _ => writeln!(f, "{name} = {}", expression(self, instruction, &names))?,
             }
         }
         let outputs = self.output_names.iter().zip(&self.outputs).map(|(name, &value)| match spell(value) {
@@ -38,6 +35,39 @@ impl fmt::Display for BackendProgram {
         });
         writeln!(f, "output {}", comma_separated(outputs))?;
         self.transforms.iter().try_for_each(|transform| writeln!(f, "transform {transform}"))
+    }
+}
+
+/// One value of a program as the printer spells it, for reports.
+#[doc(hidden)]
+pub struct Statement {
+    pub name: Arc<str>,
+    /// What stands right of `=`. Inputs and constants have none.
+    pub expression: Option<String>,
+    /// The line of the parsed text that it comes from, through any transforms.
+    pub line: Option<usize>,
+}
+
+impl BackendProgram {
+    /// One statement for each value. Every scalar constant without a name is spelled as its number.
+    #[doc(hidden)]
+    pub fn statements(&self) -> Vec<Statement> {
+        let literal = |(value, instruction): (Value, &Instruction)| match &instruction.op {
+            Op::Constant(constant) if constant.shape().is_empty() && self.name(value).is_none() => {
+                Some(elements(constant))
+            }
+            _ => None,
+        };
+        let names = spellings(self, &self.instructions().map(literal).collect::<Vec<_>>());
+        let text = self.source.as_ref().map_or("", |source| &source.text);
+        let line_ends: Vec<usize> = text.match_indices('\n').map(|(end, _)| end).collect();
+        let statement = |(value, instruction): (Value, &Instruction)| Statement {
+            name: names[value.index()].clone(),
+            expression: (!instruction.operands.is_empty()).then(|| expression(self, instruction, &names)),
+            line: (self.origins[value.index()].span)
+                .map(|span| 1 + line_ends.partition_point(|&end| end < span.start as usize)),
+        };
+        self.instructions().map(statement).collect()
     }
 }
 
@@ -83,7 +113,14 @@ fn distinct_names(program: &BackendProgram) -> Vec<Arc<str>> {
     names.into_iter().enumerate().map(numbered).collect()
 }
 
-fn expression(program: &BackendProgram, instruction: &Instruction, operands: &[&str]) -> String {
+/// Each value's literal, or else its name.
+fn spellings(program: &BackendProgram, literals: &[Option<String>]) -> Vec<Arc<str>> {
+    let spell = |(name, literal): (_, &Option<String>)| literal.as_deref().map_or(name, Arc::from);
+    distinct_names(program).into_iter().zip(literals).map(spell).collect()
+}
+
+fn expression(program: &BackendProgram, instruction: &Instruction, names: &[Arc<str>]) -> String {
+    let operands: Vec<&str> = instruction.operands.iter().map(|operand| &*names[operand.index()]).collect();
     let (op, listed) = (&instruction.op, operands.join(", "));
     let arguments = match op {
         Op::Unary(UnaryOp::Negate) => return format!("-{listed}"),

@@ -1,14 +1,17 @@
 //! A program compiled for this machine's CPU.
 
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 
 use einjit_codegen::cpu::{Artifact, Isa};
+use einjit_codegen::description::Description;
 use einjit_ir::{Error, ErrorKind, Result, Specialized};
 
 use super::control::Control;
-use super::function::{Blueprint, Function};
-use super::limited::{self, Pipeline, SlicedLabel};
-use super::pool;
+use super::function::{Blueprint, Function, is_profiled};
+use super::limited::SlicedLabel;
+use super::parts::Parts;
+use super::timer::Timer;
 use crate::memory::Block;
 
 /// How to compile for the CPU.
@@ -22,27 +25,9 @@ pub struct CpuOptions {
     pub memory_limit: Option<usize>,
 }
 
-/// A stage of compilation that can be shown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Stage {
-    /// The kernels, their schedules and their memory.
-    Plan,
-    /// Cranelift's IR.
-    Clif,
-    /// The machine code, disassembled.
-    Asm,
-}
-
 /// Scratch memory up to this size is on the caller's stack, which saves a tiny call an allocation.
 #[repr(align(64))]
 struct SmallScratch(MaybeUninit<[u8; 8192]>);
-
-/// A program as blueprints or as functions: one, or the several that a pipeline calls.
-pub(super) enum Parts<F> {
-    Whole(F),
-    Cut(Box<Pipeline>, Vec<F>),
-}
 
 /// Native code for one program and one set of input strides. It is `Send + Sync`, and frees its code on drop.
 pub struct CpuExecutable {
@@ -51,29 +36,40 @@ pub struct CpuExecutable {
     kernels: usize,
     cycles: u64,
     threads: usize,
-}
-
-fn plan(program: &Specialized, strides: &[&[isize]], options: CpuOptions) -> Result<Parts<Blueprint>> {
-    let threads = options.threads.clamp(1, pool::MAX_THREADS);
-    match options.memory_limit {
-        None => Blueprint::new(program, strides, options.isa, threads).map(Parts::Whole),
-        Some(limit) => limited::plan(program, strides, options.isa, threads, limit),
-    }
+    /// What its probes point to, if it has any.
+    _timer: Option<Arc<Timer>>,
 }
 
 impl CpuExecutable {
     /// Compiles `program` for inputs with these `strides`, counted in elements.
-    pub fn new(program: &Specialized, strides: &[&[isize]], options: CpuOptions) -> Result<Self> {
-        if !Isa::available().contains(&options.isa) {
-            return Err(Error::new(ErrorKind::Unsupported, format!("this processor cannot run {}", options.isa)));
+    pub fn new(program: &Arc<Specialized>, strides: &[&[isize]], options: CpuOptions) -> Result<Self> {
+        Self::load(program, Parts::plan(program, strides, options)?, options.isa)
+    }
+
+    /// Like [`Self::new`], with the same machine code, but its runs tell the timer how long each kernel takes.
+    pub fn timed(program: &Arc<Specialized>, strides: &[&[isize]], options: CpuOptions) -> Result<(Self, Arc<Timer>)> {
+        let mut parts = Parts::plan(program, strides, options)?;
+        let timer = Timer::new(parts.describe(program), options.threads);
+        parts.edit(|artifact, first| artifact.add_probes(timer.probe(first)));
+        Ok((Self { _timer: Some(timer.clone()), ..Self::load(program, parts, options.isa)? }, timer))
+    }
+
+    fn load(program: &Specialized, mut parts: Parts<Blueprint>, isa: Isa) -> Result<Self> {
+        if !Isa::available().contains(&isa) {
+            return Err(Error::new(ErrorKind::Unsupported, format!("this processor cannot run {isa}")));
         }
-        Ok(match plan(program, strides, options)? {
+        if is_profiled() {
+            let description = parts.describe(program);
+            parts.edit(|artifact, first| artifact.name_functions(&description, first));
+        }
+        Ok(match parts {
             Parts::Whole(whole) => Self {
                 scratch_bytes: whole.scratch_bytes(),
                 kernels: whole.artifact.kernels(),
                 cycles: whole.artifact.cycles(),
                 threads: whole.threads,
                 parts: Parts::Whole(whole.load()?),
+                _timer: None,
             },
             Parts::Cut(pipeline, parts) => Self {
                 scratch_bytes: pipeline.scratch_bytes(),
@@ -81,28 +77,24 @@ impl CpuExecutable {
                 cycles: pipeline.cycles(),
                 threads: parts.iter().map(|part| part.threads).fold(pipeline.lanes(), usize::max),
                 parts: Parts::Cut(pipeline, parts.into_iter().map(Blueprint::load).collect::<Result<_>>()?),
+                _timer: None,
             },
         })
     }
 
-    /// Shows one stage of what [`Self::new`] would make.
-    pub fn explain(program: &Specialized, strides: &[&[isize]], options: CpuOptions, stage: Stage) -> Result<String> {
-        let show = |artifact: &Artifact| match stage {
-            Stage::Plan => Ok(artifact.describe()),
-            Stage::Clif => artifact.clif(),
-            Stage::Asm => artifact.assembly(),
-        };
-        match plan(program, strides, options)? {
-            Parts::Whole(whole) => show(&whole.artifact),
-            Parts::Cut(pipeline, parts) => {
-                let (mut text, mark) =
-                    if stage == Stage::Plan { (pipeline.to_string(), "\n") } else { (String::new(), "; ") };
-                for (number, part) in parts.iter().enumerate() {
-                    text += &format!("{mark}part {number}\n{}", show(&part.artifact)?);
-                }
-                Ok(text)
-            }
-        }
+    /// The kernels of what [`Self::new`] would make.
+    pub fn describe(program: &Arc<Specialized>, strides: &[&[isize]], options: CpuOptions) -> Result<Description> {
+        Ok(Parts::plan(program, strides, options)?.describe(program))
+    }
+
+    /// The code of what [`Self::new`] would make, as `list` shows it.
+    pub fn listing(
+        program: &Arc<Specialized>,
+        strides: &[&[isize]],
+        options: CpuOptions,
+        list: fn(&Artifact) -> Result<String>,
+    ) -> Result<String> {
+        Parts::plan(program, strides, options)?.listing(list)
     }
 
     /// Runs the program. Through `control`, which must be new, another thread can watch it or stop it.

@@ -2,11 +2,12 @@
 
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
+use std::sync::{Arc, OnceLock};
 
 use cranelift_jit::{JITBuilder, JITModule};
 use einjit_codegen::Check;
 use einjit_codegen::cpu::{Artifact, CANCELLED, FIRST_CHECK, Isa, target};
-use einjit_ir::{BackendProgram, Error, ErrorKind, Result, Specialized};
+use einjit_ir::{Error, ErrorKind, Result, Specialized};
 
 use super::control::{Control, cancelled};
 use super::pool;
@@ -29,6 +30,12 @@ unsafe extern "C" fn run_tasks(threads: usize, body: Task, context: *const c_voi
     pool::parallel_for(threads, tasks, &|task, worker| unsafe { body(context, task, worker) });
 }
 
+/// Whether Cranelift lists each function for `perf`, which it does if this variable is set. `perf record` sets it.
+pub(super) fn is_profiled() -> bool {
+    static IS_PROFILED: OnceLock<bool> = OnceLock::new();
+    *IS_PROFILED.get_or_init(|| std::env::var_os("PERF_BUILDID_DIR").is_some())
+}
+
 /// Executable memory, which Cranelift would leak.
 struct Code(ManuallyDrop<JITModule>);
 
@@ -37,6 +44,10 @@ unsafe impl Sync for Code {}
 
 impl Drop for Code {
     fn drop(&mut self) {
+        // `perf` cannot tell apart two functions that have had the same address.
+        if is_profiled() {
+            return;
+        }
         // SAFETY: every call borrows the function that owns this, so none is running, and none can start.
         unsafe { ManuallyDrop::take(&mut self.0).free_memory() }
     }
@@ -46,15 +57,12 @@ impl Drop for Code {
 pub(super) struct Blueprint {
     pub artifact: Artifact,
     pub threads: usize,
-    /// The run-time checks, with the program whose lines their errors point at.
-    checks: Option<(Vec<Check>, BackendProgram)>,
+    pub program: Arc<Specialized>,
 }
 
 impl Blueprint {
-    pub fn new(program: &Specialized, strides: &[&[isize]], isa: Isa, threads: usize) -> Result<Self> {
-        let artifact = Artifact::new(program, strides, isa, threads)?;
-        let checks = (!artifact.checks().is_empty()).then(|| (artifact.checks().to_vec(), program.program().clone()));
-        Ok(Self { artifact, threads, checks })
+    pub fn new(program: &Arc<Specialized>, strides: &[&[isize]], isa: Isa, threads: usize) -> Result<Self> {
+        Ok(Self { artifact: Artifact::new(program, strides, isa, threads)?, threads, program: program.clone() })
     }
 
     pub fn scratch_bytes(&self) -> usize {
@@ -71,7 +79,7 @@ impl Blueprint {
             // SAFETY: this is the signature that `Artifact` documents.
             entry: unsafe { std::mem::transmute::<*const u8, Entry>(code.0.get_finalized_function(entry)) },
             parallel: Parallel { run: run_tasks, threads: self.threads },
-            checks: self.checks,
+            checks: (!self.artifact.checks().is_empty()).then(|| (self.artifact.checks().to_vec(), self.program)),
             _code: code,
         })
     }
@@ -81,7 +89,8 @@ impl Blueprint {
 pub(super) struct Function {
     entry: Entry,
     parallel: Parallel,
-    checks: Option<(Vec<Check>, BackendProgram)>,
+    /// The run-time checks, with the program whose lines their errors point at.
+    checks: Option<(Vec<Check>, Arc<Specialized>)>,
     _code: Code,
 }
 
@@ -100,7 +109,7 @@ impl Function {
                 // SAFETY: each check has a word at the start of the scratch, which the run has written.
                 let (check, word) =
                     (&checks[status - FIRST_CHECK], unsafe { scratch.cast::<i64>().add(status - FIRST_CHECK).read() });
-                Err(program.locate(check.value(), check.error(word)))
+                Err(program.program().locate(check.value(), check.error(word)))
             }
         }
     }

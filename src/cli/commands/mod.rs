@@ -1,5 +1,6 @@
 //! The commands. Each has a file with its arguments and what it does.
 
+mod bench;
 mod build;
 mod devices;
 mod einsum;
@@ -18,6 +19,7 @@ pub(super) enum Command {
     Einsum(einsum::Einsum),
     Run(run::Run),
     Explain(explain::Explain),
+    Bench(bench::Bench),
     Build(build::Build),
     Devices(devices::Devices),
 }
@@ -28,6 +30,7 @@ impl Command {
             Self::Einsum(command) => command.execute(),
             Self::Run(command) => command.execute(),
             Self::Explain(command) => command.execute(),
+            Self::Bench(command) => command.execute(),
             Self::Build(command) => command.execute(),
             Self::Devices(command) => command.execute(),
         }

@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use super::invalid;
+use super::signals::RemoveOnSignal;
 use crate::{Error, ErrorKind, Result};
 
 /// A new file beside the one that it is to replace. It is deleted unless it is published.
@@ -13,6 +14,8 @@ pub(in crate::cli) struct Draft<'a> {
     /// Where `path` leads, so that a symbolic link stays one.
     target: PathBuf,
     file: tempfile::NamedTempFile,
+    /// After the file, so that it is dropped later.
+    _removal: Option<RemoveOnSignal>,
 }
 
 impl<'a> Draft<'a> {
@@ -24,12 +27,17 @@ impl<'a> Draft<'a> {
                 return Err(invalid("it is not a writable file"));
             }
             // Creating it here gives it a new file's usual permissions, where `tempfile`'s own are private.
+            let mut _removal = None;
+            let create = |path: &Path| {
+                _removal = RemoveOnSignal::new(path);
+                File::create_new(path)
+            };
             let file = (tempfile::Builder::new().prefix(".einjit-"))
-                .make_in(target.parent().unwrap_or(Path::new(".")), |path| File::create_new(path))?;
+                .make_in(target.parent().unwrap_or(Path::new(".")), create)?;
             if let Some(existing) = existing {
                 file.as_file().set_permissions(existing.permissions())?;
             }
-            Ok(Self { path, target, file })
+            Ok(Self { path, target, file, _removal })
         };
         create().map_err(|error| unwritable(path, error))
     }

@@ -1,36 +1,47 @@
 //! Reading programs and arrays, and writing results.
 
+mod archive;
 mod destination;
 mod draft;
 mod npy;
 mod npz;
+mod safetensors;
+mod signals;
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
+use zip::ZipArchive;
+
+use archive::Archive;
 pub(super) use destination::Destination;
 pub(super) use draft::Draft;
 
-use crate::{BackendProgram, Error, ErrorKind, Result, Tensor};
+use crate::{BackendProgram, DType, Error, ErrorKind, Result, Tensor};
 
-/// A `.npy` or `.npz` file, told apart by its contents.
+/// A `.npy`, `.npz` or `.safetensors` file, told apart by its contents.
 pub(super) enum ArrayFile {
     Single(Tensor),
-    Archive(npz::Archive),
+    Archive(Archive),
 }
 
 impl ArrayFile {
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
             let mut reader = BufReader::new(File::open(path)?);
-            if reader.fill_buf()?.starts_with(npz::MAGIC) {
-                return npz::Archive::open(reader, path).map(Self::Archive);
-            }
-            npy::read(&mut reader).map(Self::Single)
+            // Safetensors first: the length that it starts with could spell anything.
+            Ok(match reader.fill_buf()? {
+                start if safetensors::is_start(start) => {
+                    Self::Archive(Archive::new(safetensors::Reader::open(reader)?, path))
+                }
+                start if start.starts_with(npz::MAGIC) => Self::Archive(Archive::new(ZipArchive::new(reader)?, path)),
+                _ => Self::Single(npy::read(&mut reader)?),
+            })
         };
-        open().map_err(|error| unreadable(path.display(), error))
+        open().map_err(|error: io::Error| unreadable(path.display(), error))
     }
 
     pub fn only_array(self) -> Result<Tensor> {
@@ -59,7 +70,7 @@ pub(super) fn read_program(path: &Path) -> Result<BackendProgram> {
     File::open(path)
         .and_then(|file| file.take(most).read_to_end(&mut bytes))
         .map_err(|error| unreadable(path.display(), error))?;
-    if bytes.starts_with(npy::MAGIC) || bytes.starts_with(b"PK\x03\x04") {
+    if bytes.starts_with(npy::MAGIC) || bytes.starts_with(b"PK\x03\x04") || safetensors::is_start(&bytes) {
         return Err(unreadable(path.display(), "it holds arrays, but the first argument must be a program"));
     }
     BackendProgram::parse_named(&decode(&bytes), &path.display().to_string())
@@ -75,6 +86,23 @@ fn decode(bytes: &[u8]) -> String {
         [0xfe, 0xff, units @ ..] => utf16(units, u16::from_be_bytes),
         _ => String::from_utf8_lossy(bytes).into_owned(),
     }
+}
+
+/// Memory grows only with the bytes that arrive, whatever `count` is.
+fn read_up_to(reader: &mut dyn Read, count: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.take(count as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn row_major_bytes(array: &Tensor) -> io::Result<Cow<'_, [u8]>> {
+    array
+        .as_bytes()
+        .map_or_else(|| array.to_bytes().map(Cow::Owned).map_err(io::Error::other), |bytes| Ok(bytes.into()))
+}
+
+fn swap_bytes(bytes: &mut [u8], dtype: DType) {
+    bytes.chunks_exact_mut(dtype.real().size()).for_each(<[u8]>::reverse);
 }
 
 fn unreadable(what: impl Display, cause: impl Display) -> Error {

@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 
 use einjit_runtime::element_count;
 
-use super::invalid;
+use super::{invalid, read_up_to, row_major_bytes, swap_bytes};
 use crate::{DType, Tensor};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
@@ -37,7 +37,7 @@ pub(super) fn read(reader: &mut dyn Read) -> io::Result<Tensor> {
         return Err(invalid(format!("its header describes {dtype}{shape:?}, of {needed} bytes, but {found} follow")));
     }
     if swapped {
-        bytes.chunks_exact_mut(dtype.real().size()).for_each(<[u8]>::reverse);
+        swap_bytes(&mut bytes, dtype);
     }
     let mut axes: Vec<usize> = (0..shape.len()).collect();
     if fortran_order {
@@ -55,10 +55,7 @@ pub(super) fn write(writer: &mut dyn Write, array: &Tensor) -> io::Result<()> {
     let length = (preamble + header.len() + 1).next_multiple_of(ALIGNMENT) - preamble;
     writer.write_all(&[MAGIC, &[1, 0], &u16::try_from(length).map_err(io::Error::other)?.to_le_bytes()].concat())?;
     writeln!(writer, "{header:0$}", length - 1)?;
-    match array.as_bytes() {
-        Some(bytes) => writer.write_all(bytes),
-        None => writer.write_all(&array.to_bytes().map_err(io::Error::other)?),
-    }
+    writer.write_all(&row_major_bytes(array)?)
 }
 
 /// NumPy's code for a type, without the byte order. It saves `bfloat16` as two opaque bytes.
@@ -74,10 +71,26 @@ fn code(dtype: DType) -> String {
     format!("{kind}{}", dtype.size())
 }
 
-fn read_up_to(reader: &mut dyn Read, count: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    reader.take(count as u64).read_to_end(&mut bytes)?;
-    Ok(bytes)
+/// The format allows whatever `numpy.dtype` takes. This leaves out the names whose size depends on the writer's machine.
+fn is_called(dtype: DType, descr: &str) -> bool {
+    let (letter, word) = match dtype {
+        DType::Bool => ("?", "bool"),
+        DType::I8 => ("b", "int8"),
+        DType::I16 => ("h", "int16"),
+        DType::I32 => ("i", "int32"),
+        DType::I64 => ("q", "int64"),
+        DType::U8 => ("B", "uint8"),
+        DType::U16 => ("H", "uint16"),
+        DType::U32 => ("I", "uint32"),
+        DType::U64 => ("Q", "uint64"),
+        DType::F16 => ("e", "float16"),
+        DType::F32 => ("f", "float32"),
+        DType::F64 => ("d", "float64"),
+        DType::C64 => ("F", "complex64"),
+        DType::C128 => ("D", "complex128"),
+        _ => return descr == code(dtype),
+    };
+    [letter, word, &code(dtype)].contains(&descr)
 }
 
 fn read_header(reader: &mut dyn Read) -> io::Result<Header> {
@@ -85,7 +98,7 @@ fn read_header(reader: &mut dyn Read) -> io::Result<Header> {
         Some([1, 0]) => 2,
         Some([2 | 3, 0]) => 4,
         Some([major, minor]) => return Err(invalid(format!("version {major}.{minor} of the .npy format is unknown"))),
-        _ => return Err(invalid("it is not a .npy or .npz file, as `numpy.save` and `numpy.savez` write them")),
+        _ => return Err(invalid("it is not a .npy, .npz or .safetensors file")),
     };
     let mut exactly = |count| match read_up_to(reader, count)? {
         bytes if bytes.len() == count => Ok(bytes),
@@ -110,7 +123,7 @@ fn parse_header(text: &str) -> io::Result<Header> {
     }
     let descr = enclosed("descr", '\'', '\'').ok_or_else(|| malformed("descr"))?;
     let unordered = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
-    let dtype = *DType::ALL.iter().find(|&&dtype| code(dtype) == unordered).ok_or_else(|| {
+    let dtype = *DType::ALL.iter().find(|&&dtype| is_called(dtype, unordered)).ok_or_else(|| {
         invalid(format!("its element type `{}` is not supported; convert it with `astype`", descr.escape_debug()))
     })?;
     let swapped = descr.starts_with(['<', '>']) && !descr.starts_with(NATIVE_ORDER);

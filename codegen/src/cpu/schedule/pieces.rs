@@ -142,6 +142,7 @@ impl Tiled {
             combine: Combine::Sum,
             write: Write::Fresh,
             guard: None,
+            origin: kernel.origin,
         };
         let pieces = |part: Kernel| {
             let part = merge_axes(&part);

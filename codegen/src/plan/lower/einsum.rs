@@ -6,7 +6,7 @@ use einjit_ir::{Label, Result, Shape, Subscripts};
 use rustc_hash::FxHashMap;
 
 use super::view::View;
-use einjit_ir::order::{self, Network};
+use einjit_ir::order::{self, Network, Steps};
 
 /// A contraction of one or two operands over `shape`, whose first `kept` axes stay and whose others are summed.
 pub(super) struct Pair<'a> {
@@ -36,13 +36,13 @@ struct Tree<F> {
 }
 
 /// Contracts `operands` with `contract`, which gets factors spread over a pair's shape and keeps its summed axes with
-/// extent 1. The result has one axis for each distinct label of the output.
+/// extent 1. The result has one axis for each distinct label of the output, and comes with its order.
 pub(super) fn lower(
     subscripts: &Subscripts,
     path: Option<&[Vec<usize>]>,
     operands: &[View],
     contract: impl FnMut(&Pair, &[View]) -> View,
-) -> Result<View> {
+) -> Result<(View, Steps)> {
     let mut ids: FxHashMap<Label, u32> = FxHashMap::default();
     let mut extents = Vec::new();
     for (term, operand) in subscripts.inputs.iter().zip(operands) {
@@ -88,7 +88,7 @@ pub(super) fn lower(
         terms.push(Some(tree.contract(&pair, kept)));
     }
     let last = tree.sum_own_labels(terms.pop().flatten().expect("an einsum has an operand"));
-    Ok(tree.spread(&last, &full_output))
+    Ok((tree.spread(&last, &full_output), steps))
 }
 
 fn lifetimes(network: &Network, steps: &[[usize; 2]]) -> Vec<usize> {

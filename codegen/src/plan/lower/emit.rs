@@ -71,6 +71,7 @@ impl Graph {
             combine: Combine::Sum,
             write: Write::Fresh,
             guard: None,
+            origin: self.provenance.current,
         });
         self.kernels.last_mut()
     }

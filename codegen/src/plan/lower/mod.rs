@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Check, Condition, Graph};
-use crate::kernel::{Node, Storage, Write};
+use crate::kernel::{Node, Origin, Storage, Write};
 use view::View;
 
 type Lowered = Result<View>;
@@ -51,10 +51,12 @@ pub(super) fn lower(program: &Specialized, input_strides: &[&[isize]]) -> Result
         firsts[value.index()] = first;
         if first == value {
             let inputs: Vec<&View> = operands.iter().map(|operand| &views[operand]).collect();
+            lowering.graph.provenance.begin(value, 0);
             let view = lowering.instruction(value, &instruction.op, &operands, &inputs)?;
             views.insert(value, lowering.graph.convert(&view, program.dtype(value)));
         }
     }
+    lowering.graph.provenance.current = Origin::default();
     for (position, &value) in program.program().outputs().iter().enumerate() {
         let output = lowering.graph.allocate(program.dtype(value), program.shape(value), Storage::Output(position));
         lowering.graph.copy(&output, &views[&firsts[value.index()]]);
@@ -84,9 +86,15 @@ impl Lowering<'_> {
             }
             Op::Einsum { ref subscripts, semiring, ref path } => {
                 let operands: Vec<View> = x.iter().map(|&view| view.clone()).collect();
-                let result = einsum::lower(subscripts, path.as_deref(), &operands, |pair, factors| {
+                let mut step = 0;
+                let (result, steps) = einsum::lower(subscripts, path.as_deref(), &operands, |pair, factors| {
+                    graph.provenance.begin(value, step);
+                    step += factors.len() - 1;
                     semiring::contract(graph, semiring, pair, factors)
                 })?;
+                if steps.len() > 1 {
+                    graph.provenance.orders.push((value, steps));
+                }
                 place_on_diagonal(graph, result, subscripts, shape, nothing(semiring))
             }
             Op::Unary(op) if is_complex => complex::unary(graph, op, x[0])?,

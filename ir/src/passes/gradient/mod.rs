@@ -57,6 +57,7 @@ impl<'a> Tape<'a> {
             let copy = tape.w.copy(value, &operands)?;
             let is_active = operands.iter().any(|operand| tape.active[operand.index()].is_some());
             values[value.index()] = if is_active { tape.write_out(copy, &operands)? } else { copy };
+            tape.w.keep_name(value, values[value.index()]);
             for instruction in &tape.w.builder.program.instructions[tape.active.len()..] {
                 let dtype = instruction.ty.dtype;
                 let flows =

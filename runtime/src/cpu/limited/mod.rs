@@ -16,8 +16,8 @@ use std::cmp::Reverse;
 use einjit_codegen::cpu::Isa;
 use einjit_ir::{Error, ErrorKind, Result, Specialized};
 
-use super::executable::Parts;
 use super::function::Blueprint;
+use super::parts::Parts;
 use contraction::Contraction;
 use cut::Work;
 use draft::Draft;

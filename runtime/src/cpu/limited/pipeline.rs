@@ -1,7 +1,5 @@
 //! Runs the pieces of a cut program in order, in one block of scratch memory.
 
-use std::fmt;
-
 use einjit_ir::Result;
 
 use super::slices::{SlicedLabel, Slices};
@@ -55,6 +53,20 @@ impl Pipeline {
         self.sliced().filter(|slices| slices.count > 1).map(Slices::labels).collect()
     }
 
+    /// A line of text for each stage.
+    pub fn describe(&self) -> Vec<String> {
+        let line = |stage: &Stage| match &stage.call {
+            Call::Once(part) => format!("part {part} once"),
+            Call::Sliced(slices) => slices.to_string(),
+        };
+        self.stages.iter().map(line).collect()
+    }
+
+    /// How often a run calls function number `part`.
+    pub fn runs(&self, part: usize) -> usize {
+        self.sliced().find_map(|slices| slices.runs_of(part)).unwrap_or(1)
+    }
+
     fn sliced(&self) -> impl Iterator<Item = &Slices> {
         self.stages.iter().filter_map(|stage| match &stage.call {
             Call::Once(_) => None,
@@ -90,15 +102,5 @@ impl Pipeline {
             control.set_done(done);
         }
         Ok(())
-    }
-}
-
-impl fmt::Display for Pipeline {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "cut to fit the memory limit, {} bytes of scratch", self.scratch_bytes())?;
-        self.stages.iter().try_for_each(|stage| match &stage.call {
-            Call::Once(part) => writeln!(f, "  part {part} once"),
-            Call::Sliced(slices) => writeln!(f, "  {slices}"),
-        })
     }
 }

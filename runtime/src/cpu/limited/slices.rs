@@ -143,6 +143,13 @@ impl Slices {
         self.axes.iter().map(|axis| axis.sliced).collect()
     }
 
+    /// How often a run calls function number `part`, if it is one that runs for each slice or region.
+    pub fn runs_of(&self, part: usize) -> Option<usize> {
+        let (Functions { slice, add, round, .. }, regions) = (&self.functions, self.count / self.terms);
+        let runs = [(Some(*slice), self.count), (*add, self.count - regions), (*round, regions)];
+        runs.into_iter().find(|&(function, _)| function == Some(part)).map(|(_, runs)| runs)
+    }
+
     /// The most running totals of one region.
     fn levels(&self) -> usize {
         (self.terms - 1).checked_ilog(RADIX).map_or(0, |digits| digits as usize + 1)

@@ -1,0 +1,43 @@
+//! What an artifact tells reports and profilers.
+
+use einjit_ir::Specialized;
+
+use super::Artifact;
+use super::routines::{FunctionId, RoutineId};
+use crate::description::Description;
+
+impl Artifact {
+    /// Adds its kernels to `description`, as a part that runs `runs` times in a call. It was made from `program`.
+    pub fn describe(&self, program: &Specialized, runs: usize, description: &mut Description) {
+        let schedule = |[whole, _]: [RoutineId; 2]| {
+            let routine = self.routines.get(whole);
+            format!("function {}: {}", routine.functions[0].0, routine.schedule)
+        };
+        self.plan.describe(program, runs, self.kernel_routines().map(schedule), description);
+    }
+
+    /// Makes [`Self::define`] name each function after the first kernel that uses it. This artifact's kernels are
+    /// those of `description` from number `first` on.
+    pub fn name_functions(&mut self, description: &Description, first: usize) {
+        let mut users: Vec<Vec<usize>> = Vec::new();
+        for (number, routines) in (first..).zip(self.kernel_routines()) {
+            for &FunctionId(function) in routines.iter().flat_map(|&routine| &self.routines.get(routine).functions) {
+                users.resize(users.len().max(function + 1), Vec::new());
+                if users[function].last() != Some(&number) {
+                    users[function].push(number);
+                }
+            }
+        }
+        let name = |(function, users): (usize, &Vec<usize>)| {
+            let Some(&number) = users.first() else { return format!("einjit: between kernels, function {function}") };
+            let kernel = &description.kernels[number];
+            let others = if users.len() > 1 { format!(" and {} alike", users.len() - 1) } else { String::new() };
+            format!("einjit: k{number} {} {}{others}, function {function}", kernel.title, kernel.loops)
+        };
+        self.names = users.iter().enumerate().map(name).collect();
+    }
+
+    fn kernel_routines(&self) -> impl Iterator<Item = [RoutineId; 2]> {
+        self.calls.iter().flatten().flatten().copied()
+    }
+}

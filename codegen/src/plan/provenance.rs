@@ -1,0 +1,55 @@
+//! Which of a program's operations each kernel computes. Recording it costs one entry per operation and per fusion.
+
+use einjit_ir::Value;
+use einjit_ir::order::Steps;
+use rustc_hash::FxHashSet;
+
+use crate::kernel::Origin;
+
+/// An operation of the program, and which of its pairwise steps if it is an einsum.
+pub(super) type Part = (Value, usize);
+
+enum Entry {
+    Lowered(Part),
+    Fused([Origin; 2]),
+}
+
+#[derive(Default)]
+pub(crate) struct Provenance {
+    entries: Vec<Entry>,
+    /// That of the kernels that are being lowered now.
+    pub(super) current: Origin,
+    /// The order of each einsum of more than two operands.
+    pub(super) orders: Vec<(Value, Steps)>,
+}
+
+impl Provenance {
+    /// The kernels that are lowered next compute this step of `value`.
+    pub(super) fn begin(&mut self, value: Value, step: usize) {
+        self.current = self.add(Entry::Lowered((value, step)));
+    }
+
+    pub(super) fn fuse(&mut self, producer: Origin, consumer: Origin) -> Origin {
+        self.add(Entry::Fused([producer, consumer]))
+    }
+
+    /// What a kernel of this `origin` computes, in the program's order.
+    pub(super) fn parts(&self, origin: Origin) -> Vec<Part> {
+        let (mut pending, mut seen, mut parts) = (vec![origin], FxHashSet::default(), Vec::new());
+        while let Some(Origin(entry)) = pending.pop() {
+            match entry.filter(|&entry| seen.insert(entry)).map(|entry| &self.entries[entry as usize]) {
+                Some(&Entry::Lowered(part)) => parts.push(part),
+                Some(Entry::Fused(origins)) => pending.extend(origins),
+                None => {}
+            }
+        }
+        parts.sort_unstable();
+        parts.dedup();
+        parts
+    }
+
+    fn add(&mut self, entry: Entry) -> Origin {
+        self.entries.push(entry);
+        Origin(Some(self.entries.len() as u32 - 1))
+    }
+}
