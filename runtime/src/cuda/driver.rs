@@ -1,0 +1,205 @@
+//! Finding the driver and its GPUs, and calling it without a panic.
+
+use std::ffi::{CStr, c_int};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use einjit_ir::{Error, ErrorKind, Result};
+
+/// The oldest driver that has every entry point, as 1000 * major + 10 * minor.
+const OLDEST_VERSION: i32 = 12_000;
+/// The pool keeps this share of a GPU's memory for later calls, and gives the rest back to other libraries.
+const KEPT_SHARE: usize = 8;
+
+/// Lists every entry point in use. `cudarc` panics on one that is missing, so they are all looked up first.
+macro_rules! entry_points {
+    ($($name:ident)*) => {
+        pub(super) mod api {
+            pub(in crate::cuda) use cudarc::driver::sys::{$($name),*};
+        }
+        const ENTRY_POINTS: &[&str] = &[$(stringify!($name)),*];
+    };
+}
+
+entry_points! {
+    cuCtxPopCurrent_v2 cuCtxPushCurrent_v2 cuCtxSynchronize
+    cuDeviceGet cuDeviceGetAttribute cuDeviceGetCount cuDeviceGetName cuDevicePrimaryCtxRetain cuDeviceTotalMem_v2
+    cuDriverGetVersion cuInit
+    cuEventCreate cuEventDestroy_v2 cuEventRecord
+    cuGraphAddEmptyNode cuGraphAddKernelNode_v2 cuGraphCreate cuGraphDestroy cuGraphExecDestroy
+    cuGraphExecKernelNodeSetParams_v2 cuGraphInstantiateWithFlags cuGraphLaunch
+    cuLaunchKernel cuModuleGetFunction cuModuleLoadData cuModuleUnload
+    cuMemAllocFromPoolAsync cuMemFreeAsync cuMemPoolCreate cuMemPoolSetAttribute
+    cuMemcpyDtoHAsync_v2 cuMemcpyHtoDAsync_v2 cuMemsetD8Async
+    cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize cuStreamWaitEvent
+}
+
+/// Calls the driver, which [`version`] must have found, and turns its status into a `Result`.
+macro_rules! call {
+    ($name:ident($($argument:expr),* $(,)?)) => {
+        $crate::cuda::driver::check($crate::cuda::driver::api::$name($($argument),*), stringify!($name))
+    };
+}
+pub(super) use call;
+
+pub(super) fn check(status: CUresult, name: &str) -> Result<()> {
+    match status {
+        CUresult::CUDA_SUCCESS => Ok(()),
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::new(ErrorKind::Memory, "the GPU is out of memory")),
+        _ => Err(Error::new(ErrorKind::Internal, format!("the CUDA driver answers {name} with {status:?}"))),
+    }
+}
+
+pub(super) fn unavailable(reason: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("no gpu can be used: {reason}"))
+}
+
+/// The newest CUDA that the driver runs, as major and minor.
+pub(super) fn version() -> Result<(i32, i32)> {
+    static VERSION: OnceLock<Result<i32>> = OnceLock::new();
+    VERSION.get_or_init(load).clone().map(|version| (version / 1000, version % 1000 / 10))
+}
+
+fn load() -> Result<i32> {
+    const ADVICE: &str = "install NVIDIA's driver, version 525 or newer";
+    // SAFETY: this loads the system's CUDA driver, which is made to be loaded so, and `culib` follows only if it is there.
+    let Some(library) = (unsafe { sys::is_culib_present().then(|| sys::culib()) }) else {
+        return Err(unavailable(format!("the CUDA driver (libcuda) was not found; {ADVICE}")));
+    };
+    // SAFETY: the addresses are not used.
+    if let Some(name) = ENTRY_POINTS.iter().find(|name| unsafe { library.get::<*const ()>(name.as_bytes()) }.is_err()) {
+        return Err(unavailable(format!("the CUDA driver lacks {name}; {ADVICE}")));
+    }
+    let mut version = 0;
+    // SAFETY: both entry points exist, and write only to `version`.
+    let started = unsafe { call!(cuDriverGetVersion(&mut version)).map(|()| api::cuInit(0)) };
+    match started.map_err(|error| unavailable(error.message()))? {
+        _ if version < OLDEST_VERSION => Err(unavailable(format!("the driver is for CUDA {}; {ADVICE}", version / 1000))),
+        CUresult::CUDA_SUCCESS => Ok(version),
+        CUresult::CUDA_ERROR_NO_DEVICE => Err(unavailable("the CUDA driver sees none; check CUDA_VISIBLE_DEVICES")),
+        status => Err(unavailable(format!("the CUDA driver does not start ({status:?}); {ADVICE}"))),
+    }
+}
+
+/// One GPU, with its primary context, which PyTorch and JAX use too.
+pub struct Gpu {
+    ordinal: usize,
+    name: String,
+    architecture: u32,
+    memory_bytes: usize,
+    context: sys::CUcontext,
+    pub(super) pool: sys::CUmemoryPool,
+}
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Gpu {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Gpu {}
+
+impl Gpu {
+    fn slots() -> Result<&'static [OnceLock<Gpu>]> {
+        static SLOTS: OnceLock<Vec<OnceLock<Gpu>>> = OnceLock::new();
+        version()?;
+        Ok(SLOTS.get_or_init(|| {
+            let mut count = 0;
+            // SAFETY: it writes only to `count`, which a failure leaves at 0.
+            let _ = unsafe { call!(cuDeviceGetCount(&mut count)) };
+            (0..count).map(|_| OnceLock::new()).collect()
+        }))
+    }
+
+    /// The number of GPUs, or why the driver cannot be used.
+    pub fn count() -> Result<usize> {
+        Self::slots().map(<[_]>::len)
+    }
+
+    /// The GPU with this number. It stays open for the life of the process.
+    pub fn get(ordinal: usize) -> Result<&'static Self> {
+        let slots = Self::slots()?;
+        let missing = || unavailable(format!("GPU {ordinal} was asked for, and the driver sees {}", slots.len()));
+        let slot = slots.get(ordinal).ok_or_else(missing)?;
+        // A failure is not remembered, since memory that is short now may be free later.
+        if let Some(gpu) = slot.get() {
+            return Ok(gpu);
+        }
+        let gpu = Self::open(ordinal)?;
+        Ok(slot.get_or_init(|| gpu))
+    }
+
+    fn open(ordinal: usize) -> Result<Self> {
+        let (mut device, mut name, mut memory_bytes, mut context) = (0, [0_u8; 256], 0, null_mut());
+        let (mut major, mut minor, mut has_pools) = (0, 0, 0);
+        // SAFETY: each call writes only to the local that it is given, and the name keeps its last zero.
+        unsafe {
+            call!(cuDeviceGet(&mut device, ordinal as c_int))?;
+            call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int - 1, device))?;
+            call!(cuDeviceTotalMem_v2(&mut memory_bytes, device))?;
+            call!(cuDeviceGetAttribute(&mut major, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))?;
+            call!(cuDeviceGetAttribute(&mut minor, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))?;
+            call!(cuDeviceGetAttribute(&mut has_pools, Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, device))?;
+        }
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
+        if has_pools == 0 {
+            return Err(unavailable(format!("{name} has no stream-ordered memory pools")));
+        }
+        // SAFETY: it writes only to `context`.
+        unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, device)) }?;
+        let architecture = (10 * major + minor) as u32;
+        let gpu = Self { ordinal, name, architecture, memory_bytes, context, pool: null_mut() };
+        let pool = gpu.enter(|| create_pool(ordinal, memory_bytes / KEPT_SHARE))?;
+        Ok(Self { pool, ..gpu })
+    }
+
+    /// Runs `work` with this GPU's context current, and then restores the caller's.
+    pub(super) fn enter<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        // SAFETY: the context is retained for ever.
+        unsafe { call!(cuCtxPushCurrent_v2(self.context)) }?;
+        let result = work();
+        // SAFETY: this pops what was just pushed, into a temporary.
+        let popped = unsafe { call!(cuCtxPopCurrent_v2(&mut null_mut())) };
+        result.and_then(|value| popped.map(|()| value))
+    }
+
+    /// Waits for all work on all streams.
+    pub(super) fn synchronize(&self) -> Result<()> {
+        // SAFETY: it only waits.
+        self.enter(|| unsafe { call!(cuCtxSynchronize()) })
+    }
+
+    /// Its number among the GPUs that the driver sees.
+    pub fn ordinal(&self) -> usize {
+        self.ordinal
+    }
+
+    /// Its model.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its compute capability, such as 90 for 9.0.
+    pub fn architecture(&self) -> u32 {
+        self.architecture
+    }
+
+    /// All its memory.
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_bytes
+    }
+}
+
+/// A pool of our own, because the default one returns its memory at every synchronization.
+fn create_pool(ordinal: usize, kept_bytes: usize) -> Result<sys::CUmemoryPool> {
+    let (mut pool, mut kept) = (null_mut(), kept_bytes as u64);
+    // SAFETY: zero is valid for every property, and is what the unused ones must be. The threshold is a `u64`.
+    unsafe {
+        let mut properties: sys::CUmemPoolProps = std::mem::zeroed();
+        properties.allocType = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
+        properties.location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+        properties.location.id = ordinal as c_int;
+        call!(cuMemPoolCreate(&mut pool, &properties))?;
+        let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        call!(cuMemPoolSetAttribute(pool, threshold, (&raw mut kept).cast()))?;
+    }
+    Ok(pool)
+}
