@@ -34,6 +34,9 @@ pub mod ndarray;
 mod options;
 mod paths;
 mod report;
+#[cfg(all(feature = "selftest", unix))]
+#[doc(hidden)]
+pub mod selftest;
 mod watch;
 
 pub use einjit_codegen::cpu::Isa;
@@ -43,6 +46,8 @@ pub use einjit_ir::{
     Operand, ReduceOp, Result, Role, Semiring, Specialized, Stability, Subscripts, TensorType, Transform, UnaryOp,
     Value,
 };
+#[cfg(feature = "cuda")]
+pub use einjit_runtime::cuda::{GpuStream, GpuTensor};
 pub use einjit_runtime::{Element, OutputBuffer, Tensor};
 
 pub use backend::{
@@ -58,6 +63,9 @@ pub use device::{Device, DeviceBackend, Dispatcher, Executable};
 pub use einsum::einsum;
 pub use expression::{Expression, ExpressionOperand, ExpressionOptions, contract_expression};
 pub use options::Options;
+#[cfg(feature = "cuda")]
+#[doc(hidden)]
+pub use options::cuda::set_python_path;
 pub use paths::{PathInfo, PathOptions, PathStrategy, contract_path};
 pub use report::{Report, Stage};
 pub use watch::RunOptions;

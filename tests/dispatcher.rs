@@ -23,6 +23,14 @@ impl Executable for Marker {
     }
 }
 
+struct Absent;
+
+impl DeviceBackend for Absent {
+    fn compile(&self, _: &Specialized, _: &[&[isize]], _: &Options) -> Result<Arc<dyn Executable>> {
+        Err(einjit::Error::new(ErrorKind::Unsupported, "no gpu"))
+    }
+}
+
 #[test]
 fn slots_are_filled_and_replaced_while_programs_run() {
     let program: BackendProgram = "input x: i32[]\ny = -x\noutput y".parse().unwrap();
@@ -31,7 +39,8 @@ fn slots_are_filled_and_replaced_while_programs_run() {
     let answer = |compiled: &einjit::Compiled| compiled.run(&inputs).unwrap()[0].to_vec::<i32>().unwrap()[0];
     let dispatcher = Dispatcher::global();
 
-    assert_eq!(dispatcher.for_device(Device::Gpu).err().unwrap().kind(), ErrorKind::Unsupported);
+    assert_eq!(dispatcher.for_device(Device::Gpu).is_ok(), cfg!(feature = "cuda"));
+    dispatcher.register_backend(Device::Gpu, Absent);
     assert_eq!(on(Device::Gpu).unwrap_err().kind(), ErrorKind::Unsupported);
     let lenient = Options::default().device(Device::Gpu).warn(false);
     match compile_with(&program, &inputs, &lenient) {

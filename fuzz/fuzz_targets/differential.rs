@@ -2,7 +2,7 @@
 #![no_main]
 
 use einjit::DType;
-use einjit_differential::{Case, check_compiler};
+use einjit::selftest::{Case, check_compiler};
 
 libfuzzer_sys::fuzz_target!(|choices: &[u8]| {
     if let Err(failure) = check_compiler(&Case::generate(choices, DType::ALL)) {

@@ -1,6 +1,8 @@
 //! What runs: tensors, the interpreter, the thread pool and compiled artifacts.
 
 pub mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 pub mod interpreter;
 pub mod memory;
 mod tensor;

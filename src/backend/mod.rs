@@ -8,6 +8,8 @@ mod interpret;
 mod jit;
 mod reference;
 mod registry;
+#[cfg(feature = "cuda")]
+mod resident;
 
 pub use array::BackendArray;
 pub use check::{CheckOptions, CheckSummary, check_backend, check_compiler};

@@ -1,6 +1,7 @@
 //! The process-wide table of backends by name.
 
 use std::any::{Any, type_name};
+use std::collections::HashSet;
 use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
 use super::jit::JitCompiler;
@@ -8,15 +9,21 @@ use crate::{
     BackendArray, BackendCompiler, BackendFunctions, BackendProgram, DefaultCompiler, Error, ErrorKind, Options,
     ReferenceFunctions, Result, Tensor,
 };
+#[cfg(feature = "cuda")]
+use {super::resident::HostInterpreter, crate::GpuTensor};
 
 pub(crate) const INTERPRETER: &str = "interpreter";
 pub(crate) const JIT: &str = "jit";
 
-/// The oldest first.
+/// The oldest first. The built-in names have an entry for each built-in array type.
 static REGISTRY: LazyLock<RwLock<Vec<Arc<dyn AnyBackend>>>> = LazyLock::new(|| {
     RwLock::new(vec![
         Backend::erased(INTERPRETER, ReferenceFunctions, None, None),
         Backend::erased(JIT, ReferenceFunctions, Some(Box::new(JitCompiler)), Some(|_| true)),
+        #[cfg(feature = "cuda")]
+        Arc::new(Backend::resident(INTERPRETER, HostInterpreter, None)),
+        #[cfg(feature = "cuda")]
+        Arc::new(Backend::resident(JIT, JitCompiler, Some(|_| true))),
     ])
 });
 
@@ -39,6 +46,17 @@ impl<A: BackendArray> Backend<A> {
         let interpreter: Arc<dyn BackendCompiler<A>> = Arc::new(DefaultCompiler::new(functions));
         let compiler = compiler.map_or_else(|| interpreter.clone(), Arc::from);
         Arc::new(Self { name: name.to_owned(), compiler, interpreter, is_array })
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl Backend<GpuTensor> {
+    fn resident(
+        name: &str,
+        compiler: impl BackendCompiler<GpuTensor>,
+        is_array: Option<fn(&GpuTensor) -> bool>,
+    ) -> Self {
+        Self { name: name.to_owned(), compiler: Arc::new(compiler), interpreter: Arc::new(HostInterpreter), is_array }
     }
 }
 
@@ -84,7 +102,7 @@ pub fn register_backend<A: BackendArray>(
     }
     let backend = Backend::erased(name, functions, compiler, is_array);
     let mut registry = REGISTRY.write().unwrap_or_else(PoisonError::into_inner);
-    let replaced = registry.iter().position(|old| old.name() == name).map(|position| registry.remove(position));
+    let replaced: Vec<_> = registry.extract_if(.., |old| old.name() == name).collect();
     registry.push(backend);
     // A destructor may come back here.
     drop(registry);
@@ -94,7 +112,8 @@ pub fn register_backend<A: BackendArray>(
 
 /// The names of the registered backends, the oldest first.
 pub fn registered_backends() -> Vec<String> {
-    snapshot().iter().map(|backend| backend.name().to_owned()).collect()
+    let mut seen = HashSet::new();
+    snapshot().iter().map(|backend| backend.name().to_owned()).filter(|name| seen.insert(name.clone())).collect()
 }
 
 /// A copy, so that no lock is held while a backend's own code runs.
@@ -116,9 +135,8 @@ fn typed<A: BackendArray>(backend: Arc<dyn AnyBackend>) -> Option<Arc<Backend<A>
 /// The backend called `name`, or else the one that recognizes `inputs`.
 pub(crate) fn find_backend<A: BackendArray>(name: Option<&str>, inputs: &[A]) -> Result<Arc<Backend<A>>> {
     if let Some(name) = name {
-        let backend = named(name)?;
-        let (takes, given) = (backend.array_type(), type_name::<A>());
-        return typed(backend)
+        let (takes, given) = (named(name)?.array_type(), type_name::<A>());
+        return (snapshot().into_iter().filter(|backend| backend.name() == name).find_map(typed))
             .ok_or_else(|| Error::new(ErrorKind::Type, format!("backend `{name}` takes {takes}, not {given}")));
     }
     let mut matching = snapshot()

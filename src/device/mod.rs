@@ -1,6 +1,9 @@
 //! The seam between device-neutral code and devices.
 
 pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod gpu;
+mod variants;
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,6 +12,8 @@ use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 use einjit_codegen::description::Description;
 use einjit_runtime::cpu::CpuExecutable;
 
+#[cfg(feature = "cuda")]
+use crate::GpuTensor;
 use crate::compiled::copy_results;
 use crate::{Error, ErrorKind, Options, OutputBuffer, Report, Result, RunOptions, Specialized, Stage, Tensor};
 
@@ -53,6 +58,18 @@ pub trait DeviceBackend: Send + Sync + 'static {
     fn explain(&self, program: &Specialized, strides: &[&[isize]], options: &Options, stage: Stage) -> Result<String> {
         self.compile(program, strides, options)?.explain(stage)
     }
+
+    /// Like [`Self::compile`], for inputs that are on a GPU.
+    #[cfg(feature = "cuda")]
+    #[doc(hidden)]
+    fn compile_resident(
+        &self,
+        program: &Specialized,
+        inputs: &[GpuTensor],
+        options: &Options,
+    ) -> Result<Arc<dyn Executable>> {
+        self.compile(program, &inputs.iter().map(GpuTensor::strides).collect::<Vec<_>>(), options)
+    }
 }
 
 /// What a [`DeviceBackend`] makes of a program.
@@ -68,6 +85,13 @@ pub trait Executable: Send + Sync + 'static {
     /// Runs into the caller's buffers. An error must leave them as they were.
     fn run_into(&self, inputs: &[Tensor], outputs: &mut [OutputBuffer<'_>]) -> Result<()> {
         copy_results(&self.run(inputs)?, outputs)
+    }
+
+    /// Like [`Self::run`], for inputs that are on a GPU. The results are there too.
+    #[cfg(feature = "cuda")]
+    #[doc(hidden)]
+    fn run_resident(&self, inputs: &[GpuTensor]) -> Result<Vec<GpuTensor>> {
+        gpu::through_host(inputs, |inputs| self.run(inputs))
     }
 
     /// Fills in what it knows of the report.
@@ -109,11 +133,13 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    /// The one instance. It starts with the built-in CPU compiler.
+    /// The one instance. It starts with the built-in compilers. The GPU's loads no library until it is used.
     pub fn global() -> &'static Self {
         static GLOBAL: LazyLock<Dispatcher> = LazyLock::new(|| {
             let dispatcher = Dispatcher { slots: Default::default() };
             dispatcher.register_backend(Device::Cpu, cpu::CpuBackend);
+            #[cfg(feature = "cuda")]
+            dispatcher.register_backend(Device::Gpu, gpu::GpuBackend);
             dispatcher
         });
         &GLOBAL

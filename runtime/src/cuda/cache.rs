@@ -116,7 +116,8 @@ mod tests {
     #[test]
     fn a_damaged_or_foreign_file_is_rebuilt() {
         let folder = tempfile::tempdir().unwrap();
-        let (other, own) = (settings(&folder.path().join("other"), 1 << 20), settings(&folder.path().join("own"), 1 << 20));
+        let (other, own) =
+            (settings(&folder.path().join("other"), 1 << 20), settings(&folder.path().join("own"), 1 << 20));
         assert!(misses(&other, "b") && misses(&own, "a") && !misses(&own, "a"));
         let [path, foreign] = ["own", "other"].map(|name| files(&folder.path().join(name)).remove(0));
         let good = fs::read(&path).unwrap();
@@ -136,7 +137,12 @@ mod tests {
         fs::write(folder.path().join("notes.txt"), [0; 1000]).unwrap();
         assert!(misses(&two_fit, "a") && misses(&two_fit, "b"));
         for path in files(folder.path()) {
-            File::options().write(true).open(path).unwrap().set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
+            File::options()
+                .write(true)
+                .open(path)
+                .unwrap()
+                .set_modified(SystemTime::now() - Duration::from_secs(60))
+                .unwrap();
         }
         assert!(!misses(&two_fit, "a") && misses(&two_fit, "c"));
         assert_eq!(files(folder.path()).len(), 3);

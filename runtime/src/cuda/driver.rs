@@ -75,7 +75,9 @@ fn load() -> Result<i32> {
     // SAFETY: both entry points exist, and write only to `version`.
     let started = unsafe { call!(cuDriverGetVersion(&mut version)).map(|()| api::cuInit(0)) };
     match started.map_err(|error| unavailable(error.message()))? {
-        _ if version < OLDEST_VERSION => Err(unavailable(format!("the driver is for CUDA {}; {ADVICE}", version / 1000))),
+        _ if version < OLDEST_VERSION => {
+            Err(unavailable(format!("the driver is for CUDA {}; {ADVICE}", version / 1000)))
+        }
         CUresult::CUDA_SUCCESS => Ok(version),
         CUresult::CUDA_ERROR_NO_DEVICE => Err(unavailable("the CUDA driver sees none; check CUDA_VISIBLE_DEVICES")),
         status => Err(unavailable(format!("the CUDA driver does not start ({status:?}); {ADVICE}"))),

@@ -43,7 +43,8 @@ impl GpuExecutable {
         let artifact = Artifact::new(&program, &layouts)?;
         if let Some(limit) = memory_limit.filter(|&limit| limit < artifact.scratch_bytes()) {
             let needed = artifact.scratch_bytes();
-            let message = format!("the program needs {needed} bytes of scratch memory on a GPU, and the limit is {limit}");
+            let message =
+                format!("the program needs {needed} bytes of scratch memory on a GPU, and the limit is {limit}");
             return Err(Error::new(ErrorKind::Memory, message));
         }
 
@@ -58,8 +59,18 @@ impl GpuExecutable {
         cache.trim();
         let (kernels, bytes) = (kernels?, artifact.constants());
         // SAFETY: the bytes are a slice.
-        let constants = unsafe { Allocation::copy_of(bytes.as_ptr(), bytes.len(), &GpuStream::default_of(gpu.ordinal())?) }?;
-        Ok(Self { gpu, program, layouts, artifact, has_run: AtomicBool::new(false), graph: Mutex::default(), kernels, constants })
+        let constants =
+            unsafe { Allocation::copy_of(bytes.as_ptr(), bytes.len(), &GpuStream::default_of(gpu.ordinal())?) }?;
+        Ok(Self {
+            gpu,
+            program,
+            layouts,
+            artifact,
+            has_run: AtomicBool::new(false),
+            graph: Mutex::default(),
+            kernels,
+            constants,
+        })
     }
 
     /// What was compiled.

@@ -60,7 +60,13 @@ impl Graph {
     ///
     /// # Safety
     /// As for [`Kernel::launch`], with the kernels and steps that the graph was made of.
-    pub unsafe fn launch(&mut self, kernels: &[Kernel], steps: &[Vec<Launch>], bases: &[u64], stream: &GpuStream) -> Result<()> {
+    pub unsafe fn launch(
+        &mut self,
+        kernels: &[Kernel],
+        steps: &[Vec<Launch>],
+        bases: &[u64],
+        stream: &GpuStream,
+    ) -> Result<()> {
         if self.bases != bases {
             for (launch, &node) in steps.iter().flatten().zip(&self.nodes) {
                 if launch.arguments.iter().any(|argument| bases[argument.base] != self.bases[argument.base]) {

@@ -34,7 +34,8 @@ impl Kernel {
             let mut module = null_mut();
             // SAFETY: the caller's promise.
             unsafe { call!(cuModuleLoadData(&mut module, cubin.as_ptr().cast())) }?;
-            let mut kernel = Self { gpu, module, function: null_mut(), blocks: function.blocks, threads: function.threads };
+            let mut kernel =
+                Self { gpu, module, function: null_mut(), blocks: function.blocks, threads: function.threads };
             // SAFETY: the module is loaded, and the name ends in zero.
             unsafe { call!(cuModuleGetFunction(&mut kernel.function, module, name.as_ptr())) }?;
             Ok(kernel)
@@ -42,7 +43,12 @@ impl Kernel {
     }
 
     /// Lends the description of one launch to `consume`.
-    pub fn describe<T>(&self, arguments: &[Argument], bases: &[u64], consume: impl FnOnce(&CUDA_KERNEL_NODE_PARAMS) -> T) -> T {
+    pub fn describe<T>(
+        &self,
+        arguments: &[Argument],
+        bases: &[u64],
+        consume: impl FnOnce(&CUDA_KERNEL_NODE_PARAMS) -> T,
+    ) -> T {
         let address = |argument: &Argument| bases[argument.base].wrapping_add_signed(argument.offset);
         let mut addresses: SmallVec<[u64; 20]> = arguments.iter().map(address).collect();
         let mut pointers: SmallVec<[*mut c_void; 20]> =
@@ -69,7 +75,19 @@ impl Kernel {
         let Self { function, blocks, threads, .. } = *self;
         // SAFETY: the caller's promise. The driver copies the arguments before it returns.
         self.describe(arguments, bases, |launch| unsafe {
-            call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream.raw(), launch.kernelParams, null_mut()))
+            call!(cuLaunchKernel(
+                function,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                0,
+                stream.raw(),
+                launch.kernelParams,
+                null_mut()
+            ))
         })
     }
 }

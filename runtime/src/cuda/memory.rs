@@ -34,7 +34,8 @@ impl Allocation {
         let allocation = Self::new(bytes, stream)?;
         if bytes > 0 {
             // SAFETY: both sides have the bytes, and the wait keeps the source alive for the copy.
-            let copy = || unsafe { call!(cuMemcpyHtoDAsync_v2(allocation.address, source.cast(), bytes, stream.raw())) };
+            let copy =
+                || unsafe { call!(cuMemcpyHtoDAsync_v2(allocation.address, source.cast(), bytes, stream.raw())) };
             stream.gpu().enter(copy)?;
             stream.synchronize()?;
         }

@@ -94,7 +94,10 @@ impl Nvrtc {
             };
             type Query = unsafe extern "C" fn(*mut c_int) -> Status;
             let (mut version, mut count) = ((0, 0), 0);
-            library.get::<unsafe extern "C" fn(*mut c_int, *mut c_int) -> Status>(b"nvrtcVersion")?(&mut version.0, &mut version.1);
+            library.get::<unsafe extern "C" fn(*mut c_int, *mut c_int) -> Status>(b"nvrtcVersion")?(
+                &mut version.0,
+                &mut version.1,
+            );
             library.get::<Query>(b"nvrtcGetNumSupportedArchs")?(&mut count);
             let mut architectures = vec![0; count.max(0) as usize];
             library.get::<Query>(b"nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
@@ -130,7 +133,8 @@ impl Nvrtc {
 
     /// Compiles `source` with the options that generated code needs, and `extra` ones.
     pub fn compile(&self, source: &str, target: Target, extra: &[&str]) -> Result<Output> {
-        let text = |text: &str| CString::new(text).map_err(|_| Error::new(ErrorKind::Value, "NVRTC takes no zero byte"));
+        let text =
+            |text: &str| CString::new(text).map_err(|_| Error::new(ErrorKind::Value, "NVRTC takes no zero byte"));
         let source = text(source)?;
         let options = options(target, extra).iter().map(|option| text(option)).collect::<Result<Vec<_>>>()?;
         let pointers: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
@@ -151,7 +155,9 @@ impl Nvrtc {
         let log = String::from_utf8_lossy(&log.unwrap_or_default()).trim_end_matches(['\0', '\n']).to_owned();
         match code {
             Some(code) if status == 0 => Ok(Output { code, log }),
-            _ => Err(Error::new(ErrorKind::Internal, format!("{self} fails on a kernel, with status {status}:\n{log}"))),
+            _ => {
+                Err(Error::new(ErrorKind::Internal, format!("{self} fails on a kernel, with status {status}:\n{log}")))
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
-use std::ops::{Add, Div, Mul, Sub};
+use std::ops::{Add, Div, Mul, Range, Sub};
 use std::sync::Arc;
 
 use einjit_codegen::cuda::{Layout, VECTOR_ALIGNMENT};
@@ -11,7 +11,7 @@ use einjit_ir::{DType, Error, ErrorKind, Result, Shape};
 use super::GpuStream;
 use super::memory::{Allocation, download};
 use crate::memory::Block;
-use crate::tensor::layout::{check_layout, reach};
+use crate::tensor::layout::{byte_range, check_layout};
 use crate::{Strides, Tensor, element_count, normalized_strides, row_major_strides};
 
 /// An immutable array in a GPU's memory, with any strides. Clones share the elements.
@@ -43,35 +43,23 @@ impl Drop for Loan {
     }
 }
 
-/// The elements from an array's lowest to its highest.
-struct Span {
-    /// Those before the element at index 0, 0, ...
-    before: usize,
-    len: usize,
-}
-
-impl Span {
-    fn of(shape: &[usize], strides: &[isize]) -> Self {
-        let (lowest, highest) = reach(shape, strides);
-        Self { before: -lowest as usize, len: if shape.contains(&0) { 0 } else { (highest - lowest + 1) as usize } }
-    }
-
-    /// The span to upload as it lies, unless it is mostly gaps.
-    fn dense(shape: &[usize], strides: &[isize]) -> Option<Self> {
-        Some(Self::of(shape, strides)).filter(|span| span.len / 4 <= shape.iter().product())
-    }
+/// The bytes to upload as they lie, unless they are mostly gaps.
+fn dense_range(dtype: DType, shape: &[usize], strides: &[isize]) -> Option<Range<isize>> {
+    let bytes = byte_range(dtype, shape, strides).ok()?;
+    (bytes.len() / dtype.size() / 4 <= shape.iter().product()).then_some(bytes)
 }
 
 impl GpuTensor {
     /// A copy of `tensor` on the GPU of `stream`.
     pub fn upload(tensor: &Tensor, stream: &GpuStream) -> Result<Self> {
-        let Some(span) = Span::dense(tensor.shape(), tensor.strides()) else {
+        let dtype = tensor.dtype();
+        let Some(bytes) = dense_range(dtype, tensor.shape(), tensor.strides()) else {
             return Self::upload(&tensor.to_row_major()?, stream);
         };
-        let (dtype, before) = (tensor.dtype(), span.before * tensor.dtype().size());
         // SAFETY: a tensor's elements are all in one allocation, and so is whatever lies between them.
-        let copy = unsafe { Allocation::copy_of(tensor.as_ptr().wrapping_sub(before), span.len * dtype.size(), stream) }?;
-        let (address, shape, strides) = (copy.address + before as u64, tensor.shape().into(), tensor.strides().into());
+        let copy = unsafe { Allocation::copy_of(tensor.as_ptr().wrapping_offset(bytes.start), bytes.len(), stream) }?;
+        let address = copy.address + bytes.start.unsigned_abs() as u64;
+        let (shape, strides) = (tensor.shape().into(), tensor.strides().into());
         Ok(Self { address, dtype, shape, strides, stream: stream.clone(), owner: Arc::new(copy) })
     }
 
@@ -79,11 +67,10 @@ impl GpuTensor {
     #[doc(hidden)]
     pub fn uploaded_layout(dtype: DType, shape: &[usize], strides: &[isize]) -> Layout {
         let strides = normalized_strides(shape, strides);
-        let (strides, before) = match Span::dense(shape, &strides) {
-            Some(span) => (strides, span.before),
-            None => (row_major_strides(shape), 0),
-        };
-        Layout { strides: strides.to_vec(), is_aligned: (before % VECTOR_ALIGNMENT * dtype.size()).is_multiple_of(VECTOR_ALIGNMENT) }
+        match dense_range(dtype, shape, &strides) {
+            Some(bytes) => Layout { strides: strides.to_vec(), is_aligned: bytes.start % VECTOR_ALIGNMENT as isize == 0 },
+            None => Layout { strides: row_major_strides(shape).to_vec(), is_aligned: true },
+        }
     }
 
     /// A row-major array whose elements are still to be written.
@@ -116,14 +103,14 @@ impl GpuTensor {
 
     /// Waits for the elements, and copies them to the host with the same strides.
     pub fn download(&self) -> Result<Tensor> {
-        let (span, size) = (Span::of(&self.shape, &self.strides), self.dtype.size());
-        let block = Block::new(span.len * size)?;
-        // SAFETY: the span is within the allocation, and fills the block.
+        let (bytes, size) = (byte_range(self.dtype, &self.shape, &self.strides)?, self.dtype.size());
+        let block = Block::new(bytes.len())?;
+        // SAFETY: the bytes are within the allocation, and fill the block.
         let flat = unsafe {
-            download(block.as_ptr(), self.address - (span.before * size) as u64, span.len * size, &self.stream)?;
-            Tensor::from_block(self.dtype, &[span.len], block)
+            download(block.as_ptr(), self.address.wrapping_add_signed(bytes.start as i64), bytes.len(), &self.stream)?;
+            Tensor::from_block(self.dtype, &[bytes.len() / size], block)
         };
-        flat.strided(span.before, &self.shape, &self.strides)
+        flat.strided(bytes.start.unsigned_abs() / size, &self.shape, &self.strides)
     }
 
     /// The same elements for work on `stream`, which must be on the same GPU. Only that stream waits, not the caller.

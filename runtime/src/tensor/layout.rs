@@ -59,6 +59,13 @@ pub fn byte_range(dtype: DType, shape: &[usize], strides: &[isize]) -> Result<Ra
     })
 }
 
+pub(crate) fn check_layout(dtype: DType, shape: &[usize], strides: &[isize]) -> Result<()> {
+    if shape.len() != strides.len() {
+        return Err(Error::new(ErrorKind::Value, format!("shape {shape:?} and strides {strides:?} differ in length")));
+    }
+    byte_range(dtype, shape, strides).map(drop)
+}
+
 /// Calls `visit` for every index of `axes`, in row-major order, with the offset that the index has in each of `N`
 /// arrays. An axis is its extent and its stride in each array.
 #[inline]

@@ -16,7 +16,7 @@ pub use element::Element;
 pub use layout::{Strides, byte_range, element_count, normalized_strides, row_major_strides};
 
 use crate::memory::{Block, try_vec};
-use layout::{broadcast_strides, walk, zip_axes};
+use layout::{broadcast_strides, check_layout, walk, zip_axes};
 
 /// An immutable array in host memory, of any element type, shape, strides and alignment. Clones share the elements.
 ///
@@ -108,11 +108,8 @@ impl Tensor {
         if shape.contains(&0) {
             return Ok(self.view(0, shape, strides));
         }
-        let (mut lowest, mut highest) = (offset as i128, offset as i128);
-        for (&extent, &stride) in shape.iter().zip(strides) {
-            let reach = (extent - 1) as i128 * stride as i128;
-            *(if reach < 0 { &mut lowest } else { &mut highest }) += reach;
-        }
+        let (bytes, size) = (byte_range(self.dtype, shape, strides)?, self.dtype.size() as isize);
+        let [lowest, highest] = [bytes.start, bytes.end - size].map(|byte| offset as i128 + (byte / size) as i128);
         if lowest < 0 || highest >= self.len() as i128 {
             let len = self.len();
             return Err(value_error(format!("the view reaches elements {lowest} to {highest} of an array of {len}")));
@@ -289,13 +286,6 @@ impl fmt::Debug for Tensor {
         fields.field("dtype", &self.dtype).field("shape", &self.shape).field("strides", &self.strides);
         fields.finish_non_exhaustive()
     }
-}
-
-fn check_layout(dtype: DType, shape: &[usize], strides: &[isize]) -> Result<()> {
-    if shape.len() != strides.len() {
-        return Err(value_error(format!("shape {shape:?} and strides {strides:?} differ in length")));
-    }
-    element_count(dtype, shape).map(drop)
 }
 
 fn value_error(message: String) -> Error {

@@ -1,0 +1,145 @@
+//! The built-in GPU backend. Code is compiled once per GPU and set of input layouts.
+
+use std::sync::Arc;
+
+use einjit_codegen::cuda::{Artifact, Layout};
+use einjit_runtime::cuda::{Gpu, GpuExecutable, Nvrtc, Target};
+
+use super::variants::Variants;
+use super::{DeviceBackend, Executable, catch_bugs, no_such_stage, normalize};
+use crate::compiled::Signature;
+use crate::options::cuda::settings;
+use crate::{Error, ErrorKind, GpuStream, GpuTensor, Options, Report, Result, Specialized, Stage, Tensor};
+
+/// What PTX is shown for on a machine without a GPU.
+const DEFAULT_ARCHITECTURE: u32 = 80;
+
+pub(super) struct GpuBackend;
+
+impl DeviceBackend for GpuBackend {
+    fn compile(&self, program: &Specialized, strides: &[&[isize]], options: &Options) -> Result<Arc<dyn Executable>> {
+        GpuProgram::compile(program, 0, uploaded_layouts(program, strides)?, options)
+    }
+
+    fn compile_resident(
+        &self,
+        program: &Specialized,
+        inputs: &[GpuTensor],
+        options: &Options,
+    ) -> Result<Arc<dyn Executable>> {
+        GpuProgram::compile(
+            program,
+            stream_of(inputs)?.ordinal(),
+            inputs.iter().map(GpuTensor::layout).collect(),
+            options,
+        )
+    }
+
+    fn explain(&self, program: &Specialized, strides: &[&[isize]], options: &Options, stage: Stage) -> Result<String> {
+        let layouts = uploaded_layouts(program, strides)?;
+        let architecture = || Gpu::get(0).map_or(DEFAULT_ARCHITECTURE, Gpu::architecture);
+        explain(&catch_bugs(|| Artifact::new(program, &layouts))?, architecture, options, stage)
+    }
+}
+
+fn uploaded_layouts(program: &Specialized, strides: &[&[isize]]) -> Result<Vec<Layout>> {
+    let inputs = program.program().inputs().iter().zip(normalize(program, strides)?);
+    Ok(inputs
+        .map(|(&input, strides)| GpuTensor::uploaded_layout(program.dtype(input), program.shape(input), &strides))
+        .collect())
+}
+
+fn explain(artifact: &Artifact, architecture: impl Fn() -> u32, options: &Options, stage: Stage) -> Result<String> {
+    match stage {
+        Stage::Plan => Ok(artifact.describe()),
+        Stage::Cuda => Ok(artifact.source()),
+        Stage::Ptx => {
+            let ptx =
+                Nvrtc::find(&settings(options)?)?.compile(&artifact.source(), Target::Ptx(architecture()), &[])?;
+            Ok(String::from_utf8_lossy(&ptx.code).trim_end_matches('\0').to_owned())
+        }
+        _ => Err(no_such_stage(stage)),
+    }
+}
+
+/// The stream that a call on `inputs` runs on.
+pub(crate) fn stream_of(inputs: &[GpuTensor]) -> Result<GpuStream> {
+    let Some(first) = inputs.first().map(GpuTensor::stream) else { return GpuStream::default_of(0) };
+    match inputs.iter().map(|input| input.stream().ordinal()).enumerate().find(|&(_, other)| other != first.ordinal()) {
+        None => Ok(first.clone()),
+        Some((position, other)) => {
+            let message = format!("input 0 is on GPU {}, but input {position} is on GPU {other}", first.ordinal());
+            Err(Error::new(ErrorKind::Value, message))
+        }
+    }
+}
+
+/// Calls `run` with copies of `inputs` on the host, and copies its results back.
+pub(crate) fn through_host(
+    inputs: &[GpuTensor],
+    run: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Vec<GpuTensor>> {
+    let (stream, copies) = (stream_of(inputs)?, inputs.iter().map(GpuTensor::download).collect::<Result<Vec<_>>>()?);
+    run(&copies)?.iter().map(|result| GpuTensor::upload(result, &stream)).collect()
+}
+
+struct GpuProgram {
+    signature: Signature,
+    options: Options,
+    /// For the example inputs.
+    first: GpuExecutable,
+    others: Variants<GpuExecutable>,
+}
+
+fn build(program: &Arc<Specialized>, ordinal: usize, layouts: Vec<Layout>, options: &Options) -> Result<GpuExecutable> {
+    catch_bugs(|| {
+        GpuExecutable::new(Gpu::get(ordinal)?, program.clone(), layouts, options.memory_limit, &settings(options)?)
+    })
+}
+
+impl GpuProgram {
+    fn compile(
+        program: &Specialized,
+        ordinal: usize,
+        layouts: Vec<Layout>,
+        options: &Options,
+    ) -> Result<Arc<dyn Executable>> {
+        let program = Arc::new(program.clone());
+        let first = build(&program, ordinal, layouts, options)?;
+        Ok(Arc::new(Self {
+            signature: Signature::new(program),
+            options: options.clone(),
+            first,
+            others: Variants::new(),
+        }))
+    }
+}
+
+impl Executable for GpuProgram {
+    fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.signature.check_inputs(inputs)?;
+        let stream = GpuStream::default_of(self.first.gpu().ordinal())?;
+        let copies = inputs.iter().map(|input| GpuTensor::upload(input, &stream)).collect::<Result<Vec<_>>>()?;
+        self.run_resident(&copies)?.iter().map(GpuTensor::download).collect()
+    }
+
+    fn run_resident(&self, inputs: &[GpuTensor]) -> Result<Vec<GpuTensor>> {
+        self.signature.check_inputs(inputs)?;
+        let stream = stream_of(inputs)?;
+        if self.first.fits(inputs, &stream) {
+            return self.first.run(inputs, &stream);
+        }
+        let layouts = || inputs.iter().map(GpuTensor::layout).collect();
+        let make = || build(&self.signature.program, stream.ordinal(), layouts(), &self.options);
+        self.others.get_or_make(|code| code.fits(inputs, &stream), make)?.run(inputs, &stream)
+    }
+
+    fn describe(&self, report: &mut Report) {
+        report.kernels = self.first.artifact().kernels();
+        report.peak_bytes = self.first.artifact().scratch_bytes();
+    }
+
+    fn explain(&self, stage: Stage) -> Result<String> {
+        explain(self.first.artifact(), || self.first.gpu().architecture(), &self.options, stage)
+    }
+}

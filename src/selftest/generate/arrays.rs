@@ -1,0 +1,136 @@
+//! Inputs and constants: their layouts and their elements.
+
+use crate::{BackendFunctions, Constant, DType, ReferenceFunctions, Tensor, TensorType, Value};
+
+use super::Generator;
+use crate::selftest::case::Input;
+
+/// What a case's arrays hold.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Data {
+    /// Small integers, on which sums and products are exact.
+    Integers,
+    Reals,
+    /// Reals of about 1, on which functions are well conditioned.
+    Moderate,
+    /// Also NaN, infinities and subnormal numbers, and integers of any size.
+    Extreme,
+}
+
+impl Generator<'_> {
+    pub(super) fn input(&mut self, dtype: DType, shape: &[usize]) -> Value {
+        self.array(dtype, shape, |generator, count| generator.elements(dtype, count))
+    }
+
+    /// Valid indices for an axis of `extent`, which is not 0.
+    pub(super) fn indices(&mut self, shape: &[usize], extent: usize) -> Value {
+        let holds_extent = |dtype: &DType| dtype.is_integer() && extent as u128 <= 1 << (8 * dtype.size() - 1);
+        let dtypes: Vec<DType> =
+            std::iter::once(DType::I64).chain(self.dtypes.iter().copied().filter(holds_extent)).collect();
+        let dtype = self.choices.pick(&dtypes);
+        let lowest = if dtype.is_signed() && self.choices.one_in(2) { -(extent as i64) } else { 0 };
+        self.array(dtype, shape, |generator, count| {
+            let index = |_| lowest + generator.random.below((extent as i64 - lowest) as usize) as i64;
+            convert(Tensor::from_vec((0..count).map(index).collect(), &[count]).unwrap(), dtype)
+        })
+    }
+
+    pub(super) fn input_of_integers(&mut self, integers: &[i64]) -> Value {
+        let bytes = integers.iter().flat_map(|integer| integer.to_ne_bytes()).collect();
+        self.declare(Input {
+            dtype: DType::I64,
+            shape: vec![integers.len()],
+            strides: vec![1],
+            offset: 0,
+            shift: 0,
+            bytes,
+        })
+    }
+
+    fn array(&mut self, dtype: DType, shape: &[usize], fill: impl FnOnce(&mut Self, usize) -> Vec<u8>) -> Value {
+        let count: usize = shape.iter().product();
+        if count <= 64 && self.choices.one_in(8) {
+            let bytes = fill(self, count);
+            return self.builder.constant(Constant::new(dtype, shape, bytes).unwrap());
+        }
+        let strides = self.strides(shape);
+        let reaches = || shape.iter().zip(&strides).map(|(&extent, &stride)| (extent as isize - 1) * stride);
+        let (offset, span) = match count {
+            0 => (0, 0),
+            _ => (-reaches().filter(|&reach| reach < 0).sum::<isize>(), reaches().map(isize::abs).sum::<isize>() + 1),
+        };
+        let shift = if self.choices.one_in(8) { self.choices.below(dtype.size()) } else { 0 };
+        let bytes = fill(self, span as usize);
+        self.declare(Input { dtype, shape: shape.to_vec(), strides, offset: offset as usize, shift, bytes })
+    }
+
+    fn declare(&mut self, input: Input) -> Value {
+        let (name, ty) = (format!("x{}", self.inputs.len()), TensorType::new(input.dtype, &input.shape));
+        self.inputs.push(input);
+        self.builder.input(name, ty).unwrap()
+    }
+
+    /// Row-major, or else permuted, reversed, padded, repeated or overlapping.
+    fn strides(&mut self, shape: &[usize]) -> Vec<isize> {
+        let plain = !self.choices.one_in(2);
+        let mut innermost_first: Vec<usize> = (0..shape.len()).rev().collect();
+        if !plain && self.choices.one_in(2) {
+            self.choices.shuffle(&mut innermost_first);
+        }
+        let (mut strides, mut step, mut paddings) = (vec![0; shape.len()], 1usize, 0);
+        for axis in innermost_first {
+            let kind = if plain { 0 } else { self.choices.below(16) };
+            if (8..12).contains(&kind) && paddings < 2 {
+                paddings += 1;
+                step = [step + 1, step * 2, step.next_power_of_two(), step + step.min(3)][kind - 8];
+            }
+            strides[axis] = match kind {
+                12 => 0,
+                13 => 1,
+                11 | 14 | 15 => -(step as isize),
+                _ => step as isize,
+            };
+            step *= if matches!(kind, 12 | 13) { 1 } else { shape[axis].max(1) };
+        }
+        strides
+    }
+
+    fn elements(&mut self, dtype: DType, count: usize) -> Vec<u8> {
+        if self.data == Data::Extreme && !dtype.is_inexact() && !self.positive {
+            // For `bool`, these are bytes other than 0 and 1 too.
+            let byte = |_| [0, 0xff, 0x80, self.random.bits() as u8][self.random.below(4)];
+            return (0..count * dtype.size()).map(byte).collect();
+        }
+        let subnormal = match dtype.real() {
+            DType::F16 => 3e-6,
+            DType::F64 => 1e-310,
+            _ => 1e-39,
+        };
+        let specials =
+            [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, f64::NEG_INFINITY, 0.0, -0.0, subnormal, -subnormal];
+        let positive = self.positive || dtype.is_unsigned() || self.choices.one_in(4);
+        let scale = if dtype.is_inexact() { self.choices.pick(&[1.0, 1.0, 1.0, 4.0, 0.01, 100.0]) } else { 100.0 };
+        // Rare enough that some reductions miss them.
+        let rarity = self.choices.pick(&[count / 3 + 2, 8]);
+        let parts = if dtype.is_complex() { 2 } else { 1 };
+        let mut number = || {
+            let number = match self.data {
+                _ if dtype == DType::Bool => self.random.below(2) as f64,
+                Data::Integers => self.random.below(7) as f64 - 3.0,
+                Data::Moderate => (if dtype.is_inexact() { 1.5 } else { 4.0 }) * self.random.signed_unit(),
+                Data::Extreme if self.random.below(rarity) == 0 => match specials[self.random.below(specials.len())] {
+                    special if self.positive => special,
+                    special => return special,
+                },
+                _ => scale * self.random.signed_unit(),
+            };
+            if positive { number.abs() } else { number }
+        };
+        let bytes: Vec<u8> = (0..count * parts).flat_map(|_| number().to_ne_bytes()).collect();
+        convert(Tensor::from_bytes([DType::F64, DType::C128][parts - 1], &bytes, &[count]).unwrap(), dtype)
+    }
+}
+
+fn convert(elements: Tensor, dtype: DType) -> Vec<u8> {
+    ReferenceFunctions.cast(&elements, dtype).unwrap().to_bytes().unwrap()
+}

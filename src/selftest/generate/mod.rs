@@ -1,0 +1,253 @@
+//! From a string of bytes to a valid program and its inputs.
+
+mod arrays;
+mod einsum;
+mod steps;
+
+use crate::{BackendProgram, Builder, DType, Op, Result, Value};
+
+use crate::selftest::case::{Case, Input};
+use crate::selftest::choices::{Choices, Random};
+use crate::selftest::guarded::Edge;
+use crate::selftest::rewrite::{call, traced};
+use arrays::Data;
+
+/// Around the widths of vectors, tiles and blocks, and a few primes.
+const EXTENTS: &[usize] = &[
+    2, 3, 1, 4, 5, 7, 8, 9, 13, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 100, 128, 257, 512, 1030, 4099, 65_537,
+    1_000_003,
+];
+
+/// Bounds on one operation.
+#[derive(Clone, Copy)]
+struct Budget {
+    elements: usize,
+    products: usize,
+    steps: usize,
+}
+
+const TINY: Budget = Budget { elements: 80, products: 800, steps: 12 };
+const SMALL: Budget = Budget { elements: 2_500, products: 40_000, steps: 40 };
+const MEDIUM: Budget = Budget { elements: 70_000, products: 1_500_000, steps: 8 };
+const LARGE: Budget = Budget { elements: 1_100_000, products: 30_000_000, steps: 2 };
+
+struct Generator<'a> {
+    choices: Choices<'a>,
+    random: Random,
+    builder: Builder,
+    inputs: Vec<Input>,
+    /// The results of the steps so far.
+    pool: Vec<Value>,
+    budget: Budget,
+    dtypes: &'a [DType],
+    /// The element type of most inputs.
+    dtype: DType,
+    data: Data,
+    /// Whether no input or constant may be negative, indices apart.
+    positive: bool,
+}
+
+/// Which cases to draw from, for checks that cost many runs of a program or make it much longer.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    /// The types of inputs and casts.
+    pub dtypes: &'a [DType],
+    /// Whether arrays have tens of elements, all finite, or thousands of any kind.
+    pub tiny: bool,
+    /// Whether no input or constant may be negative, indices apart.
+    pub positive: bool,
+}
+
+impl Case {
+    /// The case that `choices` describe. Its inputs and casts have these `dtypes`, though promotion may add others.
+    pub fn generate(choices: &[u8], dtypes: &[DType]) -> Self {
+        let mut generator = Generator::new(choices, dtypes);
+        let mut outputs = generator.program();
+        if generator.choices.one_in(40) {
+            outputs.push(generator.failure().expect("a failure comes only at run time"));
+        }
+        Self::finish(generator, &outputs, choices)
+    }
+
+    /// The case within `scope` that `choices` describe. It does not fail at run time.
+    pub fn within(choices: &[u8], scope: Scope) -> Self {
+        let mut generator = Generator::new(choices, scope.dtypes);
+        (generator.budget, generator.positive) = (if scope.tiny { TINY } else { SMALL }, scope.positive);
+        if scope.tiny {
+            generator.data = Data::Moderate;
+        }
+        let outputs = generator.program();
+        Self::finish(generator, &outputs, choices)
+    }
+
+    /// `program`, which has no named extent, on inputs that `choices` describe. Without any, they are row-major and hold
+    /// small integers. An input named `indices` has indices for the first axis of the first input.
+    pub fn around(program: &BackendProgram, choices: &[u8]) -> Self {
+        let mut generator = Generator::new(choices, DType::ALL);
+        let shape = |input: Value| program.instruction(input).ty.shape().expect("every extent is known").to_vec();
+        let argument = |(name, &input): (&str, &Value)| match name {
+            "indices" => generator.indices(&shape(input), shape(program.inputs()[0])[0]),
+            _ => generator.input(program.instruction(input).ty.dtype, &shape(input)),
+        };
+        let arguments: Vec<Value> = program.input_names().zip(program.inputs()).map(argument).collect();
+        let outputs = call(&mut generator.builder, program, &arguments);
+        Self { choices: Vec::new(), ..Self::finish(generator, &outputs, choices) }
+    }
+
+    fn finish(mut generator: Generator, outputs: &[Value], choices: &[u8]) -> Self {
+        let edge = generator.choices.pick(&[Edge::Last, Edge::First]);
+        let output_shift = usize::from(generator.choices.one_in(8));
+        let program = generator.builder.clone().finish(outputs).expect("there is an output");
+        let traced = traced(&program);
+        let used = choices.len() - generator.choices.0.len();
+        Self { program, traced, inputs: generator.inputs, edge, output_shift, choices: choices[..used].to_vec() }
+    }
+}
+
+impl<'a> Generator<'a> {
+    fn new(choices: &'a [u8], dtypes: &'a [DType]) -> Self {
+        let mut choices = Choices(choices.iter());
+        let budget = match choices.below(64) {
+            0..48 => SMALL,
+            48..62 => MEDIUM,
+            _ => LARGE,
+        };
+        // The most work goes into the kernels for these two.
+        let favored = choices.pick(&[DType::F32, DType::F64, DType::F32]);
+        let dtype = if choices.one_in(2) || !dtypes.contains(&favored) { choices.pick(dtypes) } else { favored };
+        let data =
+            choices.pick(&[Data::Integers, Data::Reals, Data::Integers, Data::Reals, Data::Reals, Data::Extreme]);
+        let random = Random(choices.below(256) as u64);
+        Self {
+            choices,
+            random,
+            builder: Builder::new(),
+            inputs: Vec::new(),
+            pool: Vec::new(),
+            budget,
+            dtypes,
+            dtype,
+            data,
+            positive: false,
+        }
+    }
+
+    /// Builds the program, and gives its outputs.
+    fn program(&mut self) -> Vec<Value> {
+        let family = self.choices.below(8);
+        let first = match family {
+            0..4 => Ok(self.fresh()),
+            4..7 => self.einsum(None),
+            _ => self.layers(),
+        };
+        let first = first.unwrap_or_else(|_| self.fresh());
+        self.pool.push(first);
+        let longest = self.choices.pick(&[1, 3, 6, 12, 40]).min(self.budget.steps);
+        let steps = if family < 4 { self.choices.between(1, longest) } else { self.choices.below(3) };
+        for _ in 0..steps {
+            let x = if self.choices.one_in(4) { self.earlier() } else { self.latest() };
+            // The builder refuses what is not defined, such as the maximum of complex numbers.
+            if let Ok(result) = self.step(x) {
+                self.pool.push(result);
+            }
+        }
+        let mut outputs = vec![self.latest()];
+        while outputs.len() < 4 && self.choices.one_in(3) {
+            outputs.push(self.earlier());
+        }
+        outputs
+    }
+
+    /// Layers that treat each row alone, so that they can be fused across their contractions.
+    fn layers(&mut self) -> Result<Value> {
+        let rows = self.extent(self.budget.elements / 16);
+        let room = (self.budget.elements / rows.max(1)).min((self.budget.products / rows.max(1)).isqrt());
+        let room = room.min(self.budget.elements.isqrt());
+        let mut width = self.extent(room);
+        let mut x = self.input(self.dtype, &[rows, width]);
+        for _ in 0..self.choices.between(1, self.budget.steps.min(4)) {
+            let next = self.extent(room);
+            let (weights, bias) = (self.input(self.dtype, &[width, next]), self.input(self.dtype, &[next]));
+            let product = self.builder.einsum("ri,io->ro", &[x, weights])?;
+            let y = self.builder.add(product, bias)?;
+            x = match self.choices.below(6) {
+                0 => self.builder.maximum(y, 0)?,
+                1 => self.builder.tanh(y)?,
+                2 => self.builder.softmax(y, &[1])?,
+                3 => {
+                    let total = self.builder.sum(y, Some(&[1]), true)?;
+                    let mean = self.builder.divide(total, next.max(1) as i64)?;
+                    self.builder.subtract(y, mean)?
+                }
+                4 => {
+                    let total = self.builder.logsumexp(y, Some(&[1]), true)?;
+                    self.builder.subtract(y, total)?
+                }
+                _ if next == width => self.builder.add(y, x)?,
+                _ => y,
+            };
+            self.pool.push(y);
+            width = next;
+        }
+        Ok(x)
+    }
+
+    /// A value that fails at run time, for one reason only.
+    fn failure(&mut self) -> Result<Value> {
+        let (extent, count) = (self.choices.between(1, 40), self.choices.between(1, 40));
+        let mut indices = vec![0; count];
+        let too_far = self.choices.pick(&[0, 1, 1 << 32, 1 << 61]) + extent as i64;
+        indices[self.choices.below(count)] = if self.choices.one_in(2) { too_far } else { -too_far - 1 };
+        let x = self.input(DType::F32, &[extent]);
+        let kind = self.choices.below(4);
+        if kind == 3 {
+            indices.iter_mut().for_each(|index| *index = -index.abs());
+        }
+        let indices = self.input_of_integers(&indices);
+        match kind {
+            0 => self.builder.take(x, indices, 0),
+            1 => self.builder.take_along_axis(x, indices, 0),
+            2 => self.builder.scatter_add(x, indices, 1.0, 0),
+            _ => self.builder.push(Op::NonNegative { name: "weights".into() }, &[indices]),
+        }
+    }
+
+    fn latest(&self) -> Value {
+        self.pool[self.pool.len() - 1]
+    }
+
+    fn earlier(&mut self) -> Value {
+        self.pool[self.pool.len() - 1 - self.choices.below(self.pool.len())]
+    }
+
+    fn shape(&self, value: Value) -> Vec<usize> {
+        self.builder.shape(value).expect("every extent is known").to_vec()
+    }
+
+    /// By how much an array of this shape may still grow.
+    fn room(&self, shape: &[usize]) -> usize {
+        self.budget.elements / shape.iter().map(|&extent| extent.max(1)).product::<usize>()
+    }
+
+    /// An extent of at most `room`, or 1.
+    fn extent(&mut self, room: usize) -> usize {
+        let fitting: Vec<usize> = EXTENTS.iter().copied().filter(|&extent| extent <= room.max(1)).collect();
+        if self.choices.one_in(64) {
+            0
+        } else if self.budget.elements > SMALL.elements && self.choices.one_in(2) {
+            self.choices.pick(&fitting[fitting.len().saturating_sub(6)..])
+        } else {
+            self.choices.pick(&fitting)
+        }
+    }
+
+    /// An input of any shape.
+    fn fresh(&mut self) -> Value {
+        let mut shape = Vec::new();
+        for _ in 0..self.choices.pick(&[1, 2, 2, 2, 3, 3, 4, 5, 0]) {
+            shape.push(self.extent(self.room(&shape)));
+        }
+        self.choices.shuffle(&mut shape);
+        self.input(self.dtype, &shape)
+    }
+}

@@ -1,0 +1,98 @@
+//! Programs made from others, through einjit's public builder alone.
+
+use crate::{BackendProgram, Builder, Instruction, Op, Result, Specialized, Value};
+
+/// Adds `program` to `builder` through `step`, which gets each old value with its new operands. Gives all new values.
+pub fn replay(
+    builder: &mut Builder,
+    program: &BackendProgram,
+    mut step: impl FnMut(&mut Builder, Value, &[Value]) -> Result<Value>,
+) -> Vec<Value> {
+    let mut values: Vec<Value> = Vec::new();
+    for (value, instruction) in program.instructions() {
+        let operands: Vec<Value> = instruction.operands.iter().map(|operand| values[operand.index()]).collect();
+        values.push(step(builder, value, &operands).unwrap());
+    }
+    values
+}
+
+/// The instruction `value` of `program` again, on new operands.
+pub fn copy(builder: &mut Builder, program: &BackendProgram, value: Value, operands: &[Value]) -> Result<Value> {
+    match program.instruction(value) {
+        Instruction { op: Op::Input { role, .. }, ty, .. } => {
+            builder.declare(program.name(value).unwrap(), *role, ty.clone())
+        }
+        Instruction { op, .. } => builder.push(op.clone(), operands),
+    }
+}
+
+/// The outputs of `program`, among the values that [`replay`] gave.
+pub fn outputs(program: &BackendProgram, values: &[Value]) -> Vec<Value> {
+    program.outputs().iter().map(|output| values[output.index()]).collect()
+}
+
+/// `program` with each instruction replaced by what `step` makes of it.
+pub fn rewritten(
+    program: &BackendProgram,
+    step: impl FnMut(&mut Builder, Value, &[Value]) -> Result<Value>,
+) -> BackendProgram {
+    let mut builder = Builder::new();
+    let values = replay(&mut builder, program, step);
+    builder.finish(&outputs(program, &values)).unwrap()
+}
+
+/// Adds `program` to `builder` with `arguments` for its inputs, and gives its outputs.
+pub fn call(builder: &mut Builder, program: &BackendProgram, arguments: &[Value]) -> Vec<Value> {
+    let values = replay(builder, program, |builder, value, operands| match program.instruction(value).op {
+        Op::Input { position, .. } => Ok(arguments[position]),
+        _ => copy(builder, program, value, operands),
+    });
+    outputs(program, &values)
+}
+
+/// The same instructions, with every value as an output.
+pub fn traced(program: &BackendProgram) -> BackendProgram {
+    let mut builder = Builder::new();
+    let values = replay(&mut builder, program, |builder, value, operands| copy(builder, program, value, operands));
+    builder.finish(&values).unwrap()
+}
+
+/// `program` with all its inputs, and only those other instructions that an output needs.
+pub fn pruned(program: &BackendProgram) -> BackendProgram {
+    let mut is_live = vec![false; program.instructions().len()];
+    program.inputs().iter().chain(program.outputs()).for_each(|value| is_live[value.index()] = true);
+    for (value, instruction) in program.instructions().rev() {
+        if is_live[value.index()] {
+            instruction.operands.iter().for_each(|operand| is_live[operand.index()] = true);
+        }
+    }
+    // Nothing reads what stands for a dead value.
+    rewritten(
+        program,
+        |builder, value, operands| {
+            if is_live[value.index()] { copy(builder, program, value, operands) } else { Ok(value) }
+        },
+    )
+}
+
+/// The names of the inputs that have gradients.
+pub fn real_inputs(program: &BackendProgram) -> Vec<&str> {
+    let inputs = program.input_names().zip(program.inputs());
+    inputs.filter(|&(_, &input)| program.instruction(input).ty.dtype.is_float()).map(|(name, _)| name).collect()
+}
+
+/// The forward and the backward half of `program` as one, from its inputs and a cotangent per output to the gradients
+/// for its [`real_inputs`].
+pub fn pullback(program: &BackendProgram) -> BackendProgram {
+    let specialized = Specialized::of(program.clone()).unwrap();
+    let (forward, backward) = specialized.forward_backward(&real_inputs(program)).unwrap();
+    let mut builder = Builder::new();
+    let mut declare = |(position, &value): (usize, &Value)| {
+        builder.input(format!("x{position}"), program.instruction(value).ty.clone()).unwrap()
+    };
+    let all: Vec<Value> = program.inputs().iter().chain(program.outputs()).enumerate().map(&mut declare).collect();
+    let (inputs, cotangents) = all.split_at(program.inputs().len());
+    let saved = call(&mut builder, &forward, inputs).split_off(cotangents.len());
+    let gradients = call(&mut builder, &backward, &[inputs, &saved, cotangents].concat());
+    pruned(&builder.finish(&gradients).unwrap())
+}
