@@ -100,6 +100,8 @@ pub fn explain(
     }
     let strides: Vec<Strides> = inputs.iter().map(|(_, shape)| row_major_strides(shape)).collect();
     let strides: Vec<&[isize]> = strides.iter().map(Strides::as_slice).collect();
-    let backend = Dispatcher::global().for_device(options.device.unwrap_or(Device::Cpu))?;
+    // These stages can only mean a GPU.
+    let device = if matches!(stage, Stage::Cuda | Stage::Ptx) { Some(Device::Gpu) } else { options.device };
+    let backend = Dispatcher::global().for_device(device.unwrap_or(Device::Cpu))?;
     backend.explain(&specialized, &strides, &options.resolved()?, stage)
 }

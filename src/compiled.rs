@@ -34,6 +34,17 @@ impl<A: BackendArray> Compiled<A> {
         Self { signature, callable: Arc::new(run), executable: None, report: Report::new() }
     }
 
+    pub(crate) fn calling(
+        program: Specialized,
+        executable: Arc<dyn Executable>,
+        run: impl Fn(&dyn Executable, &[A]) -> Result<Vec<A>> + Send + Sync + 'static,
+    ) -> Self {
+        let shared = executable.clone();
+        let mut compiled = Self::new(program, move |inputs| run(&*shared, inputs));
+        executable.describe(&mut compiled.report);
+        Self { executable: Some(executable), ..compiled }
+    }
+
     /// Runs the program on inputs of the types and shapes that it was compiled for, and returns new arrays.
     #[inline]
     pub fn run(&self, inputs: &[A]) -> Result<Vec<A>> {
@@ -71,10 +82,7 @@ impl<A: BackendArray> Compiled<A> {
 
 impl Compiled<Tensor> {
     pub(crate) fn from_executable(program: Specialized, executable: Arc<dyn Executable>) -> Self {
-        let shared = executable.clone();
-        let mut compiled = Self::new(program, move |inputs| shared.run(inputs));
-        executable.describe(&mut compiled.report);
-        Self { executable: Some(executable), ..compiled }
+        Self::calling(program, executable, |executable, inputs| executable.run(inputs))
     }
 
     /// Like [`Self::run`], but it reports its progress and can be cancelled. Interpreted programs do the one only at

@@ -61,6 +61,10 @@ pub enum Stage {
     Clif,
     /// The machine code, disassembled.
     Asm,
+    /// The CUDA C for a GPU.
+    Cuda,
+    /// What NVRTC makes of that.
+    Ptx,
 }
 
 impl FromStr for Stage {
@@ -74,9 +78,11 @@ impl FromStr for Stage {
             "svg" => Ok(Self::Svg),
             "clif" => Ok(Self::Clif),
             "asm" => Ok(Self::Asm),
+            "cuda" => Ok(Self::Cuda),
+            "ptx" => Ok(Self::Ptx),
             _ => Err(Error::new(
                 ErrorKind::Value,
-                format!("unknown stage `{name}`; expected ir, plan, json, svg, clif or asm"),
+                format!("unknown stage `{name}`; expected ir, plan, json, svg, clif, asm, cuda or ptx"),
             )),
         }
     }

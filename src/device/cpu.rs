@@ -1,24 +1,19 @@
 //! The built-in CPU backend: safe calls into generated code, which is compiled once per set of input strides.
 
 use std::borrow::Cow;
-use std::collections::VecDeque;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
 use einjit_codegen::cpu::Artifact;
 use einjit_runtime::cpu::{Control, CpuExecutable, CpuOptions};
 use einjit_runtime::memory::Block;
-use einjit_runtime::{Strides, element_count, normalized_strides};
+use einjit_runtime::{Strides, element_count};
 use smallvec::SmallVec;
 
-use super::{DeviceBackend, Executable, KernelTimer, no_such_stage};
+use super::variants::Variants;
+use super::{DeviceBackend, Executable, KernelTimer, no_such_stage, normalize};
 use crate::bugs::catch_bugs;
 use crate::compiled::{Signature, copy_results};
-use crate::{
-    DType, Error, ErrorKind, Isa, Op, Options, OutputBuffer, Report, Result, RunOptions, Specialized, Stage, Tensor,
-};
-
-/// Callers rarely alternate between more layouts than this, and each one holds on to its code and scratch memory.
-const OTHER_LAYOUTS: usize = 8;
+use crate::{DType, Isa, Op, Options, OutputBuffer, Report, Result, RunOptions, Specialized, Stage, Tensor};
 
 type Operands = SmallVec<[*mut u8; 8]>;
 
@@ -39,14 +34,6 @@ impl DeviceBackend for CpuBackend {
 fn cpu_options(options: &Options) -> CpuOptions {
     let threads = options.threads.unwrap_or(1).max(1);
     CpuOptions { isa: Isa::select(options.isa), threads, memory_limit: options.memory_limit }
-}
-
-pub(crate) fn normalize(program: &Specialized, strides: &[&[isize]]) -> Result<Vec<Strides>> {
-    let shapes = program.program().inputs().iter().map(|&input| program.shape(input));
-    if !shapes.clone().map(<[usize]>::len).eq(strides.iter().map(|strides| strides.len())) {
-        return Err(Error::new(ErrorKind::Value, "there must be one stride for each axis of each input"));
-    }
-    Ok(shapes.zip(strides).map(|(shape, strides)| normalized_strides(shape, strides)).collect())
 }
 
 fn explain(program: &Arc<Specialized>, strides: &[Strides], options: CpuOptions, stage: Stage) -> Result<String> {
@@ -91,8 +78,7 @@ struct CpuProgram {
     checks_values: bool,
     /// For the example inputs. It is reached without a lock.
     first: Variant,
-    /// The newest first.
-    others: RwLock<VecDeque<Variant>>,
+    others: Variants<Variant>,
 }
 
 impl CpuProgram {
@@ -106,26 +92,12 @@ impl CpuProgram {
         let signature = Signature::new(program);
         let bytes = signature.outputs.iter().map(|(dtype, shape)| Ok(element_count(*dtype, shape)? * dtype.size()));
         let output_bytes = bytes.collect::<Result<_>>()?;
-        Ok(Self { signature, options, output_bytes, checks_values, first, others: RwLock::default() })
+        Ok(Self { signature, options, output_bytes, checks_values, first, others: Variants::new() })
     }
 
     fn other_code<'a>(&self, strides: impl Iterator<Item = &'a [isize]> + Clone) -> Result<Arc<CpuExecutable>> {
-        let find = |variants: &VecDeque<Variant>| {
-            variants.iter().find(|variant| variant.fits(strides.clone())).map(|variant| variant.code.clone())
-        };
-        if let Some(code) = find(&self.others.read().unwrap_or_else(PoisonError::into_inner)) {
-            return Ok(code);
-        }
-        // Compiling takes no lock, so it holds up no other caller.
-        let variant =
-            Variant::new(&self.signature.program, strides.clone().map(Strides::from).collect(), self.options)?;
-        let code = variant.code.clone();
-        let mut others = self.others.write().unwrap_or_else(PoisonError::into_inner);
-        if find(&others).is_none() {
-            others.truncate(OTHER_LAYOUTS - 1);
-            others.push_front(variant);
-        }
-        Ok(code)
+        let make = || Variant::new(&self.signature.program, strides.clone().map(Strides::from).collect(), self.options);
+        Ok(self.others.get_or_make(|variant| variant.fits(strides.clone()), make)?.code.clone())
     }
 
     /// # Safety

@@ -6,7 +6,8 @@ use einjit_codegen::cuda::{Artifact, Layout};
 use einjit_runtime::cuda::{Gpu, GpuExecutable, Nvrtc, Target};
 
 use super::variants::Variants;
-use super::{DeviceBackend, Executable, catch_bugs, no_such_stage, normalize};
+use super::{DeviceBackend, Executable, no_such_stage, normalize};
+use crate::bugs::catch_bugs;
 use crate::compiled::Signature;
 use crate::options::cuda::settings;
 use crate::{Error, ErrorKind, GpuStream, GpuTensor, Options, Report, Result, Specialized, Stage, Tensor};

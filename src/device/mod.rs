@@ -1,16 +1,18 @@
 //! The seam between device-neutral code and devices.
 
-pub(crate) mod cpu;
+mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod gpu;
 mod variants;
 
 use std::fmt;
+
 use std::str::FromStr;
 use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
 use einjit_codegen::description::Description;
 use einjit_runtime::cpu::CpuExecutable;
+use einjit_runtime::{Strides, normalized_strides};
 
 #[cfg(feature = "cuda")]
 use crate::GpuTensor;
@@ -125,6 +127,14 @@ type TimeKernels = dyn Fn(&[Tensor], usize) -> Result<Vec<f64>>;
 
 fn no_such_stage(stage: Stage) -> Error {
     Error::new(ErrorKind::Unsupported, format!("this device's backend has no {stage:?} stage").to_lowercase())
+}
+
+pub(crate) fn normalize(program: &Specialized, strides: &[&[isize]]) -> Result<Vec<Strides>> {
+    let shapes = program.program().inputs().iter().map(|&input| program.shape(input));
+    if !shapes.clone().map(<[usize]>::len).eq(strides.iter().map(|strides| strides.len())) {
+        return Err(Error::new(ErrorKind::Value, "there must be one stride for each axis of each input"));
+    }
+    Ok(shapes.zip(strides).map(|(shape, strides)| normalized_strides(shape, strides)).collect())
 }
 
 /// The process-wide table of one [`DeviceBackend`] per [`Device`], which the `jit` backend compiles through.

@@ -21,14 +21,14 @@ use crate::{Strides, Tensor, element_count, normalized_strides, row_major_stride
 /// only for the sake of the backend API.
 #[derive(Clone)]
 pub struct GpuTensor {
-    // Invariant: for work queued on `stream` while `owner` lives, every index within `shape` leads from `address`
+    // Invariant: for work queued on `stream` while the owner lives, every index within `shape` leads from `address`
     // through `strides` to an aligned element of one allocation.
     address: u64,
     dtype: DType,
     shape: Shape,
     strides: Strides,
     stream: GpuStream,
-    owner: Arc<dyn Any + Send + Sync>,
+    _owner: Arc<dyn Any + Send + Sync>,
 }
 
 /// A tensor in use on a second stream. Its own stream may free it only after that one's work.
@@ -60,7 +60,7 @@ impl GpuTensor {
         let copy = unsafe { Allocation::copy_of(tensor.as_ptr().wrapping_offset(bytes.start), bytes.len(), stream) }?;
         let address = copy.address + bytes.start.unsigned_abs() as u64;
         let (shape, strides) = (tensor.shape().into(), tensor.strides().into());
-        Ok(Self { address, dtype, shape, strides, stream: stream.clone(), owner: Arc::new(copy) })
+        Ok(Self { address, dtype, shape, strides, stream: stream.clone(), _owner: Arc::new(copy) })
     }
 
     /// The layout that [`Self::upload`] gives a tensor with these strides.
@@ -68,7 +68,9 @@ impl GpuTensor {
     pub fn uploaded_layout(dtype: DType, shape: &[usize], strides: &[isize]) -> Layout {
         let strides = normalized_strides(shape, strides);
         match dense_range(dtype, shape, &strides) {
-            Some(bytes) => Layout { strides: strides.to_vec(), is_aligned: bytes.start % VECTOR_ALIGNMENT as isize == 0 },
+            Some(bytes) => {
+                Layout { strides: strides.to_vec(), is_aligned: bytes.start % VECTOR_ALIGNMENT as isize == 0 }
+            }
             None => Layout { strides: row_major_strides(shape).to_vec(), is_aligned: true },
         }
     }
@@ -77,7 +79,7 @@ impl GpuTensor {
     pub(super) fn uninitialized(dtype: DType, shape: &[usize], stream: &GpuStream) -> Result<Self> {
         let memory = Allocation::new(element_count(dtype, shape)? * dtype.size(), stream)?;
         let (address, strides) = (memory.address, row_major_strides(shape));
-        Ok(Self { address, dtype, shape: shape.into(), strides, stream: stream.clone(), owner: Arc::new(memory) })
+        Ok(Self { address, dtype, shape: shape.into(), strides, stream: stream.clone(), _owner: Arc::new(memory) })
     }
 
     /// An array over another library's memory. `address` is that of the element at index 0, 0, ...
@@ -98,7 +100,7 @@ impl GpuTensor {
             return Err(Error::new(ErrorKind::Value, format!("a GPU cannot read {dtype} at the address {address:#x}")));
         }
         let strides = normalized_strides(shape, strides);
-        Ok(Self { address, dtype, shape: shape.into(), strides, stream: stream.clone(), owner })
+        Ok(Self { address, dtype, shape: shape.into(), strides, stream: stream.clone(), _owner: owner })
     }
 
     /// Waits for the elements, and copies them to the host with the same strides.
@@ -124,7 +126,7 @@ impl GpuTensor {
         }
         stream.wait_for(&self.stream)?;
         let owner = Arc::new(Loan { tensor: self.clone(), borrower: stream.clone() });
-        Ok(Self { stream: stream.clone(), owner, ..self.clone() })
+        Ok(Self { stream: stream.clone(), _owner: owner, ..self.clone() })
     }
 
     /// The element type.

@@ -17,7 +17,7 @@ use crate::{Result, Stage};
 pub(in crate::cli) struct Explain {
     #[command(flatten)]
     job: Job,
-    /// The stage to show: ir, plan, json, svg, clif or asm [default: plan, or what the output's name ends in]
+    /// The stage to show: ir, plan, json, svg, clif, asm, cuda or ptx [default: plan, or what the output's name ends in]
     #[arg(long, value_name = "STAGE")]
     emit: Option<Stage>,
     /// Show the plan as JSON

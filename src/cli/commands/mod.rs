@@ -6,6 +6,8 @@ mod devices;
 mod einsum;
 mod explain;
 mod run;
+#[cfg(unix)]
+mod selftest;
 
 use clap::Parser;
 
@@ -22,6 +24,8 @@ pub(super) enum Command {
     Bench(bench::Bench),
     Build(build::Build),
     Devices(devices::Devices),
+    #[cfg(unix)]
+    Selftest(selftest::Selftest),
 }
 
 impl Command {
@@ -33,6 +37,8 @@ impl Command {
             Self::Bench(command) => command.execute(),
             Self::Build(command) => command.execute(),
             Self::Devices(command) => command.execute(),
+            #[cfg(unix)]
+            Self::Selftest(command) => command.execute(),
         }
     }
 }

@@ -42,7 +42,9 @@ impl Selftest {
             let choices: Vec<u8> = (0..CHOICES).map(|_| random.bits() as u8).collect();
             // Each fixed program runs on row-major inputs, and then on inputs of any layout.
             let (name, case) = match PROGRAMS.get(number / 2) {
-                Some(&(name, text)) => (name, Case::around(&text.parse()?, if number % 2 == 0 { &[] } else { &choices })),
+                Some(&(name, text)) => {
+                    (name, Case::around(&text.parse()?, if number % 2 == 0 { &[] } else { &choices }))
+                }
                 None => ("a random program", Case::generate(&choices, DType::ALL)),
             };
             let outcome = if device == Device::Gpu { check_on_gpu(&case) } else { check_compiler(&case) };
@@ -54,7 +56,10 @@ impl Selftest {
 
         let Tally { elements, decisive } = tally;
         console::print(|out| match json {
-            true => writeln!(out, r#"{{"device": "{device}", "programs": {total}, "elements": {elements}, "decisive": {decisive}}}"#),
+            true => writeln!(
+                out,
+                r#"{{"device": "{device}", "programs": {total}, "elements": {elements}, "decisive": {decisive}}}"#
+            ),
             false => writeln!(
                 out,
                 "{total} programs match the interpreter on the {device}; {decisive} of {elements} elements had tight bounds"
