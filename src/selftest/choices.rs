@@ -1,5 +1,8 @@
 //! Sources of decisions.
 
+/// More than any but the longest programs read.
+pub const CHOICES: usize = 768;
+
 /// Decisions read from bytes. A byte of 0, which is what follows the last one, gives the simplest choice.
 pub struct Choices<'a>(pub std::slice::Iter<'a, u8>);
 
@@ -43,6 +46,11 @@ impl Random {
         let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
         mixed ^ (mixed >> 31)
+    }
+
+    /// Bytes that describe a case.
+    pub fn choices(&mut self) -> Vec<u8> {
+        (0..CHOICES).map(|_| self.bits() as u8).collect()
     }
 
     /// One of `0..limit`.

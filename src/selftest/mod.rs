@@ -18,7 +18,7 @@ mod schedules;
 
 pub use bounds::apply;
 pub use case::Case;
-pub use choices::Random;
+pub use choices::{CHOICES, Random};
 pub use compiler::{check_compiler, check_on_gpu};
 pub use crash::report_crashes;
 pub use expectation::{Expectation, Tally};

@@ -1,10 +1,8 @@
 //! Seeded runs of many cases.
 
+use einjit::selftest::CHOICES;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
-
-/// More than any but the longest programs read.
-const CHOICES: usize = 768;
 
 fn variable(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))

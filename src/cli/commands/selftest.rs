@@ -7,9 +7,6 @@ use crate::cli::progress::Bar;
 use crate::selftest::{Case, PROGRAMS, Random, Tally, check_compiler, check_on_gpu, report_crashes};
 use crate::{BackendProgram, DType, Device, Error, ErrorKind, Options, Result, Tensor, compile_with};
 
-/// More than any but the longest random programs read.
-const CHOICES: usize = 768;
-
 /// Compare compiled code with the interpreter on this machine
 #[derive(Args)]
 #[command(after_help = "Example:\n  einjit selftest --device gpu --cases 1000")]
@@ -39,7 +36,7 @@ impl Selftest {
         let (fixed, mut random) = (2 * PROGRAMS.len(), Random(seed));
         let (total, bar, mut tally) = (fixed.saturating_add(cases), Bar::on_terminal("testing"), Tally::default());
         for number in 0..total {
-            let choices: Vec<u8> = (0..CHOICES).map(|_| random.bits() as u8).collect();
+            let choices = random.choices();
             // Each fixed program runs on row-major inputs, and then on inputs of any layout.
             let (name, case) = match PROGRAMS.get(number / 2) {
                 Some(&(name, text)) => {

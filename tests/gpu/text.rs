@@ -1,0 +1,60 @@
+//! What is generated, which needs no tool to see.
+
+use einjit::selftest::PROGRAMS;
+use einjit::{ErrorKind, Stage};
+
+use crate::explain;
+
+fn cuda(text: &str) -> String {
+    explain(&text.parse().unwrap(), Stage::Cuda).unwrap()
+}
+
+fn kinds(text: &str) -> Vec<String> {
+    let source = cuda(text);
+    let heads = source.split("__launch_bounds__").skip(1).map(|function| function.lines().nth(1).unwrap());
+    heads.map(|head| head.split('_').next().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn names_and_labels_leave_no_trace() {
+    let program =
+        |[x, y, i, j]: [&str; 4]| format!("input {x}: f32[8, 9] # {y}\n{y} = einsum('{i}{j}->{j}', {x})\noutput {y}");
+    assert_eq!(cuda(&program(["x", "y", "i", "j"])), cuda(&program(["__global__", "größe", "α", "Q"])));
+}
+
+#[test]
+fn a_layer_is_one_kernel() {
+    let layer = "input x: f16[512, 256]\ninput w: f16[256, 512]\ninput b: f16[512]
+                 y = maximum(einsum('ik,kj->ij', exp(x), w) + b, 0)\noutput y";
+    assert_eq!(kinds(layer), ["contract"]);
+    assert_eq!(kinds("input x: f32[4096, 512]\ny = log(sum(exp(x), axis=1)) * 2\noutput y"), ["reduce"]);
+}
+
+#[test]
+fn each_kind_of_shape_gets_its_schedule() {
+    let product =
+        |subscripts, a, b| format!("input a: f32[{a}]\ninput b: f32[{b}]\ny = einsum('{subscripts}', a, b)\noutput y");
+    assert!(cuda(&product("ik,kj->ij", "4096, 4096", "4096, 4096")).contains("tiles of 128 x 128"));
+    assert!(cuda(&product("ik,kj->ij", "8, 256", "256, 100000")).contains("tiles of 8 x 128"));
+    assert_eq!(kinds(&product("ik,kj->ij", "64, 131072", "131072, 64")), ["contract", "reduce"]);
+    assert!(cuda(&product("bik,bkj->bij", "100000, 3, 3", "100000, 3, 3")).contains("a thread per result"));
+    assert!(cuda(&product("ik,k->i", "8192, 4096", "4096")).contains("32 threads per result, vectors of 4"));
+    assert_eq!(kinds(&product("ij,ji->ij", "500, 600", "600, 500")), ["transpose"]);
+}
+
+#[test]
+fn the_fixed_programs_reach_every_mechanism() {
+    let all: String = PROGRAMS.iter().map(|(_, text)| cuda(text)).collect();
+    for words in
+        ["tiles of 128 x 128", "of_warp", "__shfl_xor_sync", "square1", "owner", "continue;", "total[v]", " part = "]
+    {
+        assert!(all.contains(words), "{words}");
+    }
+}
+
+#[test]
+fn a_grid_that_no_gpu_has_is_refused() {
+    let outer = "input a: u8[1000001]\ny = einsum('i,j->ij', a, a)\noutput y".parse().unwrap();
+    let error = explain(&outer, Stage::Cuda).unwrap_err();
+    assert!(error.kind() == ErrorKind::Unsupported && error.message().contains("at most 2147483647"), "{error}");
+}
