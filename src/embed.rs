@@ -26,7 +26,7 @@ use einjit_codegen::Check;
 use einjit_codegen::cpu::Export;
 use einjit_runtime::{Strides, byte_range, row_major_strides};
 
-use crate::device::cpu::{normalize, slices};
+use crate::device::{normalize, slices};
 use crate::options::MOST_THREADS;
 use crate::{BackendProgram, Error, ErrorKind, Isa, Result, Specialized, catch_bugs};
 

@@ -10,7 +10,7 @@ use einjit_runtime::{Strides, element_count};
 use smallvec::SmallVec;
 
 use super::variants::Variants;
-use super::{DeviceBackend, Executable, KernelTimer, no_such_stage, normalize};
+use super::{DeviceBackend, Executable, KernelTimer, no_such_stage, normalize, slices};
 use crate::bugs::catch_bugs;
 use crate::compiled::{Signature, copy_results};
 use crate::{DType, Isa, Op, Options, OutputBuffer, Report, Result, RunOptions, Specialized, Stage, Tensor};
@@ -46,10 +46,6 @@ fn explain(program: &Arc<Specialized>, strides: &[Strides], options: CpuOptions,
         Stage::Asm => CpuExecutable::listing(program, strides, options, Artifact::assembly),
         _ => Err(no_such_stage(stage)),
     })
-}
-
-pub(crate) fn slices(strides: &[Strides]) -> Vec<&[isize]> {
-    strides.iter().map(Strides::as_slice).collect()
 }
 
 /// The code for one set of normalized input strides.

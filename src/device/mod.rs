@@ -137,6 +137,10 @@ pub(crate) fn normalize(program: &Specialized, strides: &[&[isize]]) -> Result<V
     Ok(shapes.zip(strides).map(|(shape, strides)| normalized_strides(shape, strides)).collect())
 }
 
+pub(crate) fn slices(strides: &[Strides]) -> Vec<&[isize]> {
+    strides.iter().map(Strides::as_slice).collect()
+}
+
 /// The process-wide table of one [`DeviceBackend`] per [`Device`], which the `jit` backend compiles through.
 pub struct Dispatcher {
     slots: [RwLock<Option<Arc<dyn DeviceBackend>>>; 2],
