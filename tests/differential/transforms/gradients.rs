@@ -31,7 +31,7 @@ impl Sample {
             if !input.dtype().is_complex() {
                 return Ok(new);
             }
-            inputs.push(map(&crate::numbers::cast(input, DType::F64), draw));
+            inputs.push(map(&super::numbers::cast(input, DType::F64), draw));
             let factor = builder.input(format!("factor{position}"), TensorType::new(DType::F64, input.shape()))?;
             builder.multiply(new, factor)
         });
