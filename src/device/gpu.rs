@@ -39,7 +39,7 @@ impl DeviceBackend for GpuBackend {
     fn explain(&self, program: &Specialized, strides: &[&[isize]], options: &Options, stage: Stage) -> Result<String> {
         let layouts = uploaded_layouts(program, strides)?;
         let architecture = || Gpu::get(0).map_or(DEFAULT_ARCHITECTURE, Gpu::architecture);
-        explain(&catch_bugs(|| Artifact::new(program, &layouts))?, architecture, options, stage)
+        explain(program, &catch_bugs(|| Artifact::new(program, &layouts))?, architecture, options, stage)
     }
 }
 
@@ -50,9 +50,15 @@ fn uploaded_layouts(program: &Specialized, strides: &[&[isize]]) -> Result<Vec<L
         .collect())
 }
 
-fn explain(artifact: &Artifact, architecture: impl Fn() -> u32, options: &Options, stage: Stage) -> Result<String> {
+fn explain(
+    program: &Specialized,
+    artifact: &Artifact,
+    architecture: impl Fn() -> u32,
+    options: &Options,
+    stage: Stage,
+) -> Result<String> {
     match stage {
-        Stage::Plan => Ok(artifact.describe()),
+        Stage::Plan | Stage::Json | Stage::Svg => Ok(crate::explain::render(&artifact.describe(program), stage)),
         Stage::Cuda => Ok(artifact.source()),
         Stage::Ptx => {
             let ptx =
@@ -141,6 +147,12 @@ impl Executable for GpuProgram {
     }
 
     fn explain(&self, stage: Stage) -> Result<String> {
-        explain(self.first.artifact(), || self.first.gpu().architecture(), &self.options, stage)
+        explain(
+            &self.signature.program,
+            self.first.artifact(),
+            || self.first.gpu().architecture(),
+            &self.options,
+            stage,
+        )
     }
 }

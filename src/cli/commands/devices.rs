@@ -1,6 +1,7 @@
 //! `einjit devices`
 
 use clap::Args;
+use serde_json::json;
 
 use crate::cli::console;
 use crate::{Isa, Options, Result};
@@ -8,50 +9,85 @@ use crate::{Isa, Options, Result};
 /// List the devices that programs can run on, and what a GPU lacks
 #[derive(Args)]
 #[command(after_help = "Example:\n  einjit devices")]
-pub(in crate::cli) struct Devices {}
+pub(in crate::cli) struct Devices {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default)]
+struct Cuda {
+    gpus: Vec<Card>,
+    nvrtc: Option<String>,
+    /// Each says what is missing and how to get it.
+    problems: Vec<String>,
+}
+
+#[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+struct Card {
+    number: usize,
+    name: String,
+    architecture: String,
+    memory_bytes: usize,
+}
 
 impl Devices {
     pub fn execute(self) -> Result<()> {
         let options = Options::default().resolved()?;
-        let (isa, threads) = (Isa::select(options.isa), options.threads.unwrap_or(1));
+        let (isa, threads) = (Isa::select(options.isa).to_string(), options.threads.unwrap_or(1));
         let available: Vec<String> = Isa::available().iter().map(Isa::to_string).collect();
-        let gpus = gpus(&options)?;
+        let (architecture, Cuda { gpus, nvrtc, problems }) = (std::env::consts::ARCH, survey(&options)?);
+        if self.json {
+            let card = |Card { number, name, architecture, memory_bytes }| json!({"number": number, "name": name, "architecture": architecture, "memory_bytes": memory_bytes});
+            return console::print_json(&json!({
+                "cpu": {"architecture": architecture, "isa": isa, "available": available, "threads": threads},
+                "gpus": gpus.into_iter().map(card).collect::<Vec<_>>(),
+                "nvrtc": nvrtc,
+                "problems": problems,
+            }));
+        }
         console::print(|out| {
-            let (architecture, available) = (std::env::consts::ARCH, available.join(", "));
+            let available = available.join(", ");
             writeln!(out, "cpu  {architecture}; instruction set: {isa} (of {available}); threads: {threads}")?;
-            gpus.iter().try_for_each(|line| writeln!(out, "gpu  {line}"))
+            for Card { number, name, architecture, memory_bytes } in gpus {
+                writeln!(
+                    out,
+                    "gpu  {number}: {name}; {architecture}; {:.0} GiB",
+                    memory_bytes as f64 / f64::from(1 << 30)
+                )?;
+            }
+            let compiler = nvrtc.map(|nvrtc| format!("compiler: {nvrtc}"));
+            problems.iter().chain(&compiler).try_for_each(|line| writeln!(out, "gpu  {line}"))
         })
     }
 }
 
-/// A line for each GPU, and one for each thing that is missing.
 #[cfg(feature = "cuda")]
-fn gpus(options: &Options) -> Result<Vec<String>> {
+fn survey(options: &Options) -> Result<Cuda> {
     use einjit_runtime::cuda::{Gpu, Nvrtc, Target};
 
-    let nvrtc = Nvrtc::find(&crate::options::cuda::settings(options)?);
-    let describe = |gpu: &Gpu| {
-        let (number, name, architecture) = (gpu.ordinal(), gpu.name(), gpu.architecture());
-        let compiler = nvrtc.as_ref().map_or_else(
-            |_| "cannot compile".to_owned(),
-            |nvrtc| {
-                nvrtc
-                    .check_target(Target::Cubin(architecture))
-                    .map_or_else(|why| why.to_string(), |()| nvrtc.to_string())
-            },
-        );
-        format!(
-            "{number}: {name}; sm_{architecture}; {:.0} GiB; {compiler}",
-            gpu.memory_bytes() as f64 / f64::from(1 << 30)
-        )
-    };
+    let (nvrtc, mut cuda) = (Nvrtc::find(&crate::options::cuda::settings(options)?), Cuda::default());
+    let mut errors = Vec::new();
     // Without any, asking for the first gives the reason.
-    let gpus = (0..Gpu::count().unwrap_or(0).max(1))
-        .map(|ordinal| Gpu::get(ordinal).map_or_else(|why| why.to_string(), describe));
-    Ok(gpus.chain(nvrtc.as_ref().err().map(ToString::to_string)).collect())
+    for number in 0..Gpu::count().unwrap_or(0).max(1) {
+        match Gpu::get(number) {
+            Ok(gpu) => {
+                let (name, architecture) = (gpu.name().to_owned(), format!("sm_{}", gpu.architecture()));
+                cuda.gpus.push(Card { number, name, architecture, memory_bytes: gpu.memory_bytes() });
+                errors.extend(
+                    nvrtc.iter().filter_map(|nvrtc| nvrtc.check_target(Target::Cubin(gpu.architecture())).err()),
+                );
+            }
+            Err(error) => errors.push(error),
+        }
+    }
+    cuda.nvrtc = nvrtc.as_ref().ok().map(ToString::to_string);
+    cuda.problems = errors.into_iter().chain(nvrtc.err()).map(|error| error.to_string()).collect();
+    Ok(cuda)
 }
 
 #[cfg(not(feature = "cuda"))]
-fn gpus(_: &Options) -> Result<Vec<String>> {
-    Ok(vec!["no gpu can be used: einjit was built without its `cuda` feature".to_owned()])
+fn survey(_: &Options) -> Result<Cuda> {
+    let problem = "no gpu can be used: einjit was built without its `cuda` feature".to_owned();
+    Ok(Cuda { problems: vec![problem], ..Cuda::default() })
 }

@@ -1,6 +1,7 @@
 //! `einjit selftest`
 
 use clap::Args;
+use serde_json::json;
 
 use crate::cli::console;
 use crate::cli::progress::Bar;
@@ -52,15 +53,15 @@ impl Selftest {
         drop(bar);
 
         let Tally { elements, decisive } = tally;
-        console::print(|out| match json {
-            true => writeln!(
-                out,
-                r#"{{"device": "{device}", "programs": {total}, "elements": {elements}, "decisive": {decisive}}}"#
-            ),
-            false => writeln!(
-                out,
-                "{total} programs match the interpreter on the {device}; {decisive} of {elements} elements had tight bounds"
-            ),
+        if json {
+            let device = device.to_string();
+            return console::print_json(
+                &json!({"device": device, "programs": total, "elements": elements, "decisive": decisive}),
+            );
+        }
+        console::print(|out| {
+            writeln!(out, "{total} programs match the interpreter on the {device}")?;
+            writeln!(out, "{decisive} of {elements} elements had to match exactly or within a tight bound")
         })
     }
 }
