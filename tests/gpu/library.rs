@@ -121,13 +121,13 @@ fn long_programs_are_replayed_as_a_graph_on_new_arrays_from_several_threads() {
     with_stand_ins(|| {
         let layers = "x = einsum('ij,jk->ik', x, w) + sum(x, axis=0) - sum(x, axis=1, keepdims=True)\n".repeat(4);
         let program: BackendProgram =
-            format!("input x: i32[3, 3]\ninput w: i32[3, 3]\n{layers}output x").parse().unwrap();
-        let on_host = |seed: i32| {
+            format!("input x: i64[3, 3]\ninput w: i64[3, 3]\n{layers}output x").parse().unwrap();
+        let on_host = |seed: i64| {
             [1, 2].map(|step| Tensor::from_vec((0..9).map(|i| (seed + step * i) % 5).collect(), &[3, 3]).unwrap())
         };
         let compiled = compile_with(&program, &on_host(0), &on_gpu()).unwrap();
         let oracle = compile_with(&program, &on_host(0), &Options::default().backend("interpreter")).unwrap();
-        let result = |compiled: &Compiled, seed| compiled.run(&on_host(seed)).unwrap()[0].to_vec::<i32>().unwrap();
+        let result = |compiled: &Compiled, seed| compiled.run(&on_host(seed)).unwrap()[0].to_vec::<i64>().unwrap();
         std::thread::scope(|scope| {
             for thread in 0..4 {
                 let (compiled, oracle) = (&compiled, &oracle);
@@ -223,6 +223,21 @@ fn long_sums_stay_accurate_in_every_schedule() {
             for total in totals.to_vec::<f32>().unwrap() {
                 assert!((f64::from(total) / expected - 1.0).abs() < 1e-4, "{subscripts}: {total}");
             }
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs g++ and NVIDIA's wheels, which scripts/test provides"]
+fn threads_with_many_terms_add_them_in_chunks() {
+    with_stand_ins(|| {
+        // Rows that repeat take no memory.
+        for (shape, axis, expected) in [([4096, 33_001], 1, 33_001.0), ([1101, 132_000], 0, 1101.0)] {
+            let ones = [Tensor::from_vec(vec![1_f32; shape[1]], &shape[1..]).unwrap().broadcast_to(&shape).unwrap()];
+            let program = format!("input x: f32{shape:?}\ny = sum(x, axis={axis})\noutput y").parse().unwrap();
+            let compiled = compile_with(&program, &ones, &on_gpu()).unwrap();
+            assert!(compiled.explain(einjit::Stage::Cuda).unwrap().contains("f32 part"));
+            assert_eq!(compiled.run(&ones).unwrap()[0].to_vec::<f32>().unwrap(), vec![expected; shape[1 - axis]]);
         }
     });
 }
