@@ -211,8 +211,12 @@ impl FromStr for DType {
     fn from_str(text: &str) -> Result<Self> {
         match Self::ALL.iter().find(|dtype| dtype.numpy_name() == text) {
             Some(&dtype) => Ok(dtype),
-            None => suggest::choose("element type", text, Self::ALL, Self::name)
-                .map_err(|error| Error::new(ErrorKind::Type, error.message())),
+            None => {
+                // None of einjit's own names is this long.
+                let name = if text.len() > 4 { Self::numpy_name } else { Self::name };
+                let chosen = suggest::choose("element type", text, Self::ALL, name);
+                chosen.map_err(|error| Error::new(ErrorKind::Type, error.message()))
+            }
         }
     }
 }

@@ -10,6 +10,10 @@ use crate::{Error, ErrorKind, Label};
 
 /// More carets than this point at nothing in particular.
 const MOST_CARETS: usize = 4;
+/// Longer lines were not written by hand, and drawing them takes many times their size.
+const MOST_SHOWN_BYTES: usize = 100_000;
+/// Of a message about such lines, which may quote them.
+const MOST_SHOWN_CHARACTERS: usize = 500;
 
 /// One whole file, or the lines of another language that a program was built from.
 #[derive(Clone, Default)]
@@ -127,6 +131,12 @@ impl Place {
 
     /// The message, then the lines that it is about. Whoever prints it puts `error: ` in front.
     pub fn render(&self, message: &str, remark: Option<&str>, label: Option<Label>) -> String {
+        let Location { file, lines, .. } = self.location();
+        if lines.len() > MOST_SHOWN_BYTES {
+            let (line, column) = self.line_and_column(label);
+            let cut = if message.chars().nth(MOST_SHOWN_CHARACTERS).is_some() { "..." } else { "" };
+            return format!("{message:.MOST_SHOWN_CHARACTERS$}{cut}\n --> {file}:{line}:{column}");
+        }
         let highlights = self.highlights(label);
         let last = highlights.len() - 1;
         let Excerpt { bytes, file, first_line } = self.excerpt();

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::error::bail;
 use crate::types::counted;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, suggest};
 
 /// The name of an einsum axis.
 pub type Label = char;
@@ -44,12 +44,16 @@ impl Subscripts {
 
     /// Like [`Self::parse`], with `describe` naming an operand in errors.
     pub(crate) fn expand(text: &str, ranks: &[usize], describe: &dyn Fn(usize) -> String) -> Result<Self> {
-        // These are labels like any other, since tools number labels through all of Unicode. They explain a failure.
-        const LOOKALIKES: [(char, &str); 5] = [('→', "->"), ('⟶', "->"), ('…', "..."), ('–', "-"), ('，', ",")];
+        // Lookalikes are labels like any other, since tools number labels through all of Unicode. They explain a failure.
         Self::expand_terms(text, ranks, describe).map_err(|error| {
-            match LOOKALIKES.iter().find(|(lookalike, _)| text.contains(*lookalike)) {
+            let mut labels = text.chars().filter(|&c| !c.is_ascii() && is_label(c));
+            match labels.clone().find_map(|c| Some((c, suggest::in_ascii(c)?))) {
+                Some((quote, "\"" | "'")) => error.with_hint(format_args!("`{quote}` counts as a label")),
                 Some((lookalike, meant)) => error.with_hint(format_args!("write `{meant}` for `{lookalike}`")),
-                None => error,
+                None => match labels.find(|c| !c.is_alphanumeric()) {
+                    Some(odd) => error.with_hint(format_args!("U+{:04X} counts as a label", u32::from(odd))),
+                    None => error,
+                },
             }
         })
     }
@@ -57,6 +61,10 @@ impl Subscripts {
     fn expand_terms(text: &str, ranks: &[usize], describe: &dyn Fn(usize) -> String) -> Result<Self> {
         let text: String = text.chars().filter(|&c| !is_space(c)).collect();
         let (left, right) = text.split_once("->").map_or((&*text, None), |(left, right)| (left, Some(right)));
+        // Elsewhere the ranks give a pasted arrow away, but an ellipsis fits any rank.
+        if right.is_none() && left.contains("...") && left.contains(|c| suggest::in_ascii(c) == Some("->")) {
+            bail!(Syntax, "beside `...`, an arrow can be a label only if a `->` follows");
+        }
         let terms = left.split(',').map(WrittenTerm::parse).collect::<Result<Vec<_>>>()?;
         let output = right.map(WrittenTerm::parse).transpose()?;
         if terms.len() != ranks.len() {

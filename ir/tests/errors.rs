@@ -28,6 +28,16 @@ fn each_mistake_names_its_cause_and_line() {
         ("y = einsum('ij->ik', a)", Value, "the output label `k` is in no operand"),
         ("y = einsum('ij,jk', a)", Value, "2 terms, but the einsum has 1 operand"),
         ("y = einsum('ij→i', a)", Value, "write `->` for `→`"),
+        ("y = einsum('ij—>i', a)", Syntax, "write `-` for `—`"),
+        ("y = einsum('ij⇒i', a)", Value, "write `->` for `⇒`"),
+        ("y = einsum('...→', a)", Syntax, "write `->` for `→`"),
+        ("y = einsum('“ij”', a)", Value, "`“` counts as a label"),
+        ("y = einsum('ij\u{200b}', a)", Value, "U+200B counts as a label"),
+        ("y = einsum('ij’, a)", Syntax, "no closing `'` on its line; write `'` for `’`"),
+        ("y ← a", Syntax, "write `=` instead"),
+        ("y = exp（a）", Syntax, "write `(` instead"),
+        ("größe = a; y = gro\u{308}ße", Value, "an accent is a character of its own"),
+        ("input c: flaot32", Type, "did you mean `float32`?"),
         ("y = einsum('i..', a)", Syntax, "not part of one `...`"),
         ("y = einsum('ij>i', a)", Syntax, "not part of one `->`"),
         ("y = einsum('...,...', a, b)", Value, "expand to `AB,AB->AB`"),
@@ -89,6 +99,27 @@ fn each_mistake_names_its_cause_and_line() {
     for empty in ["", "\n\n", HEAD] {
         assert!(empty.parse::<BackendProgram>().unwrap_err().to_string().contains("has no output"));
     }
+}
+
+#[test]
+fn text_over_a_limit_is_refused_briefly() {
+    let ones = |count| "1,".repeat(count);
+    let cases = [
+        (" ".repeat(BackendProgram::MAX_TEXT_BYTES), "limit of 64 MiB"),
+        (format!("y = [{}]", ones(8_000_000)), "limit of 16000000 names, numbers and symbols"),
+        (format!("y = {}a", "-".repeat(999_998)), "limit of 1000000 operations"),
+        (format!("y = stack([{}])", ones(250_001)), "`stack` is over the limit of 250000 operands"),
+        (format!("y = einsum('', {})", ones(250_001)), "`einsum` is over the limit of 250000 operands"),
+        (format!("input y: f32[{}]", ones(1025)), "over the limit of 1024"),
+        (format!("input y: f32[{}]; y = {}y", ones(1024), "-".repeat(900_000)), "limit of 32000000 axes"),
+        (format!("y = {}", "z".repeat(200_000)), "zzz...\n --> <program>:4:5"),
+    ];
+    for (line, words) in cases {
+        let refusal = format!("{HEAD}{line}\noutput a").parse::<BackendProgram>().err().expect(words).to_string();
+        assert!(refusal.contains(words) && refusal.len() < 1000, "{refusal:.1000}");
+    }
+    let at_the_limits = format!("{HEAD}y = stack([{}]); output {}a", "a,".repeat(250_000), "-".repeat(999_996));
+    assert_eq!(at_the_limits.parse::<BackendProgram>().unwrap().instructions().len(), 1_000_000);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Parsing and printing.
 
-use einjit_ir::{BackendProgram, Builder, Constant, DType, Literal, Op, Semiring, Stability, Subscripts, TensorType};
+use einjit_ir::{
+    BackendProgram, Builder, Constant, DType, Literal, Op, Semiring, Stability, Subscripts, TensorType, order,
+};
 
 fn parse(text: &str) -> BackendProgram {
     text.parse().unwrap_or_else(|error| panic!("{error}"))
@@ -13,49 +15,26 @@ fn assert_round_trip(program: &BackendProgram) {
     assert_eq!(parse(&text).to_string(), text);
 }
 
-const EVERY_OPERATION: &str = r#"input x: f32[batch, 4]
-param w: f32[4, 4]
-input i: i32[2]
-const table: i64[2, 2] = [[0, -1], [1, 2]]
-const none: f16[2, 0] = []
-const odd: f32[6] = [nan, -nan, inf, -inf, -0.0, 1e-45]
-const z: c64[] = complex(0.1, -inf)
-const flags: bool[2] = [True, False]
-const most: u64[] = 18446744073709551615
-const one: f32[] = 1.0
-a = einsum("bi,io->bo", x, w)
-b = einsum("bi,io,oα->bαα", x, w, w, semiring="log", path=[(1, 2), (0,), (0, 1)])
-c = -0.1 * a
-d = -c
-e = maximum(d, -inf)
-f = chain_multiply(e, a)
-g = chain_divide(f, a)
-h = g >= 2.0
-j = where(h, a, nan)
-k = cast(j, "bf16")
-l = sum(i, keepdims=True, dtype="i32")
-m = logsumexp(b, axis=(0, 2))
-n = max(a, axis=())
-o = softmax(a, axis=1)
-p = reshape(o, (batch, -1, 2))
-q = broadcast_to(z, (3,))
-r = transpose(b, (2, 0, 1))
-s = stack([a, x], axis=2)
-t = concat([a], axis=0)
-u = take(w, table, axis=1)
-v = take_along_axis(table, table, axis=0)
-y = scatter_add(m, i, one, axis=0)
-A = select(x, axis=0, index=-1)
-B = slice(x, -2, None, axis=0)
-C = non_negative(B, "a \"b\"\u000a")
-D = stop_gradient(C)
-output y, D, again=D, first=x
-"#;
+/// Every operation of the first release, as that printed them. Files like it exist, so it never changes.
+const EVERY_OPERATION: &str = include_str!("fixtures/version_1.ein");
 
 #[test]
 fn every_operation_prints_as_it_was_written() {
     assert_eq!(parse(EVERY_OPERATION).to_string(), EVERY_OPERATION);
     assert_round_trip(&parse(EVERY_OPERATION));
+}
+
+#[test]
+fn a_path_that_the_first_release_saved_means_the_same_steps() {
+    let saved = include_str!("fixtures/version_1_path.json");
+    let program = parse(&format!("input x: f32[2, 2]\noutput einsum('ab,bc,cd,de,ef', x, x, x, x, x, path={saved})"));
+    let Op::Einsum { subscripts, path: Some(path), .. } = &program.instruction(program.outputs()[0]).op else {
+        panic!("{program}");
+    };
+    let (network, _) = order::network(subscripts, &[&[2, 2][..]; 5]).unwrap();
+    let steps = order::from_path(&network, path).unwrap();
+    assert_eq!(steps, [[1, 2], [3, 4], [0, 5], [6, 7]]);
+    assert_eq!(format!("{:?}\n", order::to_path(5, &steps)), saved);
 }
 
 #[test]

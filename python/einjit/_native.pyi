@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ._progress import Progress
 
 __all__ = [
-    "MAX_TEXT_BYTES",
     "Builder",
     "Compiled",
     "ContractExpression",
@@ -38,7 +37,6 @@ __all__ = [
     "xla_handler",
 ]
 __version__: str
-MAX_TEXT_BYTES: int
 
 _Stage: TypeAlias = Literal["ir", "plan", "json", "svg", "clif", "asm"]
 _Types: TypeAlias = Sequence[tuple[str, Sequence[int]]]

@@ -76,8 +76,11 @@ def _reduced(description: dict[str, Any], *buffers: bytes) -> _Reduced:
 
 def _text(program: _native.Program) -> str:
     text = str(program)
-    if len(text.encode()) > _native.MAX_TEXT_BYTES:
-        raise InputError("this program's text is too long to be read back; make its large constants inputs")
+    # One that was not read from text can be over the limits of that, which should not come to light only on loading.
+    try:
+        _native.Program.parse(text)
+    except InputError as error:
+        raise InputError(f"this program is too large to be pickled: {error}") from None
     return text
 
 

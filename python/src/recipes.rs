@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use einjit::{BackendProgram, Options};
+use einjit::Options;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -17,7 +17,6 @@ use crate::program::Program;
 type ExpressionRecipe<'py> = (String, Vec<Vec<usize>>, BTreeMap<usize, Bound<'py, PyAny>>, Bound<'py, PyDict>);
 
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add("MAX_TEXT_BYTES", BackendProgram::MAX_TEXT_BYTES)?;
     module.add_function(wrap_pyfunction!(compile_for_types, module)?)?;
     module.add_function(wrap_pyfunction!(compiled_recipe, module)?)?;
     module.add_function(wrap_pyfunction!(expression_recipe, module)?)

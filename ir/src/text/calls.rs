@@ -66,12 +66,12 @@ impl Parser<'_> {
         if let Some(&op) = UnaryOp::ALL.iter().find(|op| op.name() == function) {
             let ([x], []) = self.arguments(&call, ["x"], [])?;
             let x = self.array(x)?;
-            return self.build_at(span).unary(op, x);
+            return self.build_at(span)?.unary(op, x);
         }
         if let Some(&op) = BinaryOp::ALL.iter().find(|op| op.name() == function) {
             let ([x, y], []) = self.arguments(&call, ["x", "y"], [])?;
             let (x, y) = (self.operand(x)?, self.operand(y)?);
-            return self.build_at(span).binary(op, x, y);
+            return self.build_at(span)?.binary(op, x, y);
         }
         if let Some(&op) = ReduceOp::ALL.iter().find(|op| op.name() == function) {
             return self.reduction(op, &call);
@@ -81,31 +81,31 @@ impl Parser<'_> {
             "where" => {
                 let ([condition, x, y], []) = self.arguments(&call, ["condition", "x", "y"], [])?;
                 let (condition, x, y) = (self.array(condition)?, self.operand(x)?, self.operand(y)?);
-                self.build_at(span).where_(condition, x, y)
+                self.build_at(span)?.where_(condition, x, y)
             }
             "cast" => {
                 let ([x, dtype], []) = self.arguments(&call, ["x", "dtype"], [])?;
                 let (x, dtype) = (self.array(x)?, self.choice(dtype)?);
-                self.build_at(span).cast(x, dtype)
+                self.build_at(span)?.cast(x, dtype)
             }
             "softmax" => {
                 let ([x, axis], []) = self.arguments(&call, ["x", "axis"], [])?;
                 let (x, axes) = (self.array(x)?, self.integers(axis)?);
-                self.build_at(span).softmax(x, &axes)
+                self.build_at(span)?.softmax(x, &axes)
             }
             "reshape" | "broadcast_to" => {
                 let ([x, shape], []) = self.arguments(&call, ["x", "shape"], [])?;
                 let x = self.array(x)?;
                 let extents = shape.elements().iter().map(|item| self.extent(item)).collect::<Result<_>>()?;
                 let op = if function == "reshape" { Op::Reshape { extents } } else { Op::BroadcastTo { extents } };
-                self.build_at(span).push(op, &[x])
+                self.build_at(span)?.push(op, &[x])
             }
             "transpose" => {
                 let ([x], [axes]) = self.arguments(&call, ["x"], ["axes"])?;
                 let x = self.array(x)?;
                 let reversed = || Ok((0..self.builder.ty(x).rank() as i64).rev().collect());
                 let axes = axes.map_or_else(reversed, |axes| self.integers(axes))?;
-                self.build_at(span).transpose(x, &axes)
+                self.build_at(span)?.transpose(x, &axes)
             }
             "stack" | "concat" => {
                 let ([arrays], [axis]) = self.arguments(&call, ["arrays"], ["axis"])?;
@@ -114,15 +114,16 @@ impl Parser<'_> {
                         format!("`{function}` takes its arrays in a list, as in `{function}([a, b], axis=0)`");
                     return Err(self.error(ErrorKind::Type, arrays.span, message));
                 };
+                self.check_operands(arrays.len(), call.name_span)?;
                 let arrays = arrays.iter().map(|item| self.array(item)).collect::<Result<Vec<_>>>()?;
                 let axis = axis.map_or(Ok(0), |axis| self.integer(axis))?;
-                let builder = self.build_at(span);
+                let builder = self.build_at(span)?;
                 if function == "stack" { builder.stack(&arrays, axis) } else { builder.concat(&arrays, axis) }
             }
             "take" | "take_along_axis" => {
                 let ([x, indices, axis], []) = self.arguments(&call, ["x", "indices", "axis"], [])?;
                 let (x, indices, axis) = (self.array(x)?, self.array(indices)?, self.integer(axis)?);
-                let builder = self.build_at(span);
+                let builder = self.build_at(span)?;
                 if function == "take" {
                     builder.take(x, indices, axis)
                 } else {
@@ -133,24 +134,24 @@ impl Parser<'_> {
                 let ([x, indices, values, axis], []) = self.arguments(&call, ["x", "indices", "values", "axis"], [])?;
                 let (x, indices) = (self.array(x)?, self.array(indices)?);
                 let (values, axis) = (self.operand(values)?, self.integer(axis)?);
-                self.build_at(span).scatter_add(x, indices, values, axis)
+                self.build_at(span)?.scatter_add(x, indices, values, axis)
             }
             "select" => {
                 let ([x, axis, index], []) = self.arguments(&call, ["x", "axis", "index"], [])?;
                 let (x, axis, index) = (self.array(x)?, self.integer(axis)?, self.integer(index)?);
-                self.build_at(span).select(x, axis, index)
+                self.build_at(span)?.select(x, axis, index)
             }
             "slice" => {
                 let ([x, start, stop, axis], []) = self.arguments(&call, ["x", "start", "stop", "axis"], [])?;
                 let (x, axis) = (self.array(x)?, self.integer(axis)?);
                 let bound = |item: &Item, open| if item.is_none() { Ok(open) } else { self.integer(item) };
                 let (start, stop) = (bound(start, 0)?, bound(stop, i64::MAX)?);
-                self.build_at(span).slice(x, start, stop, axis)
+                self.build_at(span)?.slice(x, start, stop, axis)
             }
             "non_negative" => {
                 let ([x, name], []) = self.arguments(&call, ["x", "name"], [])?;
                 let (x, name) = (self.array(x)?, self.string(name)?.into());
-                self.build_at(span).push(Op::NonNegative { name }, &[x])
+                self.build_at(span)?.push(Op::NonNegative { name }, &[x])
             }
             _ => self.unknown_function(&call),
         }
@@ -173,7 +174,7 @@ impl Parser<'_> {
         })?;
         let keepdims = keepdims.map_or(Ok(false), |keepdims| self.flag(keepdims))?;
         let dtype = dtype.map(|dtype| self.choice(dtype)).transpose()?;
-        let builder = self.build_at(call.span);
+        let builder = self.build_at(call.span)?;
         let Some(dtype) = dtype else { return builder.reduce(op, x, axes.as_deref(), keepdims) };
         let (axes, x) = (builder.axis_set(x, axes.as_deref())?, builder.convert(x, dtype)?);
         builder.push(Op::Reduce { op, axes, keepdims }, &[x])
@@ -182,6 +183,7 @@ impl Parser<'_> {
     fn einsum(&mut self, mut call: Call) -> Result<Value> {
         let positional = call.arguments.iter().take_while(|(keyword, _)| keyword.is_none()).count();
         let operands: Vec<_> = call.arguments.drain(positional.min(1)..positional).collect();
+        self.check_operands(operands.len(), call.name_span)?;
         let ([subscripts], [semiring, path]) = self.arguments(&call, ["subscripts"], ["semiring", "path"])?;
         let subscripts = self.string(subscripts)?;
         let operands = operands.iter().map(|(_, item)| self.array(item)).collect::<Result<Vec<_>>>()?;
@@ -192,7 +194,7 @@ impl Parser<'_> {
         };
         let step = |step: &Item| step.elements().iter().map(position).collect();
         let path = path.map(|path| path.elements().iter().map(step).collect::<Result<Vec<_>>>()).transpose()?;
-        self.build_at(call.span).einsum_with(subscripts, &operands, semiring, path.as_deref())
+        self.build_at(call.span)?.einsum_with(subscripts, &operands, semiring, path.as_deref())
     }
 
     /// Matches arguments to parameters as Python does. An optional one that is `None` counts as left out.

@@ -22,7 +22,7 @@ impl Parser<'_> {
             ));
         }
         let (x, y, span) = (self.operand(&left)?, self.operand(&right)?, start.to(self.previous()));
-        Ok(Item::operand(self.build_at(span).compare(op, x, y)?, span))
+        Ok(Item::operand(self.build_at(span)?.compare(op, x, y)?, span))
     }
 
     /// Comma-separated expressions, up to and including `closer`.
@@ -60,7 +60,7 @@ impl Parser<'_> {
                 (Operand::Literal(x), Operand::Literal(y)) => {
                     Item::operand(x.combine(op, y).ok_or_else(|| self.too_large(span))?, span)
                 }
-                (x, y) => Item::operand(self.build_at(span).binary(op, x, y)?, span),
+                (x, y) => Item::operand(self.build_at(span)?.binary(op, x, y)?, span),
             };
         }
         Ok(left)
@@ -83,7 +83,7 @@ impl Parser<'_> {
             let span = minus.to(self.previous());
             item = match self.operand(&item)? {
                 Operand::Literal(x) => Item::operand(x.negate().ok_or_else(|| self.too_large(span))?, span),
-                Operand::Value(x) => Item::operand(self.build_at(span).negate(x)?, span),
+                Operand::Value(x) => Item::operand(self.build_at(span)?.negate(x)?, span),
             };
         }
         Ok(item)

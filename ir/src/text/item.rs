@@ -50,13 +50,13 @@ impl Parser<'_> {
         // An empty list is most useful as indices.
         let dtype = elements.iter().map(|element| element.default_dtype()).reduce(DType::promote).unwrap_or(DType::I64);
         let constant = self.placed(item.span, Constant::from_literals(dtype, &shape, &elements))?;
-        Ok(self.build_at(item.span).constant(constant).into())
+        Ok(self.build_at(item.span)?.constant(constant).into())
     }
 
     pub fn array(&mut self, item: &Item) -> Result<Value> {
         match self.operand(item)? {
             Operand::Value(value) => Ok(value),
-            Operand::Literal(literal) => self.build_at(item.span).convert(literal, literal.default_dtype()),
+            Operand::Literal(literal) => self.build_at(item.span)?.convert(literal, literal.default_dtype()),
         }
     }
 

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
+use super::limits::{MAX_NESTING, MAX_TOKENS, over};
 use crate::names::{continues_name, starts_name};
-use crate::source::{Source, Span};
-use crate::{Error, ErrorKind, Result};
-
-/// The parser recurses once per open bracket, and nowhere else.
-const MAX_NESTING: usize = 100;
+use crate::source::{Place, Source, Span};
+use crate::{Error, ErrorKind, Result, suggest};
 
 /// Longer symbols come before their prefixes.
 const SYMBOLS: [&str; 19] =
@@ -22,19 +20,6 @@ const UNSUPPORTED: [(&str, &str); 7] = [
     ("&", "`*` of two bool arrays is their and"),
     ("|", "`+` of two bool arrays is their or"),
     (".", "call functions by their bare names, as in `exp(x)`"),
-];
-
-/// What word processors make of ASCII.
-const LOOKALIKES: [(&str, &str); 9] = [
-    ("“”„«»", "\""),
-    ("‘’‚´", "'"),
-    ("−–—‐‑", "-"),
-    ("×·∗", "*"),
-    ("÷", "/"),
-    ("≤", "<="),
-    ("≥", ">="),
-    ("≠", "!="),
-    ("，", ","),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +69,10 @@ pub(super) fn tokenize(source: &Arc<Source>) -> Result<Vec<Token>> {
                 None => return Err(source.error(ErrorKind::Syntax, span, format!("this `{first}` closes nothing"))),
             },
             _ => {}
+        }
+        if tokens.len() == MAX_TOKENS {
+            let error = over("the program", MAX_TOKENS, "names, numbers and symbols");
+            return Err(error.at(Some(Place { source: source.clone(), span })));
         }
         tokens.extend(kind.map(|kind| Token { kind, span }));
     }
@@ -159,12 +148,15 @@ fn string_length(rest: &str, quote: char) -> Result<usize, String> {
         }
         escaped = c == '\\' && !escaped;
     }
-    Err(format!("this string has no closing `{quote}` on its line"))
+    let is_meant_to_close = |&c: &char| suggest::in_ascii(c).is_some_and(|meant| meant.starts_with(quote));
+    let curly = rest.chars().take_while(|&c| c != '\n').find(is_meant_to_close);
+    let hint = curly.map(|curly| format!("; write `{quote}` for `{curly}`")).unwrap_or_default();
+    Err(format!("this string has no closing `{quote}` on its line{hint}"))
 }
 
 fn unexpected(c: char) -> String {
-    match LOOKALIKES.iter().find(|(lookalikes, _)| lookalikes.contains(c)) {
-        Some((_, meant)) => format!("unexpected character `{c}`; write `{meant}` instead"),
+    match suggest::in_ascii(c) {
+        Some(meant) => format!("unexpected character `{c}`; write `{meant}` instead"),
         None if c == char::REPLACEMENT_CHARACTER => "this text is not UTF-8; save the file in that encoding".into(),
         None => format!("unexpected character `{}` (U+{:04X})", c.escape_debug(), u32::from(c)),
     }

@@ -6,6 +6,7 @@ mod calls;
 mod expression;
 mod item;
 mod lexer;
+mod limits;
 mod parser;
 mod printer;
 

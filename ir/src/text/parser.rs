@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::item::{Item, ItemKind};
 use super::lexer::{Token, TokenKind, tokenize};
+use super::limits::Tally;
 use crate::names::check_name;
 use crate::source::{Source, Span};
 use crate::{
@@ -22,6 +23,7 @@ pub(super) struct Parser<'a> {
     pub builder: Builder,
     /// What each name stands for now.
     pub scope: FxHashMap<&'a str, Operand>,
+    pub tally: Tally,
     outputs: Vec<(String, Value)>,
     transforms: Vec<(Transform, Span)>,
 }
@@ -30,8 +32,16 @@ pub(super) fn parse(source: &Arc<Source>) -> Result<BackendProgram> {
     let mut builder = Builder::new();
     builder.program.source = Some(source.clone());
     let (tokens, scope) = (tokenize(source)?, FxHashMap::default());
-    let mut parser =
-        Parser { source, tokens, position: 0, builder, scope, outputs: Vec::new(), transforms: Vec::new() };
+    let mut parser = Parser {
+        source,
+        tokens,
+        position: 0,
+        builder,
+        scope,
+        tally: Tally::default(),
+        outputs: Vec::new(),
+        transforms: Vec::new(),
+    };
     while parser.peek().kind != TokenKind::End {
         if parser.peek().kind != TokenKind::Break {
             parser.statement()?;
@@ -41,6 +51,7 @@ pub(super) fn parse(source: &Arc<Source>) -> Result<BackendProgram> {
         }
         parser.advance();
     }
+    parser.check_size(parser.peek().span)?;
     if parser.outputs.is_empty() {
         let message = "the program has no output; end it with a line such as `output y`";
         return Err(parser.error(ErrorKind::Syntax, parser.peek().span, message));
@@ -92,7 +103,7 @@ impl<'a> Parser<'a> {
     fn input(&mut self, role: Role) -> Result<()> {
         let (name, ty) = self.typed_name()?;
         let (span, text) = (name.to(self.previous()), self.text(name));
-        let value = self.build_at(span).declare(text, role, ty)?;
+        let value = self.build_at(span)?.declare(text, role, ty)?;
         self.bind(name, value.into())
     }
 
@@ -105,7 +116,7 @@ impl<'a> Parser<'a> {
         self.expect("=")?;
         let elements = self.expression()?;
         let constant = self.typed_constant(&elements, ty.dtype, &shape)?;
-        let value = self.build_at(span).constant(constant);
+        let value = self.build_at(span)?.constant(constant);
         self.bind(name, value.into())
     }
 
@@ -226,9 +237,10 @@ impl<'a> Parser<'a> {
     }
 
     /// The builder, set to give its next instructions the place `span`.
-    pub fn build_at(&mut self, span: Span) -> &mut Builder {
+    pub fn build_at(&mut self, span: Span) -> Result<&mut Builder> {
+        self.check_size(span)?;
         self.builder.span = Some(span);
-        &mut self.builder
+        Ok(&mut self.builder)
     }
 
     pub fn error(&self, kind: ErrorKind, span: Span, message: impl Into<String>) -> Error {
