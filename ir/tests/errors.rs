@@ -115,7 +115,8 @@ fn text_over_a_limit_is_refused_briefly() {
         (format!("y = {}", "z".repeat(200_000)), "zzz...\n --> <program>:4:5"),
     ];
     for (line, words) in cases {
-        let refusal = format!("{HEAD}{line}\noutput a").parse::<BackendProgram>().err().expect(words).to_string();
+        let refusal =
+            format!("{HEAD}{line}\noutput a").parse::<BackendProgram>().map(drop).expect_err(words).to_string();
         assert!(refusal.contains(words) && refusal.len() < 1000, "{refusal:.1000}");
     }
     let at_the_limits = format!("{HEAD}y = stack([{}]); output {}a", "a,".repeat(250_000), "-".repeat(999_996));
