@@ -28,16 +28,21 @@ def parse_arguments() -> argparse.Namespace:
     bundled = workloads.bundled_suites()
     parser.add_argument("suites", nargs="*", default=bundled, help=f"{', '.join(bundled)}, or a path (default: all)")
     parser.add_argument("--only", default="", type=re.compile, metavar="REGEX", help="run the cases that match")
-    parser.add_argument("--engines", default=",".join(engines.TIMED), help="default: %(default)s")
+    parser.add_argument("--device", choices=engines.BY_DEVICE, default="cpu", help="default: %(default)s")
+    parser.add_argument("--engines", help=f"some of {','.join(engines.TIMED)} (default: all that the device has)")
     parser.add_argument("--threads", type=int, help="cores for every engine (default: all)")
     parser.add_argument("--seconds", type=float, default=0.4, help="timing per engine and case (default: %(default)s)")
     parser.add_argument("--timeout", type=float, default=300, help="seconds to wait for a compiler")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure to this file")
     arguments = parser.parse_args()
 
-    arguments.engines = arguments.engines.split(",")
-    if unknown := [name for name in arguments.engines if name not in engines.TIMED]:
-        parser.error(f"unknown engine {unknown[0]}; choose from {', '.join(engines.TIMED)}")
+    known = engines.BY_DEVICE[arguments.device]
+    arguments.engines = arguments.engines.split(",") if arguments.engines else list(known)
+    if unknown := [name for name in arguments.engines if name not in known]:
+        parser.error(f"unknown engine {unknown[0]}; choose from {', '.join(known)}")
+    arguments.processor = processor_name() if arguments.device == "cpu" else gpu_name()
+    if not arguments.processor:
+        parser.error("--device gpu needs PyTorch, and a GPU that it can use")
     if arguments.threads is not None and arguments.threads < 1:
         parser.error("--threads must be at least 1")
     arguments.workloads = {}
@@ -66,7 +71,15 @@ def processor_name() -> str:
     with contextlib.suppress(OSError):
         if found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
             return found[1]
-    return platform.processor() or platform.machine()
+    return platform.processor() or platform.machine() or "unknown"
+
+
+def gpu_name() -> str | None:
+    if not engines.is_installed("torch"):
+        return None
+    import torch
+
+    return torch.cuda.get_device_name() if torch.cuda.is_available() else None
 
 
 def speedup(measurements: dict[str, Measurement]) -> float | None:
@@ -100,20 +113,20 @@ def print_case(name: str, columns: list[str], measurements: dict[str, Measuremen
 def main() -> int:
     arguments = parse_arguments()
     threads = share_cores(arguments.threads)
-    os.environ.update(EINJIT_FALLBACK="0", JAX_PLATFORMS="cpu")
+    os.environ.update(EINJIT_FALLBACK="0")
     names = [name for name in arguments.engines if engines.is_installed(engines.TIMED[name].module)]
     for name in sorted(set(arguments.engines) - set(names)):
         print(f"skipping {name}: {engines.TIMED[name].module} is not installed", file=sys.stderr)
     failed = "einjit" in arguments.engines and "einjit" not in names
     versions = {engines.TIMED[name].module: importlib.metadata.version(engines.TIMED[name].module) for name in names}
     cases: list[dict[str, Any]] = []
-    record = {"processor": processor_name(), "threads": threads, "versions": versions, "cases": cases}
+    record = {"processor": arguments.processor, "threads": threads, "versions": versions, "cases": cases}
     print(f"{record['processor']}, threads: {threads};", ", ".join(map(" ".join, versions.items())))
 
     with contextlib.ExitStack() as cleanup:
         reference, *timed = (
-            cleanup.enter_context(contextlib.closing(IsolatedEngine(name, arguments.timeout)))
-            for name in ["reference", *names]
+            cleanup.enter_context(contextlib.closing(IsolatedEngine(name, arguments.timeout, device)))
+            for name, device in [("reference", "cpu"), *((name, arguments.device) for name in names)]
         )
         for suite, members in arguments.workloads.items():
             if not members:

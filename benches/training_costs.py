@@ -124,7 +124,7 @@ def resident_kilobytes(field: str) -> int:
 
 def step_megabytes(engine: str, case: workloads.Program) -> float:
     """How far two steps raise the peak resident memory, less their results. Linux only."""
-    runner = engines.ALL[engine].prepare(case)
+    runner = engines.TIMED[engine].prepare(case)
     inputs = [runner.convert(operand.draw(np.random.default_rng(0))) for operand in case.inputs]
     Path("/proc/self/clear_refs").write_text("5")
     before = resident_kilobytes("VmRSS")

@@ -74,3 +74,7 @@ pub use watch::RunOptions;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/rust.md")]
 struct Manual;
+
+#[cfg(all(doctest, feature = "cuda"))]
+#[doc = include_str!("../docs/gpu.md")]
+struct GpuManual;

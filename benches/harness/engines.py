@@ -27,6 +27,19 @@ class Runner:
 
     call: Callable[[Sequence[Any]], Any]
     convert: Callable[[np.ndarray], Any] = np.asarray
+    to_host: Callable[[Any], np.ndarray] = np.asarray
+
+
+def _on_torch_gpu(call: Callable[[Sequence[Any]], Any]) -> Runner:
+    """`call` on CUDA tensors. It ends when the GPU has."""
+    import torch
+
+    def finished(arrays: Sequence[Any]) -> Any:
+        results = call(arrays)
+        torch.cuda.synchronize()
+        return results
+
+    return Runner(finished, lambda array: torch.from_numpy(array).cuda(), lambda tensor: tensor.cpu().numpy())
 
 
 def _expression(einsum: Einsum) -> Any:
@@ -38,18 +51,24 @@ def _gradient_positions(program: Program) -> list[int]:
     return [names.index(name) for name in program.gradients]
 
 
-def _einjit(workload: Workload) -> Runner:
+def _einjit(workload: Workload, convert: Callable[[np.ndarray], Any] = np.asarray) -> Runner:
     import einjit
 
     if isinstance(workload, Program):
         program = einjit.Program.parse(workload.text)
         program = program.value_and_grad(workload.gradients) if workload.gradients else program
-        return Runner(einjit.compile(program, [np.zeros(each.shape, each.dtype) for each in workload.inputs]))
+        return Runner(einjit.compile(program, [convert(np.zeros(each.shape, each.dtype)) for each in workload.inputs]))
     subscripts, einsum = workload.subscripts, einjit.einsum
     if workload.path:
         expression = einjit.contract_expression(subscripts, *workload.shapes, optimize=workload.path)
         return Runner(lambda arrays: expression(*arrays))
     return Runner(lambda arrays: einsum(subscripts, *arrays))
+
+
+def _einjit_on_gpu(workload: Workload) -> Runner:
+    import torch
+
+    return _on_torch_gpu(_einjit(workload, lambda array: torch.from_numpy(array).cuda()).call)
 
 
 def _numpy(workload: Workload) -> Runner:
@@ -76,7 +95,7 @@ def _numpy_loops(workload: Workload) -> Runner:
     return Runner(lambda arrays: np.asarray(einsum(subscripts, *arrays), order="C"))
 
 
-def _torch(workload: Workload, compiled: bool = False) -> Runner:
+def _torch(workload: Workload, compiled: bool = False, device: str = "cpu") -> Runner:
     import torch
 
     if isinstance(workload, Einsum):
@@ -88,7 +107,7 @@ def _torch(workload: Workload, compiled: bool = False) -> Runner:
         subscripts = workload.subscripts
         return Runner(lambda arrays: torch.einsum(subscripts, *arrays).contiguous(), torch.from_numpy)
 
-    function = translate.to_function(workload, translate.torch_operations(), torch.from_numpy)
+    function = translate.to_function(workload, translate.torch_operations(), lambda x: torch.from_numpy(x).to(device))
     if compiled:
         torch.compiler.reset()
         function = torch.compile(function, dynamic=False)
@@ -107,6 +126,8 @@ def _jax(workload: Workload, double: bool = False) -> Runner:
 
     wide = any(each.dtype in ("float64", "complex128") for each in workload.inputs)
     jax.config.update("jax_enable_x64", double or wide)
+    # On a GPU the default would be TF32.
+    jax.config.update("jax_default_matmul_precision", "highest")
     jax.clear_caches()
     if isinstance(workload, Einsum):
         expression, subscripts = _expression(workload), workload.subscripts
@@ -160,7 +181,15 @@ TIMED = {
     "torch_compile": Engine("torch", lambda workload: _torch(workload, compiled=True)),
     "jax": Engine("jax", _jax),
 }
-ALL = TIMED | {"reference": Engine("numpy", _reference)}
+# Inputs and results stay on the GPU. einjit takes PyTorch's tensors.
+TIMED_ON_GPU = {
+    "einjit": Engine("einjit", _einjit_on_gpu),
+    "torch": Engine("torch", lambda workload: _on_torch_gpu(_torch(workload, device="cuda").call)),
+    "torch_compile": Engine("torch", lambda workload: _on_torch_gpu(_torch(workload, True, "cuda").call)),
+    "jax": TIMED["jax"],
+}
+BY_DEVICE = {"cpu": TIMED, "gpu": TIMED_ON_GPU}
+REFERENCE = Engine("numpy", _reference)
 
 
 def is_installed(module: str) -> bool:

@@ -58,16 +58,17 @@ class _Bench:
         for array, values in zip(self._arrays, self._draw(seed=1), strict=True):
             np.copyto(array, values)
         results = self._runner.call([self._runner.convert(array) for array in self._arrays])
-        return [np.asarray(result) for result in (results if isinstance(results, list | tuple) else [results])]
+        return list(map(self._runner.to_host, results if isinstance(results, list | tuple) else [results]))
 
     def _draw(self, seed: int) -> list[np.ndarray]:
         random = np.random.default_rng(seed)
         return [each.draw(random) for each in self._workload.inputs]
 
 
-def _answer_requests(name: str, connection: Connection) -> None:
+def _answer_requests(name: str, device: str, connection: Connection) -> None:
     os.setsid()
-    bench = _Bench(engines.ALL[name])
+    os.environ.update(JAX_PLATFORMS="cuda" if device == "gpu" else "cpu", XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    bench = _Bench(engines.REFERENCE if name == "reference" else engines.BY_DEVICE[device][name])
     while True:
         method, arguments = connection.recv()
         try:
@@ -82,8 +83,9 @@ def _answer_requests(name: str, connection: Connection) -> None:
 class IsolatedEngine:
     """A handle on one engine's process, which starts on demand and again after a crash."""
 
-    def __init__(self, name: str, timeout: float) -> None:
+    def __init__(self, name: str, timeout: float, device: str = "cpu") -> None:
         self._name = name
+        self._device = device
         self._timeout = timeout
         self._child: tuple[BaseProcess, Connection] | None = None
 
@@ -115,7 +117,7 @@ class IsolatedEngine:
     def _start(self) -> tuple[BaseProcess, Connection]:
         context = multiprocessing.get_context("spawn")
         near, far = context.Pipe()
-        process = context.Process(target=_answer_requests, args=(self._name, far))
+        process = context.Process(target=_answer_requests, args=(self._name, self._device, far))
         process.start()
         far.close()
         self._child = process, near
