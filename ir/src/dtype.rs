@@ -45,6 +45,11 @@ impl DType {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
+    /// The type that arithmetic on this one is done in: `f32` for the 16-bit floats, and otherwise itself.
+    pub const fn working(self) -> Self {
+        if matches!(self, Self::F16 | Self::BF16) { Self::F32 } else { self }
+    }
+
     /// Whether this is a complex type.
     pub const fn is_complex(self) -> bool {
         matches!(self, Self::C64 | Self::C128)

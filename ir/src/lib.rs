@@ -30,7 +30,7 @@ pub use op::{Axes, BinaryOp, CompareOp, Op, ReduceOp, Role, Semiring, UnaryOp};
 pub use program::{BackendProgram, Instruction, Value};
 pub use source::Location;
 pub use specialize::Specialized;
-pub use subscripts::{Label, Subscripts, Term};
+pub use subscripts::{Label, Subscripts, Term, distinct};
 pub use suggest::unknown_name;
 #[doc(hidden)]
 pub use text::Statement;

@@ -166,3 +166,15 @@ fn is_label(c: char) -> bool {
 fn all_labels() -> impl Iterator<Item = Label> {
     ('A'..='Z').chain('a'..='z').chain('À'..=char::MAX)
 }
+
+/// `labels` without repeats.
+#[doc(hidden)]
+pub fn distinct(labels: impl IntoIterator<Item = Label>) -> Term {
+    let mut term = Term::new();
+    for label in labels {
+        if !term.contains(&label) {
+            term.push(label);
+        }
+    }
+    term
+}

@@ -267,7 +267,7 @@ fn in_full_precision<F: BackendFunctions + ?Sized>(
     x: &F::Array,
     composition: impl Fn(&F::Array) -> Result<F::Array>,
 ) -> Result<F::Array> {
-    if !matches!(x.dtype(), DType::F16 | DType::BF16) {
+    if x.dtype().working() == x.dtype() {
         return composition(x);
     }
     match functions.cast(x, DType::F32) {

@@ -46,16 +46,11 @@ impl Einsum {
         extents
     }
 
-    /// The type of intermediate results.
-    pub fn working_type(&self) -> DType {
-        if matches!(self.dtype, DType::F16 | DType::BF16) { DType::F32 } else { self.dtype }
-    }
-
     /// A program whose result stays in the working type.
     pub fn unrounded_program(&self) -> Result<BackendProgram> {
         let mut builder = Builder::new();
         let operands = self.declare(&mut builder, &self.shapes)?;
-        let result = self.contract(&mut builder, &operands, self.working_type())?;
+        let result = self.contract(&mut builder, &operands, self.dtype.working())?;
         builder.finish_named(&[("result", result)])
     }
 

@@ -34,7 +34,7 @@ pub(super) struct Panels {
 impl Panels {
     /// For an einsum whose last operands are so many constants.
     pub fn choose(einsum: &Einsum, constants: usize) -> Result<Self> {
-        let width = PANEL_BYTES / einsum.working_type().size();
+        let width = PANEL_BYTES / einsum.dtype.working().size();
         let mut panels = Self { width, inner_labels: HashMap::new(), layouts: vec![Layout::default(); constants] };
         if constants == 0 || einsum.shapes.iter().any(|shape| shape.contains(&0)) {
             return Ok(panels);
@@ -126,7 +126,7 @@ impl Panels {
         let shape: Shape = einsum.subscripts.output.iter().map(|label| extents[label]).collect();
         let (output, split_shape) = self.split(&einsum.subscripts.output, &shape);
         let split = Einsum { subscripts: Subscripts { inputs, output }, shapes, ..einsum.clone() };
-        let dtype = if packed.is_empty() { einsum.dtype } else { einsum.working_type() };
+        let dtype = if packed.is_empty() { einsum.dtype } else { einsum.dtype.working() };
         let mut result = split.contract(&mut builder, &operands, dtype)?;
         if split_shape != shape {
             result = builder.reshape(result, &shape)?;

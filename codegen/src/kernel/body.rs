@@ -277,7 +277,7 @@ impl BodyBuilder {
     }
 
     pub fn cast(&mut self, x: Id, to: DType) -> Id {
-        let is_half = |dtype| matches!(dtype, DType::F16 | DType::BF16);
+        let is_half = |dtype: DType| dtype.working() != dtype;
         match (self.dtype(x), to) {
             (from, _) if from == to => x,
             (from, _) if (is_half(from) && to != DType::F32) || (from == DType::Bool && is_half(to)) => {

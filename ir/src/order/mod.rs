@@ -27,7 +27,7 @@ mod tree;
 pub use auto::auto;
 pub use constants::{Subtree, around_constants, split_constants};
 pub use labels::{labels_of_values, network};
-pub use path::{from_path, to_path};
+pub use path::{from_path, given_or_auto, to_path};
 pub use search::{ProgressCallback, SearchOptions, SearchProgress, search};
 pub use slice::{Copies, slice, slice_in_blocks};
 pub use summary::{Summary, summarize};

@@ -2,9 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::rewriter::{Labelled, Rewriter, distinct, labelled, working_type};
+use super::rewriter::{Labelled, Rewriter, labelled};
 use crate::order::{self, Network};
-use crate::{Label, Op, Result, Semiring, Specialized, Subscripts, Term, Value};
+use crate::{Label, Op, Result, Semiring, Specialized, Subscripts, Term, Value, distinct};
 
 /// The pass that the pairs are for.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +50,7 @@ pub(super) fn split_einsums(old: Specialized, purpose: Purpose) -> Result<Specia
             }
             Op::Einsum { subscripts, semiring, path } if is_long(&instruction.op) => {
                 // Half-precision intermediates would be rounded, which they are not within one einsum.
-                let working = working_type(old.dtype(value));
+                let working = old.dtype(value).working();
                 let operands = operands.iter().map(|&operand| w.cast(operand, working)).collect::<Result<Vec<_>>>()?;
                 let result = in_pairs(&mut w, purpose, *semiring, &operands, subscripts, path.as_deref())?;
                 w.cast(result, old.dtype(value))?
@@ -64,25 +64,11 @@ pub(super) fn split_einsums(old: Specialized, purpose: Purpose) -> Result<Specia
 }
 
 /// The einsum as order search sees it.
-pub(super) fn network(w: &Rewriter, operands: &[Labelled], output: &Term) -> Network {
-    let (mut ids, mut extents) = (FxHashMap::<Label, u32>::default(), Vec::new());
-    let mut inputs = Vec::new();
-    for operand in operands {
-        let mut term = Vec::new();
-        for (&label, extent) in operand.term.iter().zip(w.shape(operand.value)).filter(|&(_, extent)| extent != 1) {
-            let id = *ids.entry(label).or_insert_with(|| {
-                extents.push(extent);
-                extents.len() as u32 - 1
-            });
-            term.extend(Some(id).filter(|id| !term.contains(id)));
-        }
-        inputs.push(term);
-    }
-    Network {
-        inputs,
-        output: distinct(output.clone()).iter().filter_map(|label| ids.get(label).copied()).collect(),
-        extents,
-    }
+pub(super) fn network(w: &Rewriter, operands: &[Labelled], output: &Term) -> Result<Network> {
+    let subscripts =
+        Subscripts { inputs: operands.iter().map(|operand| operand.term.clone()).collect(), output: output.clone() };
+    let shapes: Vec<_> = operands.iter().map(|operand| w.shape(operand.value)).collect();
+    Ok(order::network(&subscripts, &shapes.iter().map(|shape| &shape[..]).collect::<Vec<_>>())?.0)
 }
 
 fn in_pairs(
@@ -95,8 +81,7 @@ fn in_pairs(
 ) -> Result<Value> {
     let (mut terms, output, mut fresh) =
         (labelled(operands, subscripts), &subscripts.output, subscripts.fresh_labels());
-    let network = network(w, &terms, output);
-    let steps = path.map_or_else(|| Ok(order::auto(&network)), |path| order::from_path(&network, path))?;
+    let steps = order::given_or_auto(&network(w, &terms, output)?, path)?;
     let mut users = FxHashMap::<Label, usize>::default();
     terms.iter().flat_map(|term| &term.term).chain(output).for_each(|&label| *users.entry(label).or_default() += 1);
     for (index, step) in steps.iter().enumerate() {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::{
     BackendProgram, BinaryOp, Builder, CompareOp, Constant, DType, Extent, Literal, Op, ReduceOp, Result, Semiring,
-    Shape, Specialized, Subscripts, Term, UnaryOp, Value,
+    Shape, Specialized, Subscripts, Term, UnaryOp, Value, distinct,
 };
 
 pub(super) struct Rewriter<'a> {
@@ -25,22 +25,6 @@ pub(super) struct Labelled {
 
 fn extents(shape: &[usize]) -> SmallVec<[Extent; 4]> {
     shape.iter().map(|&extent| Extent::Known(extent)).collect()
-}
-
-/// The type that sums of `dtype` accumulate in.
-pub(super) fn working_type(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
-}
-
-/// `labels` without repeats.
-pub(super) fn distinct(labels: impl IntoIterator<Item = char>) -> Term {
-    let mut term = Term::new();
-    for label in labels {
-        if !term.contains(&label) {
-            term.push(label);
-        }
-    }
-    term
 }
 
 /// A term of `rank` distinct labels.

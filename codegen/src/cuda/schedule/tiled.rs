@@ -10,7 +10,8 @@ use crate::cuda::VECTOR_ALIGNMENT;
 use crate::cuda::routine::Routine;
 use crate::kernel::{Combine, Id, Node, RESULT, Role, Write};
 
-/// The results of a block and of a thread, as rows and columns. The narrow ones serve skinny and batched products.
+/// The results of a block and of a thread, as rows and columns. A tie goes to the earlier.
+/// The narrow ones serve skinny and batched products.
 const TILES: [([usize; 2], [usize; 2]); 12] = [
     ([128, 128], [8, 8]),
     ([128, 64], [8, 4]),
@@ -189,7 +190,7 @@ impl Work {
         let result_bytes = (self.batch * self.sides[0] * self.sides[1]) as f64 * self.size as f64;
         let cycles = |parts: usize| {
             let rounds = (blocks * parts).div_ceil(MULTIPROCESSORS) as f64;
-            let per_term = (rounds * per_term).max((thread[0] * thread[1]) as f64 + LATENCY_CYCLES);
+            let per_term = (rounds * per_term).max((thread[0] * thread[1]) as f64).max(LATENCY_CYCLES);
             let adding = 2.0 * parts as f64 * result_bytes / (MULTIPROCESSORS as f64 * GLOBAL_BYTES_PER_CYCLE);
             (per_term * (self.terms / parts) as f64 + if parts > 1 { adding + LAUNCH_CYCLES } else { 0.0 }, parts)
         };

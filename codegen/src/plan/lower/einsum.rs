@@ -2,8 +2,7 @@
 
 use std::cmp::Reverse;
 
-use einjit_ir::{Label, Result, Shape, Subscripts};
-use rustc_hash::FxHashMap;
+use einjit_ir::{Result, Shape, Subscripts, Term, distinct};
 
 use super::view::View;
 use einjit_ir::order::{self, Network, Steps};
@@ -43,34 +42,19 @@ pub(super) fn lower(
     operands: &[View],
     contract: impl FnMut(&Pair, &[View]) -> View,
 ) -> Result<(View, Steps)> {
-    let mut ids: FxHashMap<Label, u32> = FxHashMap::default();
-    let mut extents = Vec::new();
-    for (term, operand) in subscripts.inputs.iter().zip(operands) {
-        for (&label, &extent) in term.iter().zip(&operand.shape) {
-            let id = *ids.entry(label).or_insert_with(|| {
-                extents.push(1);
-                extents.len() as u32 - 1
-            });
-            if extent != 1 {
-                extents[id as usize] = extent;
-            }
-        }
-    }
-    let labelled = |(term, operand): (&einjit_ir::Term, &View)| {
+    let shapes: Vec<&[usize]> = operands.iter().map(|operand| &operand.shape[..]).collect();
+    let (network, names) = order::network(subscripts, &shapes)?;
+    let steps = order::given_or_auto(&network, path)?;
+    let labelled = |((term, operand), labels): ((&Term, &View), &Vec<u32>)| {
         let axes: Vec<usize> = (0..term.len()).filter(|&axis| operand.shape[axis] != 1).collect();
-        let (labels, places) = distinct(axes.iter().map(|&axis| ids[&term[axis]]));
-        let shape: Shape = labels.iter().map(|&label| extents[label as usize]).collect();
-        Labelled { factor: operand.pick(axes).spread(&shape, places), labels }
+        let own: Term = labels.iter().map(|&label| names[label as usize]).collect();
+        let shape: Shape = labels.iter().map(|&label| network.extents[label as usize]).collect();
+        let factor =
+            operand.pick(axes.iter().copied()).spread(&shape, axes.iter().map(|&axis| place(&own, &term[axis])));
+        Some(Labelled { factor, labels: labels.clone() })
     };
-    let terms: Vec<Labelled> = subscripts.inputs.iter().zip(operands).map(labelled).collect();
-    let (full_output, _) = distinct(subscripts.output.iter().map(|label| ids[label]));
-    let output: Vec<u32> = full_output.iter().copied().filter(|&label| extents[label as usize] != 1).collect();
-
-    let network = Network { inputs: terms.iter().map(|term| term.labels.clone()).collect(), output, extents };
-    let steps = match path {
-        Some(path) => order::from_path(&network, path)?,
-        None => order::auto(&network),
-    };
+    let mut terms: Vec<Option<Labelled>> =
+        subscripts.inputs.iter().zip(operands).zip(&network.inputs).map(labelled).collect();
     let mut tree = Tree {
         lifetimes: lifetimes(&network, &steps),
         users: vec![0; network.extents.len()],
@@ -79,7 +63,6 @@ pub(super) fn lower(
     };
     network.inputs.iter().flatten().chain(&network.output).for_each(|&label| tree.users[label as usize] += 1);
 
-    let mut terms: Vec<Option<Labelled>> = terms.into_iter().map(Some).collect();
     for (index, step) in steps.iter().enumerate() {
         let pair = step.map(|term| tree.sum_own_labels(terms[term].take().expect("an order uses each term once")));
         pair.iter().flat_map(|term| &term.labels).for_each(|&label| tree.users[label as usize] -= 1);
@@ -88,7 +71,11 @@ pub(super) fn lower(
         terms.push(Some(tree.contract(&pair, kept)));
     }
     let last = tree.sum_own_labels(terms.pop().flatten().expect("an einsum has an operand"));
-    Ok((tree.spread(&last, &full_output), steps))
+    let output = distinct(subscripts.output.clone());
+    let places: Vec<usize> = last.labels.iter().map(|&label| place(&output, &names[label as usize])).collect();
+    let mut shape = Shape::from_elem(1, output.len());
+    places.iter().zip(&last.labels).for_each(|(&place, &label)| shape[place] = tree.extents[label as usize]);
+    Ok((last.factor.spread(&shape, places), steps))
 }
 
 fn lifetimes(network: &Network, steps: &[[usize; 2]]) -> Vec<usize> {
@@ -108,17 +95,9 @@ fn lifetimes(network: &Network, steps: &[[usize; 2]]) -> Vec<usize> {
     lifetimes
 }
 
-/// The distinct items in order, and each item's place among them.
-pub(super) fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> (Vec<T>, Vec<usize>) {
-    let mut found = Vec::new();
-    let place = |item: T| {
-        found.iter().position(|old| *old == item).unwrap_or_else(|| {
-            found.push(item);
-            found.len() - 1
-        })
-    };
-    let places = items.map(place).collect();
-    (found, places)
+/// The position of `label`, which is among `labels`.
+pub(super) fn place<T: PartialEq>(labels: &[T], label: &T) -> usize {
+    labels.iter().position(|other| other == label).expect("the label is among them")
 }
 
 impl<F: FnMut(&Pair, &[View]) -> View> Tree<F> {
@@ -131,13 +110,14 @@ impl<F: FnMut(&Pair, &[View]) -> View> Tree<F> {
     }
 
     fn spread(&self, term: &Labelled, labels: &[u32]) -> View {
-        let place =
-            |label: &u32| labels.iter().position(|other| other == label).expect("the term's labels are among them");
-        term.factor.spread(&self.shape(labels), term.labels.iter().map(place))
+        term.factor.spread(&self.shape(labels), term.labels.iter().map(|label| place(labels, label)))
     }
 
     fn contract(&mut self, terms: &[Labelled], kept: Vec<u32>) -> Labelled {
-        let (labels, _) = distinct(kept.iter().chain(terms.iter().flat_map(|term| &term.labels)).copied());
+        let mut labels = kept.clone();
+        for &label in terms.iter().flat_map(|term| &term.labels) {
+            labels.extend(Some(label).filter(|label| !labels.contains(label)));
+        }
         let factors: Vec<View> = terms.iter().map(|term| self.spread(term, &labels)).collect();
         let shape = self.shape(&labels);
         let result = (self.contract)(&Pair { shape: &shape, kept: kept.len() }, &factors);

@@ -8,11 +8,6 @@ use crate::kernel::{
 };
 use crate::plan::Graph;
 
-/// The type that arithmetic on `dtype` is done in.
-pub(super) fn working_type(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
-}
-
 /// A body with what it reads, over axes that are all of `shape`.
 pub(super) struct Formula {
     pub shape: Shape,
@@ -47,7 +42,7 @@ impl Graph {
                 reads.len() - 1
             });
             let stored = builder.push(Node::Read(1 + position), self.buffer(input.buffer).dtype);
-            builder.cast(stored, working_type(input.dtype))
+            builder.cast(stored, input.dtype.working())
         };
         let arguments: Vec<Id> = inputs.iter().map(read).collect();
         let value = f(&mut builder, &arguments);
@@ -119,7 +114,7 @@ impl Graph {
 
     pub(super) fn fill(&mut self, dtype: DType, shape: &[usize], value: f64) -> View {
         self.store(self.formula(shape, &[], |b, _| {
-            let value = b.number(value, working_type(dtype));
+            let value = b.number(value, dtype.working());
             b.cast(value, dtype)
         }))
     }

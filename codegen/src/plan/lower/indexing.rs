@@ -100,7 +100,7 @@ fn gather(graph: &mut Graph, x: &View, axis: usize, start: &View, indices: &View
 }
 
 pub(super) fn scatter_add(graph: &mut Graph, x: &View, indices: &View, values: &View, axis: usize) -> View {
-    let total = graph.copied(x, super::emit::working_type(x.dtype));
+    let total = graph.copied(x, x.dtype.working());
     if total.is_empty() {
         return total;
     }

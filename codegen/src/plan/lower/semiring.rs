@@ -40,7 +40,7 @@ pub(super) fn sum_of_products(graph: &mut Graph, summed: &[usize], factors: &[&V
         // Lanes are at least 32 bits wide. The low bits of a wider sum are the same, and so is whether it is zero.
         DType::Bool if is_reused => DType::F32,
         DType::I8 | DType::I16 | DType::U8 | DType::U16 if is_reused => DType::I32,
-        _ => super::emit::working_type(dtype),
+        _ => dtype.working(),
     };
     let converted = |factor: &&View| match graph.buffer(factor.buffer).dtype == working {
         true => View { dtype: working, ..(*factor).clone() },

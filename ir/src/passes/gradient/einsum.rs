@@ -3,8 +3,8 @@
 use super::Tape;
 use crate::order;
 use crate::passes::pairwise::network;
-use crate::passes::rewriter::{Labelled, Rewriter, distinct, labelled};
-use crate::{BinaryOp, CompareOp, ReduceOp, Result, Semiring, Shape, Subscripts, Term, UnaryOp, Value};
+use crate::passes::rewriter::{Labelled, Rewriter, labelled};
+use crate::{BinaryOp, CompareOp, ReduceOp, Result, Semiring, Shape, Subscripts, Term, UnaryOp, Value, distinct};
 
 /// Small enough to vanish beside the largest entry of a cotangent, and large enough to have a logarithm.
 const NEGLIGIBLE: f64 = 1e-18;
@@ -49,8 +49,8 @@ impl Tape<'_> {
     ) -> Result<Option<Vec<Labelled>>> {
         let operands = labelled(operands, subscripts);
         let cost = |w: &Rewriter, operands: &[Labelled], output: &Term| {
-            let network = network(w, operands, output);
-            order::summarize(&network, &order::auto(&network)).log2_multiply_adds
+            network(w, operands, output)
+                .map(|network| order::summarize(&network, &order::auto(&network)).log2_multiply_adds)
         };
         let largest = (0..operands.len()).max_by_key(|&index| {
             (operands[index].term.len(), self.w.shape(operands[index].value).iter().product::<usize>())
@@ -65,7 +65,7 @@ impl Tape<'_> {
         let term = distinct(smaller.filter(is_in_pair));
         let direct = [pair[0].clone(), pair[1].clone(), third.clone()];
         if !self.is_active(third.value)
-            || cost(&self.w, &pair, &term) > cost(&self.w, &direct, &reachable(&self.w, own, &direct)) + 0.5
+            || cost(&self.w, &pair, &term)? > cost(&self.w, &direct, &reachable(&self.w, own, &direct))? + 0.5
         {
             return Ok(None);
         }

@@ -13,8 +13,8 @@ mod signs;
 use rustc_hash::FxHashMap;
 
 use super::pairwise::{Purpose, split_einsums};
-use super::rewriter::{Rewriter, distinct, labelled, working_type};
-use crate::{BinaryOp, Op, ReduceOp, Result, Semiring, Specialized, UnaryOp, Value};
+use super::rewriter::{Rewriter, labelled};
+use crate::{BinaryOp, Op, ReduceOp, Result, Semiring, Specialized, UnaryOp, Value, distinct};
 use cotangents::Cotangents;
 
 pub(super) fn value_and_grad(program: Specialized, names: &[String]) -> Result<Specialized> {
@@ -136,7 +136,7 @@ impl<'a> Tape<'a> {
 /// The exponentials are the gradient's weights too. A total of 0 passes no gradient.
 fn log_sum_exp(w: &mut Rewriter, x: Value, axes: &[usize]) -> Result<Value> {
     let dtype = w.dtype(x);
-    let x = w.cast(x, working_type(dtype))?;
+    let x = w.cast(x, dtype.working())?;
     let top = w.reduce(ReduceOp::Max, x, axes)?;
     let shift = w.shift_from(top)?;
     let weights = w.exp_from(x, shift)?;

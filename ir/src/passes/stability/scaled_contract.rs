@@ -4,8 +4,8 @@
 //! more factor that is relative to the largest term of each fibre of the result.
 
 use super::scaled::{Scaled, Scaling, combine_scales, conversion};
-use crate::passes::rewriter::{Labelled, Rewriter, distinct};
-use crate::{BinaryOp, ReduceOp, Result, Semiring, Shape, Term, Value};
+use crate::passes::rewriter::{Labelled, Rewriter};
+use crate::{BinaryOp, ReduceOp, Result, Semiring, Shape, Term, Value, distinct};
 
 /// Which entries of a contraction's result have to share a scale.
 #[derive(Clone, Copy, PartialEq)]

@@ -124,7 +124,7 @@ pub(super) fn slicing(contraction: &Contraction, isa: Isa, budget: usize) -> Res
         Some(whole) if whole.slices.scratch_bytes() <= budget => return Ok(whole),
         whole => whole,
     };
-    let size = contraction.working_type().size() as f64;
+    let size = contraction.dtype.working().size() as f64;
     let mut measured = HashMap::from([(network.extents.clone(), bytes_of(&whole))]);
     let mut best: Option<Candidate> = None;
     for (number, copies) in MODELS.into_iter().enumerate() {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use einjit_ir::order::{self, Network, Steps};
 use einjit_ir::{
     BinaryOp, Builder, CompareOp, DType, Label, Op, Result, Semiring, Shape, Specialized, Subscripts, TensorType, Term,
-    UnaryOp, Value,
+    UnaryOp, Value, distinct,
 };
 
 use super::views::{View, Views};
@@ -32,14 +32,9 @@ pub(super) struct Contraction {
 impl Contraction {
     /// The einsums that the outputs need. One with an empty operand is left out, since it is only a fill.
     pub fn all(program: &Specialized, views: &Views) -> Result<Vec<Self>> {
-        let mut is_needed = vec![false; program.program().instructions().len()];
-        program.program().outputs().iter().for_each(|output| is_needed[output.index()] = true);
-        let mut all = Vec::new();
-        for (value, instruction) in program.program().instructions().rev() {
-            if !is_needed[value.index()] {
-                continue;
-            }
-            instruction.operands.iter().for_each(|operand| is_needed[operand.index()] = true);
+        let (is_needed, mut all) = (program.program().needed_by(program.program().outputs()), Vec::new());
+        for (value, instruction) in program.program().instructions().rev().filter(|(value, _)| is_needed[value.index()])
+        {
             let Op::Einsum { subscripts, semiring, path } = &instruction.op else { continue };
             let shapes: Vec<&[usize]> = instruction.operands.iter().map(|&operand| program.shape(operand)).collect();
             if shapes.iter().any(|shape| shape.contains(&0)) {
@@ -53,9 +48,7 @@ impl Contraction {
                 semiring: *semiring,
                 dtype: program.dtype(value),
                 shape: program.shape(value).into(),
-                steps: path
-                    .as_ref()
-                    .map_or_else(|| Ok(order::auto(&network)), |path| order::from_path(&network, path))?,
+                steps: order::given_or_auto(&network, path.as_deref())?,
                 ids: labels.iter().copied().zip(0..).collect(),
                 network,
                 labels,
@@ -64,20 +57,9 @@ impl Contraction {
         Ok(all)
     }
 
-    /// The type that slices are added in.
-    pub fn working_type(&self) -> DType {
-        if matches!(self.dtype, DType::F16 | DType::BF16) { DType::F32 } else { self.dtype }
-    }
-
     /// The output's labels without repeats, which are the axes of one slice's result.
     pub fn distinct_output(&self) -> Term {
-        let output = &self.subscripts.output;
-        output
-            .iter()
-            .enumerate()
-            .filter(|&(axis, label)| !output[..axis].contains(label))
-            .map(|(_, &label)| label)
-            .collect()
+        distinct(self.subscripts.output.clone())
     }
 
     /// One slice, in which each label has the extent in `blocks`, with a result of type `dtype`.
@@ -129,7 +111,7 @@ impl Contraction {
     ) -> Result<Source> {
         let mut builder = Builder::new();
         let declare =
-            |position| builder.input(format!("partial{position}"), TensorType::new(self.working_type(), [elements]));
+            |position| builder.input(format!("partial{position}"), TensorType::new(self.dtype.working(), [elements]));
         let inputs = (0..N).map(declare).collect::<Result<Vec<_>>>()?;
         let result = body(&mut builder, std::array::from_fn(|position| inputs[position]))?;
         Ok((Specialized::of(builder.finish(&[result])?)?, vec![row_major_strides(&[elements]); N]))

@@ -122,7 +122,7 @@ impl Slices {
         while let Some((length, _)) = runs.pop_if(|(_, [stride])| *stride == run_bytes as isize) {
             run_bytes *= length;
         }
-        let dtype = if terms > 1 { contraction.working_type() } else { contraction.dtype };
+        let dtype = if terms > 1 { contraction.dtype.working() } else { contraction.dtype };
         Self {
             count: axes.iter().map(|axis| axis.sliced.blocks).product(),
             buffer_bytes: if terms == 1 && runs.is_empty() { 0 } else { aligned(elements * dtype.size()) },
