@@ -24,7 +24,7 @@ fn names_and_labels_leave_no_trace() {
 
 #[test]
 fn a_layer_is_one_kernel() {
-    let layer = "input x: f16[32768, 256]\ninput w: f16[256, 512]\ninput b: f16[512]
+    let layer = "input x: f16[4096, 512]\ninput w: f32[512, 256]\ninput b: f32[256]
                  y = maximum(einsum('ik,kj->ij', exp(x), w) + b, 0)\noutput y";
     assert_eq!(kinds(layer), ["contract"]);
     assert_eq!(kinds("input x: f32[4096, 512]\ny = log(sum(exp(x), axis=1)) * 2\noutput y"), ["reduce"]);
