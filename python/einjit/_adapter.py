@@ -67,8 +67,11 @@ class Adapter(ABC):
         types = self._types(arrays)
         path = optimize is not False and explicit_path(optimize, subscripts, [ty[1] for ty in types], remember=True)
         steps = tuple(map(tuple, path)) if path else None
-        function = _einsum_function(subscripts, types, semiring, self._einsum_dtype(dtype, arrays), steps)
-        return self._run(function, arrays, None)[0]
+        return self._einsum(arrays, subscripts, types, semiring, self._einsum_dtype(dtype, arrays), steps)
+
+    def _einsum(self, arrays: list[Any], *contraction: Any) -> Any:
+        """`contraction` holds the arguments of `einsum_function`."""
+        return self._run(_einsum_function(*contraction), arrays, None)[0]
 
     def _arrays(self, operands: Sequence[Any]) -> list[Any]:
         own = self.array_classes

@@ -4,10 +4,14 @@ import functools
 import importlib
 import os
 import sys
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ._adapter import Adapter
+    from ._tracing.trace import Trace
+
+current_trace: "ContextVar[Trace | None]" = ContextVar("einjit_trace", default=None)
 
 # A forked child has none of its parent's OpenMP threads, and would wait for them for ever.
 is_forked = False
@@ -17,7 +21,9 @@ if hasattr(os, "register_at_fork"):
 
 def adapter_for(kind: type) -> "Adapter | None":
     """The adapter for arrays of this class, or None if NumPy is to convert them."""
-    return _find(kind, "torch._dynamo" in sys.modules)
+    adapter = _find(kind, "torch._dynamo" in sys.modules)
+    # While `jit` traces a function, the arrays of every framework are inputs of its program.
+    return adapter if adapter is None or current_trace.get() is None else _load("_tracing.adapter")
 
 
 @functools.lru_cache(maxsize=256)
@@ -26,6 +32,8 @@ def _find(kind: type, may_be_compiling: bool) -> "Adapter | None":
         return _load("torch" if may_be_compiling else "_torch")
     if _derives(kind, "jax", "Array") or _derives(kind, "jax.core", "Tracer"):
         return _load("_jax")
+    if _derives(kind, "einjit", "TracedArray"):
+        return _load("_tracing.adapter")
     return None
 
 

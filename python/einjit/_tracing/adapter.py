@@ -1,0 +1,41 @@
+"""Makes calls of `einsum`, of contraction expressions and of compiled programs part of the current trace."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from .. import _native
+from .._adapter import Adapter, Types
+from .._progress import Progress
+from . import operations as ops
+from .array import TracedArray
+from .trace import current, dtype_name
+
+
+class TracingAdapter(Adapter):
+    array_classes = ()
+
+    def _run(self, function: _native.Function, arrays: list[Any], progress: Progress) -> Sequence[TracedArray]:
+        return current().inline(function.program(), arrays)
+
+    def _einsum(self, arrays: list[Any], *contraction: Any) -> Any:
+        """Not through a function of its own, whose errors could not name the user's operands."""
+        subscripts, _, semiring, dtype, path = contraction
+        operands = arrays if dtype is None else [ops.cast(x, dtype) for x in arrays]
+        return ops.apply("einsum", operands, subscripts, semiring, path)
+
+    def _convert(self, operand: Any, position: int) -> Any:
+        return ops.lift(operand)
+
+    def _from_numpy(self, array: NDArray[Any]) -> Any:
+        return ops.lift(array)
+
+    def _types(self, arrays: Sequence[TracedArray]) -> Types:
+        return tuple((x._value.dtype, x.shape) for x in arrays)
+
+    def _einsum_dtype(self, requested: Any, arrays: Sequence[TracedArray]) -> str | None:
+        return None if requested is None else dtype_name(requested)
+
+
+_ADAPTER = TracingAdapter()

@@ -1,0 +1,180 @@
+"""`jit` and `value_and_grad`: functions that trace and compile themselves for each kind of call."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from types import FunctionType, MethodType
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
+
+import einjit
+
+from .._errors import DTypeError
+from .._frameworks import current_trace
+from .bindings import Bindings
+from .cache import Cache
+from .signature import Args, Kwargs, Signature
+from .trace import Trace
+from .transforms import Gradient, Transformed
+from .trees import Filler, split
+
+_TRACING_OPTIONS = ("stability", "static", "params")
+
+
+class Options(TypedDict, total=False):
+    stability: str
+    static: str | Sequence[str]
+    params: str | Sequence[str]
+    backend: str | None
+    device: Literal["auto", "cpu", "gpu"]
+    fallback: bool
+    threads: int | None
+    memory_limit: int | None
+
+
+class _Entry(NamedTuple):
+    run: einjit.Compiled
+    captured: list[Any]
+    """The inputs that follow the arguments."""
+    fill: Filler
+
+
+class Jitted:
+    """A function that `jit` or `value_and_grad` made. Any number of threads may call it."""
+
+    __module__ = "einjit"
+
+    def __init__(self, function: Callable[..., Any], options: Options, gradient: Gradient | None = None) -> None:
+        if not callable(function):
+            raise DTypeError(f"expected a function, not a {type(function).__name__}; options go by keyword")
+        if unknown := options.keys() - Options.__optional_keys__:
+            raise DTypeError(f"there is no option {min(unknown)!r}; they are {', '.join(Options.__annotations__)}")
+        self._recipe = function, options, gradient
+        if isinstance(function, Jitted) and not (gradient and function._traced.gradient):
+            # One program, so that stability comes before the gradient in whichever order they were asked for.
+            options, gradient = function._options | options, gradient or function._traced.gradient
+            function = function._traced.function
+        functools.update_wrapper(self, function, updated=())
+        signature = Signature(function, _names(options.get("static", ())), _names(options.get("params", ())))
+        self._options: Options = options
+        self._traced: Transformed = Transformed(function, signature, options.get("stability", "unstable"), gradient)
+        self._describe = signature.describe
+        self.clear_cache()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            # torch.compile would go on to compile the tracer itself.
+            return sys.modules["torch"].compiler.disable(Jitted.__call__)(self, *args, **kwargs)
+        if (outer := current_trace.get()) is not None:
+            return self._traced.call(outer, args, kwargs)
+        inputs: list[Any] = []
+        run, captured, fill = self._entry(args, kwargs, inputs)
+        results = run(inputs + captured)
+        if fill is next:
+            return results
+        return fill(iter(results if type(results) is tuple else (results,)))
+
+    def program(self, /, *args: Any, **kwargs: Any) -> einjit.Program:
+        """The program for such a call. Its inputs are the arguments' arrays and floats, then any captured arrays."""
+        inputs: list[Any] = []
+        self._describe(args, kwargs, inputs)
+        return self._trace(args, kwargs, inputs)[0]
+
+    def compiled(self, /, *args: Any, **kwargs: Any) -> einjit.Compiled:
+        """What such a call runs, for its `report` and `explain`."""
+        return self._entry(args, kwargs, []).run
+
+    def clear_cache(self) -> None:
+        """Makes the next call trace the function again."""
+        self._entries: Cache[_Entry] = Cache()
+        self._bindings = Bindings(None)
+
+    def _entry(self, args: Args, kwargs: Kwargs, inputs: list[Any]) -> _Entry:
+        key = self._describe(args, kwargs, inputs)
+        if not self._bindings.hold():
+            self.clear_cache()
+        return self._entries.get(key) or self._compile(key, args, kwargs, inputs)
+
+    def _compile(self, key: Hashable, args: Args, kwargs: Kwargs, inputs: list[Any]) -> _Entry:
+        program, sources, fill = self._trace(args, kwargs, inputs)
+        # After the trace, which may assign variables itself.
+        self._bindings = Bindings(self._traced.function)
+        options: Any = {name: value for name, value in self._options.items() if name not in _TRACING_OPTIONS}
+        return self._entries.add(key, _Entry(einjit.compile(program, sources, **options), sources[len(inputs) :], fill))
+
+    def _trace(self, args: Args, kwargs: Kwargs, inputs: list[Any]) -> tuple[einjit.Program, list[Any], Filler]:
+        outputs: list[Any] = []
+        with Trace(inputs) as trace:
+            args, kwargs = self._traced.signature.replace_inputs(args, kwargs, trace.declare)
+            fill = split(self._traced.call(trace, args, kwargs), outputs)
+        if not outputs:
+            raise DTypeError("a traced function must return at least one array")
+        return trace.finish([trace.lift(output) for output in outputs]), trace.sources, fill
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<einjit.{'value_and_grad' if self._traced.gradient else 'jit'} of {self._traced.function!r}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if an import finds this, and else as the function and its options. Code is never sent."""
+        name, (function, *rest) = getattr(self, "__qualname__", ""), self._recipe
+        if self._is_found_as(name):
+            if self.__module__ != "__main__" or not isinstance(function, FunctionType):
+                return name
+            function = self._original
+        return object.__new__, (Jitted,), (function, *rest)
+
+    def __setstate__(self, state: tuple[Any, Options, Gradient | None]) -> None:
+        Jitted.__init__(self, *state)
+
+    @functools.cached_property
+    def _original(self) -> FunctionType:
+        """A script's function, whose own name now means this. pickle finds it here, and cloudpickle sends it whole."""
+        f: Any = self._traced.function
+        copy = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
+        functools.update_wrapper(copy, f)
+        del copy.__dict__["__wrapped__"]
+        copy.__qualname__, copy.__kwdefaults__ = f"{f.__qualname__}._original", f.__kwdefaults__
+        return copy
+
+    def _is_found_as(self, name: str) -> bool:
+        try:
+            return operator.attrgetter(name)(sys.modules[self.__module__]) is self
+        except (AttributeError, KeyError):
+            return False
+
+
+def _names(names: str | Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+@overload
+def jit(function: Callable[..., Any], /, **options: Unpack[Options]) -> Jitted: ...
+@overload
+def jit(**options: Unpack[Options]) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(function: Callable[..., Any] | None = None, /, **options: Unpack[Options]) -> Any:
+    """Compiles a function of arrays, once for each combination of types, shapes and static arguments.
+
+    Arrays and floats, also in lists, tuples and dicts, are read at each call. Integers, strings and the arguments
+    that `static` names are part of the program. `stability` is a mode of `Program.stabilize`, and `params` names the
+    arguments that it keeps linear. The other options are those of `compile`.
+    """
+    return functools.partial(jit, **options) if function is None else Jitted(function, options)
+
+
+def value_and_grad(
+    function: Callable[..., Any], /, argnums: int | Sequence[int] = 0, has_aux: bool = False, **options: Unpack[Options]
+) -> Jitted:
+    """Like `jit`, for a function that returns a real scalar. The result returns `(value, gradient)`.
+
+    The gradient has the structure of the argument at `argnums`, or is a tuple if that is a sequence. With `has_aux`,
+    `function` returns `(value, aux)`, and the result returns `((value, aux), gradient)`.
+    """
+    positions = tuple(argnums) if isinstance(argnums, Sequence) else (argnums,)
+    if not all(type(position) is int for position in positions):
+        raise DTypeError(f"argnums must be a position or a tuple of them, not {argnums!r}")
+    return Jitted(function, options, Gradient(argnums if isinstance(argnums, int) else positions, has_aux))
