@@ -1,0 +1,93 @@
+"""The backend, which compiles whatever extended-einsum's own lowering asks for."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from extended_einsum.backend_translation.runtime import run_program
+
+import einjit
+
+from .._frameworks import current_trace
+from .._tracing.cache import Cache
+from .._tracing.operations import Axes
+
+
+class Functions:
+    """All of extended-einsum's `BackendFunctions`, with none left to a default that would hide its structure."""
+
+    def exp(self, array: Any) -> Any:
+        return einjit.exp(array)
+
+    def log(self, array: Any) -> Any:
+        return einjit.log(array)
+
+    def stop_gradient(self, array: Any) -> Any:
+        return einjit.stop_gradient(array)
+
+    def sum(self, array: Any, axis: Axes | None = None, keepdims: bool = False) -> Any:
+        return einjit.sum(array, axis, keepdims)
+
+    def max(self, array: Any, axis: Axes | None = None, keepdims: bool = False) -> Any:
+        return einjit.max(array, axis, keepdims)
+
+    def min(self, array: Any, axis: Axes | None = None, keepdims: bool = False) -> Any:
+        return einjit.min(array, axis, keepdims)
+
+    def softmax(self, array: Any, axis: Axes) -> Any:
+        return einjit.softmax(array, axis)
+
+    def maximum(self, array_1: Any, array_2: Any) -> Any:
+        return einjit.maximum(array_1, array_2)
+
+    def add(self, summand_array_1: Any, summand_array_2: Any) -> Any:
+        return summand_array_1 + summand_array_2
+
+    def subtract(self, minuend_array: Any, subtrahend_array: Any) -> Any:
+        return minuend_array - subtrahend_array
+
+    def multiply(self, factor_array_1: Any, factor_array_2: Any) -> Any:
+        return factor_array_1 * factor_array_2
+
+    def divide(self, dividend_array: Any, divisor_array: Any) -> Any:
+        return dividend_array / divisor_array
+
+    def reshape(self, array: Any, shape: Sequence[int]) -> Any:
+        return einjit.reshape(array, shape)
+
+    def broadcast_to(self, array: Any, shape: Sequence[int]) -> Any:
+        return einjit.broadcast_to(array, shape)
+
+    def stack(self, arrays: Sequence[Any], axis: int) -> Any:
+        return einjit.stack(arrays, axis)
+
+    def concat(self, arrays: Sequence[Any], axis: int) -> Any:
+        return einjit.concat(arrays, axis)
+
+    def take(self, array: Any, indices: Any, axis: int) -> Any:
+        return einjit.take(array, indices, axis)
+
+    def select(self, array: Any, axis: int, index: int) -> Any:
+        return einjit.select(array, axis, index)
+
+    def slice(self, array: Any, start: int, stop: int, axis: int) -> Any:
+        return einjit.slice(array, start, stop, axis)
+
+    def einsum(self, format_string: str, *operands: Any) -> Any:
+        return einjit.einsum(format_string, *operands)
+
+
+class Compiler:
+    """`materialize` compiles at every call, from new closures, so code is cached by the text of what they trace."""
+
+    def __init__(self) -> None:
+        self._compiled: Cache[einjit.Compiled] = Cache()
+
+    def compile(self, program: Any, inputs: Sequence[Any]) -> Callable[[Sequence[Any]], Any]:
+        run = partial(run_program, program)
+        if current_trace.get() is not None:
+            return run
+        traced = einjit.jit(run).program(list(inputs))
+        # The text has the inputs' types and shapes, but not where they live.
+        key = str(traced), *[(type(x), getattr(x, "device", None)) for x in inputs]
+        return self._compiled.get(key) or self._compiled.add(key, einjit.compile(traced, inputs))
