@@ -46,6 +46,10 @@ class Adapter(ABC):
     def input_types(self, inputs: Sequence[Any]) -> Types:
         return self._types(self._arrays(inputs))
 
+    def lend_from_gpu(self, inputs: Sequence[Any]) -> tuple[list[Any], int | None] | None:
+        """The capsules and the stream that `Function.run` would take, if any of `inputs` has data on a GPU."""
+        return None
+
     def call(self, function: _native.Function, inputs: Sequence[Any], progress: Progress) -> Any:
         results = self._run(function, self._arrays(inputs), progress)
         return results[0] if len(results) == 1 else tuple(results)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._adapter import Adapter, Types, digest
 from ._arrays import as_dtype
-from ._errors import DTypeError
+from ._errors import DTypeError, UnsupportedError
 from ._progress import Progress
 
 _TARGET = "einjit_run"
@@ -20,6 +21,10 @@ _TARGET = "einjit_run"
 
 class JaxAdapter(Adapter):
     array_classes = (jax.Array, jax.core.Tracer)
+
+    def lend_from_gpu(self, inputs: Sequence[Any]) -> tuple[list[Any], None] | None:
+        arrays = self._arrays(inputs)
+        return None if _is_traced(arrays) or all(map(_is_on_cpu, arrays)) else (_lend(arrays), None)
 
     def _run(self, function: _native.Function, arrays: list[Any], progress: Progress) -> Sequence[jax.Array]:
         return _run(function, arrays, progress)
@@ -50,23 +55,42 @@ def _types(arrays: Sequence[jax.Array]) -> Types:
 
 
 def _run(function: _native.Function, arrays: Sequence[jax.Array], progress: Progress = None) -> Sequence[jax.Array]:
-    if any(isinstance(x, jax.core.Tracer) for x in arrays):
+    if _is_traced(arrays):
         results: Sequence[jax.Array] = _differentiable(function, *arrays)
         return results
     _check_outputs(function, _types(arrays), jax.config.jax_enable_x64)
-    capsules = function.run([x.__dlpack__() for x in arrays], progress, False)
-    return [jax.dlpack.from_dlpack(_Result(capsule)) for capsule in capsules]
+    capsules = function.run(_lend(arrays), progress, False, None)
+    return [jax.dlpack.from_dlpack(_Result(capsule, arrays[0].__dlpack_device__())) for capsule in capsules]
 
 
+def _is_traced(arrays: Sequence[jax.Array]) -> bool:
+    return any(isinstance(x, jax.core.Tracer) for x in arrays)
+
+
+def _is_on_cpu(array: jax.Array) -> bool:
+    return all(device.platform == "cpu" for device in array.devices())
+
+
+def _lend(arrays: Sequence[jax.Array]) -> list[Any]:
+    """Without a stream to order them on, JAX waits until the arrays are ready."""
+    try:
+        return [x.__dlpack__() for x in arrays]
+    except BufferError as error:
+        raise UnsupportedError(f"einjit takes only arrays that are on one device: {error}") from error
+
+
+@dataclass
 class _Result:
-    def __init__(self, capsule: Any) -> None:
-        self._capsule = capsule
+    """An output that is complete, so that no stream has to wait for it."""
+
+    capsule: Any
+    device: tuple[int, int]
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._capsule
+        return self.capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return 1, 0
+        return self.device
 
 
 @functools.lru_cache(maxsize=1024)

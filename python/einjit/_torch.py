@@ -33,6 +33,11 @@ _native.find_openmp(torch._C.__file__)
 class TorchAdapter(Adapter):
     array_classes = (Tensor,)
 
+    def lend_from_gpu(self, inputs: Sequence[Any]) -> tuple[list[Any], int | None] | None:
+        tensors = self._arrays(inputs)
+        has_data = not (torch._C._are_functorch_transforms_active() or _is_traced(tensors))
+        return _lend(tensors) if has_data and any(x.is_cuda for x in tensors) else None
+
     def _run(self, function: _native.Function, arrays: list[Any], progress: Progress) -> Sequence[Tensor]:
         return _run(function, arrays, progress)
 
@@ -79,21 +84,31 @@ def _run(function: _native.Function, tensors: Sequence[Tensor], progress: Progre
 
 
 def _evaluate(function: _native.Function, tensors: Sequence[Tensor], progress: Progress = None) -> list[Tensor]:
-    """The outputs alone. A tracer, or a tensor without plain data, sees the call as an operator."""
-    is_traced = torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
-    if is_traced or any([type(x) not in _PLAIN_CLASSES or x.is_meta for x in tensors]):
+    """The outputs alone."""
+    if _is_traced(tensors):
         outputs: list[Tensor] = torch.ops.einjit.run(_key(function), list(tensors))
         return outputs
     return _launch(function, tensors, progress)
 
 
+def _is_traced(tensors: Sequence[Tensor]) -> bool:
+    """Whether a tracer, or a tensor without plain data, has to see a call as an operator."""
+    has_tracer = torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
+    return bool(has_tracer) or any([type(x) not in _PLAIN_CLASSES or x.is_meta for x in tensors])
+
+
 def _launch(function: _native.Function, tensors: Sequence[Tensor], progress: Progress = None) -> list[Tensor]:
+    capsules, stream = _lend(tensors)
+    return [from_dlpack(capsule) for capsule in function.run(capsules, progress, not _frameworks.is_forked, stream)]
+
+
+def _lend(tensors: Sequence[Tensor]) -> tuple[list[Any], int | None]:
     try:
         # DLPack cannot say that a view is conjugated or negated.
         capsules = [to_dlpack(x.resolve_conj().resolve_neg() if x.is_conj() or x.is_neg() else x) for x in tensors]
     except (BufferError, RuntimeError) as error:
         raise DTypeError(f"einjit takes only dense tensors: {error}") from error
-    return [from_dlpack(capsule) for capsule in function.run(capsules, progress, not _frameworks.is_forked)]
+    return capsules, torch.cuda.current_stream(tensors[0].device).cuda_stream if tensors[0].is_cuda else None
 
 
 class _Recorded(torch.autograd.Function):

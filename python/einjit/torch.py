@@ -22,6 +22,7 @@ class _UntracedAdapter(TorchAdapter):
     contract = torch.compiler.disable(TorchAdapter.contract)
     einsum = torch.compiler.disable(TorchAdapter.einsum)
     input_types = torch.compiler.disable(TorchAdapter.input_types)
+    lend_from_gpu = torch.compiler.disable(TorchAdapter.lend_from_gpu)
 
 
 _ADAPTER = _UntracedAdapter()

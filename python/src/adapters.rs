@@ -4,8 +4,11 @@ use einjit::{DType, Result};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::PyList;
 
+use crate::dlpack::Lent;
 use crate::errors::OrRaise;
+use crate::gpu::GpuOperands;
 
 /// The element type and shape of each of some arrays.
 pub type Types = Vec<(DType, Vec<usize>)>;
@@ -22,6 +25,15 @@ pub fn adapter_for<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py
 /// The types of `inputs`, which need have no data.
 pub fn types_of(adapter: &Bound<'_, PyAny>, inputs: &Bound<'_, PyAny>) -> PyResult<Types> {
     parse_types(adapter.call_method1(intern!(adapter.py(), "input_types"), (inputs,))?.extract()?)
+}
+
+/// `inputs`, if they have data on a GPU.
+pub fn gpu_operands(adapter: &Bound<'_, PyAny>, inputs: &Bound<'_, PyAny>) -> PyResult<Option<GpuOperands>> {
+    let lent: Option<(Bound<'_, PyList>, Option<usize>)> =
+        adapter.call_method1("lend_from_gpu", (inputs,))?.extract()?;
+    let Some((capsules, stream)) = lent else { return Ok(None) };
+    let (arrays, place) = Lent::read_all(&capsules)?;
+    GpuOperands::new(arrays, place, stream).map(Some)
 }
 
 pub fn parse_types(types: NamedTypes) -> PyResult<Types> {

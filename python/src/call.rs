@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use einjit::{BackendProgram, Compiled, Options, Tensor};
+use einjit::{BackendArray, BackendProgram, Compiled, Options};
 use numpy::PyUntypedArray;
 use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
@@ -19,17 +19,22 @@ use crate::progress::Progress;
 /// A shorter program compiles well within a second.
 const INTERRUPTIBLE_FROM_INSTRUCTIONS: usize = 100;
 
-pub fn compile(py: Python<'_>, program: &BackendProgram, inputs: &[Tensor], options: &Options) -> PyResult<Compiled> {
+pub fn compile<A: BackendArray>(
+    py: Python<'_>,
+    program: &BackendProgram,
+    inputs: &[A],
+    options: &Options,
+) -> PyResult<Compiled<A>> {
     let (inputs, options) = (inputs.to_vec(), options.clone());
     compile_by(py, program, move |program| einjit::compile_with(program, &inputs, &options))
 }
 
 /// Compiles without the GIL, answers Ctrl-C, and reports a fallback as a Python warning.
-pub fn compile_by(
+pub fn compile_by<A: BackendArray>(
     py: Python<'_>,
     program: &BackendProgram,
-    compile: impl FnOnce(&BackendProgram) -> einjit::Result<Compiled> + Send + 'static,
-) -> PyResult<Compiled> {
+    compile: impl FnOnce(&BackendProgram) -> einjit::Result<Compiled<A>> + Send + 'static,
+) -> PyResult<Compiled<A>> {
     let compiled = if program.instructions().len() < INTERRUPTIBLE_FROM_INSTRUCTIONS {
         py.detach(|| compile(program))
     } else {
@@ -41,7 +46,7 @@ pub fn compile_by(
     Ok(compiled)
 }
 
-pub fn warn_of_fallback(py: Python<'_>, compiled: &Compiled) -> PyResult<()> {
+pub fn warn_of_fallback(py: Python<'_>, compiled: &Compiled<impl BackendArray>) -> PyResult<()> {
     if let Some(reason) = &compiled.report().fallback {
         let message = CString::new(format!("einjit falls back to the interpreter: {reason}"))?;
         PyErr::warn(py, &py.get_type::<PyRuntimeWarning>(), &message, 1)?;

@@ -2,22 +2,23 @@
 
 use std::hash::BuildHasher;
 
-use einjit::Options;
+use einjit::cache::Cache;
+use einjit::{DType, GpuTensor, Options, Report};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
 use rustc_hash::FxBuildHasher;
 
-use crate::adapters::{Types, borrowed, types_of};
+use crate::adapters::{Types, borrowed, gpu_operands, types_of};
 use crate::arguments;
 use crate::call::{self, Call};
 use crate::errors::OrRaise;
 use crate::function::Function;
+use crate::gpu::GpuOperands;
 use crate::operands::Operands;
 use crate::program::Program;
 use crate::progress::Progress;
-use einjit::cache::Cache;
 
 /// Callers rarely alternate between more layouts than this.
 const OTHER_LAYOUTS: usize = 8;
@@ -27,11 +28,17 @@ const OTHER_LAYOUTS: usize = 8;
 pub struct Compiled {
     pub program: Py<Program>,
     pub options: Options,
-    pub compiled: einjit::Compiled,
+    code: Code,
     /// For the layout of the example inputs, if they were NumPy's.
     first: Option<Call>,
     others: Cache<Call>,
     function: PyOnceLock<Py<Function>>,
+}
+
+/// What was compiled for the example inputs.
+enum Code {
+    Host(einjit::Compiled),
+    Gpu(einjit::Compiled<GpuTensor>),
 }
 
 #[pymethods]
@@ -51,7 +58,10 @@ impl Compiled {
         if let Some(first) = self.first.as_ref().filter(|first| first.fits(&operands)) {
             return first.run(py, &operands, progress.as_ref());
         }
-        let prepare = || Call::new(py, self.compiled.clone(), &operands, false);
+        let prepare = || match &self.code {
+            Code::Host(code) => Call::new(py, code.clone(), &operands, false),
+            Code::Gpu(_) => Call::new(py, self.function(py)?.get().code(py)?.0.clone(), &operands, false),
+        };
         let hash = FxBuildHasher.hash_one(operands.layouts());
         self.others.get_or_make(hash, |call| call.fits(&operands), prepare)?.run(py, &operands, progress.as_ref())
     }
@@ -59,7 +69,7 @@ impl Compiled {
     /// How it was compiled: backend, device, isa, threads, kernels, peak_bytes, slices, compile_seconds and fallback.
     #[getter]
     fn report<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let (report, entries) = (self.compiled.report(), PyDict::new(py));
+        let (report, entries) = (self.summary(), PyDict::new(py));
         entries.set_item("backend", &report.backend)?;
         entries.set_item("device", report.device.to_string())?;
         entries.set_item("isa", report.isa.map(|isa| isa.to_string()))?;
@@ -75,30 +85,57 @@ impl Compiled {
     /// Shows one stage of its compilation, as `einjit.explain` does.
     #[pyo3(signature = (emit = "plan"))]
     fn explain<'py>(&self, py: Python<'py>, emit: &str) -> PyResult<Bound<'py, PyAny>> {
-        crate::explain::show(py, emit, |stage| self.compiled.explain(stage))
+        crate::explain::show(py, emit, |stage| match &self.code {
+            Code::Host(code) => code.explain(stage),
+            Code::Gpu(code) => code.explain(stage),
+        })
     }
 
     fn __repr__(&self) -> String {
-        let report = self.compiled.report();
+        let report = self.summary();
         format!("<einjit.Compiled backend={} device={}>", report.backend, report.device)
     }
 }
 
 impl Compiled {
-    /// Compiles for row-major inputs, without any data.
-    pub fn for_types(py: Python<'_>, program: Py<Program>, types: &Types, options: Options) -> PyResult<Self> {
+    /// Compiles for the inputs `on_gpu`, or else for row-major ones on the host, without any data.
+    pub fn for_types(
+        py: Python<'_>,
+        program: Py<Program>,
+        types: &Types,
+        on_gpu: Option<GpuOperands>,
+        options: Options,
+    ) -> PyResult<Self> {
         let specialized = py.detach(|| program.get().0.specialize(&borrowed(types))).or_raise()?;
         let function = PyOnceLock::new();
-        let made = function.get_or_try_init(py, || Py::new(py, Function::new(specialized, &options, None)))?;
-        let compiled = made.get().code(py)?.0;
-        Ok(Self { program, options, compiled, first: None, others: Cache::new(OTHER_LAYOUTS), function })
+        let made = function.get_or_try_init(py, || Py::new(py, Function::new(specialized, &options, None)))?.get();
+        let code = match on_gpu {
+            Some(operands) => Code::Gpu(made.gpu_code(py, &operands)?.clone()),
+            None => Code::Host(made.code(py)?.0.clone()),
+        };
+        Ok(Self { program, options, code, first: None, others: Cache::new(OTHER_LAYOUTS), function })
+    }
+
+    /// The type and shape of each input.
+    pub fn inputs(&self) -> Vec<(DType, &[usize])> {
+        match &self.code {
+            Code::Host(code) => code.inputs().collect(),
+            Code::Gpu(code) => code.inputs().collect(),
+        }
+    }
+
+    fn summary(&self) -> &Report {
+        match &self.code {
+            Code::Host(code) => code.report(),
+            Code::Gpu(code) => code.report(),
+        }
     }
 
     fn function(&self, py: Python<'_>) -> PyResult<&Py<Function>> {
         self.function.get_or_try_init(py, || {
-            let types: Vec<_> = self.compiled.inputs().collect();
-            let program = py.detach(|| self.program.get().0.specialize(&types)).or_raise()?;
-            Py::new(py, Function::new(program, &self.options, Some((self.compiled.clone(), Vec::new()))))
+            let program = py.detach(|| self.program.get().0.specialize(&self.inputs())).or_raise()?;
+            let code = if let Code::Host(code) = &self.code { Some((code.clone(), Vec::new())) } else { None };
+            Py::new(py, Function::new(program, &self.options, code))
         })
     }
 }
@@ -122,9 +159,10 @@ pub fn compile(
     let (py, mut operands) = (inputs.py(), Operands::or_adapter());
     operands.read_inputs(inputs)?;
     if let Some(adapter) = operands.adapter() {
-        return Compiled::for_types(py, program, &types_of(adapter, inputs)?, options);
+        return Compiled::for_types(py, program, &types_of(adapter, inputs)?, gpu_operands(adapter, inputs)?, options);
     }
     let compiled = call::compile(py, &program.get().0, &operands.tensors()?, &options)?;
     let first = Some(Call::new(py, compiled.clone(), &operands, false)?);
-    Ok(Compiled { program, options, compiled, first, others: Cache::new(OTHER_LAYOUTS), function: PyOnceLock::new() })
+    let (code, others) = (Code::Host(compiled), Cache::new(OTHER_LAYOUTS));
+    Ok(Compiled { program, options, code, first, others, function: PyOnceLock::new() })
 }

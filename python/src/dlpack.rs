@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::ffi::{CStr, c_void};
+use std::fmt;
 use std::ptr::NonNull;
 
 use einjit::{DType, ErrorKind};
@@ -9,12 +10,17 @@ use einjit_ir::Shape;
 use einjit_runtime::{Strides, row_major_strides};
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::PyCapsule;
+use pyo3::types::{PyCapsule, PyList};
 
 use crate::errors::exception;
 
 /// A capsule has this name until a consumer takes its array over.
 const NAME: &CStr = c"dltensor";
+
+/// Some of `DLDeviceType`.
+const CPU: i32 = 1;
+const CUDA: i32 = 2;
+const PINNED_ON_CPU: i32 = 3;
 
 /// `DLDevice`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,7 +31,26 @@ pub struct Place {
 }
 
 impl Place {
-    pub const HOST: Self = Self { kind: 1, index: 0 };
+    pub const HOST: Self = Self { kind: CPU, index: 0 };
+
+    pub fn of_gpu(ordinal: usize) -> Self {
+        Self { kind: CUDA, index: ordinal as i32 }
+    }
+
+    /// The number of the CUDA GPU that this is.
+    pub fn gpu(self) -> Option<usize> {
+        (self.kind == CUDA).then_some(self.index as usize)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            CPU => f.write_str("the CPU"),
+            CUDA => write!(f, "GPU {}", self.index),
+            kind => write!(f, "a device of DLPack's kind {kind}"),
+        }
+    }
 }
 
 /// `DLDataType`.
@@ -76,8 +101,19 @@ pub struct Lent<'py> {
 }
 
 impl<'py> Lent<'py> {
-    /// Reads the operand at `position` of a call, and leaves the capsule as it is.
-    pub fn read(capsule: Bound<'py, PyCapsule>, position: usize) -> PyResult<Self> {
+    /// The operands of a call, and the one place where they all are. The capsules stay as they are.
+    pub fn read_all(capsules: &Bound<'py, PyList>) -> PyResult<(Vec<Self>, Place)> {
+        let arrays = capsules.iter().enumerate().map(|(position, capsule)| Self::read(capsule.cast_into()?, position));
+        let arrays = arrays.collect::<PyResult<Vec<_>>>()?;
+        let place = arrays.first().map_or(Place::HOST, |first| first.place);
+        if let Some(position) = arrays.iter().position(|array| array.place != place) {
+            let message = format!("operand {position} is on {}, but operand 0 is on {place}", arrays[position].place);
+            return Err(exception(ErrorKind::Value, message));
+        }
+        Ok((arrays, place))
+    }
+
+    fn read(capsule: Bound<'py, PyCapsule>, position: usize) -> PyResult<Self> {
         // SAFETY: a capsule of this name holds such a structure.
         let managed = unsafe { capsule.pointer_checked(Some(NAME))?.cast::<Managed>().as_ref() };
         let refuse = |fault| exception(ErrorKind::Type, format!("operand {position} has {fault}"));
@@ -93,8 +129,7 @@ impl<'py> Lent<'py> {
         if managed.data.is_null() && !shape.contains(&0) {
             return Err(refuse("no data"));
         }
-        // Pinned memory is on the host like any other.
-        let place = if matches!(managed.place.kind, 1 | 3) { Place::HOST } else { managed.place };
+        let place = if matches!(managed.place.kind, CPU | PINNED_ON_CPU) { Place::HOST } else { managed.place };
         Ok(Self {
             capsule,
             place,
@@ -115,17 +150,17 @@ struct Exported {
     _owner: Box<dyn Any + Send>,
 }
 
-/// A capsule with a row-major array. Its consumer drops `owner`, on any thread and perhaps without the GIL.
+/// A capsule with an array. Its consumer drops `owner`, on any thread and perhaps without the GIL.
 ///
 /// # Safety
 /// The elements at `data` are initialized, are for the consumer alone to use, and stay valid while `owner` lives.
 pub unsafe fn export<'py>(
     py: Python<'py>,
-    (dtype, shape): (DType, &[usize]),
+    (dtype, shape, strides): (DType, &[usize], &[isize]),
     (place, data): (Place, *mut u8),
     owner: impl Any + Send,
 ) -> PyResult<Bound<'py, PyCapsule>> {
-    let strides = row_major_strides(shape).into_iter().map(|stride| stride as i64);
+    let strides = strides.iter().map(|&stride| stride as i64);
     let numbers: Vec<i64> = shape.iter().map(|&extent| extent as i64).chain(strides).collect();
     let managed = Managed {
         data,

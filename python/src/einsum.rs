@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use einjit::cache::Cache;
 use einjit::{BackendProgram, Builder, DType, ErrorKind, Options, Semiring, Specialized, TensorType};
 use numpy::{PyArrayDescr, PyUntypedArray};
 use pyo3::intern;
@@ -18,7 +19,6 @@ use crate::call::{self, Call};
 use crate::errors::{OrRaise, exception};
 use crate::function::Function;
 use crate::operands::{Operands, dtype_of};
-use einjit::cache::Cache;
 
 /// Enough for every step of a large tensor network that another library drives pair by pair.
 static EINSUMS: Cache<(Contraction<'static>, Call)> = Cache::new(1024);

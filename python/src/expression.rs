@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
+use einjit::cache::Cache;
 use einjit::{
     BackendProgram, Builder, Constant, DType, ErrorKind, Expression, ExpressionOperand, ExpressionOptions, PathOptions,
     PathStrategy, RunOptions, Specialized, Tensor, TensorType,
@@ -25,7 +26,6 @@ use crate::function::Function;
 use crate::operands::{Operands, dtype_of};
 use crate::prepared::Prepared;
 use crate::progress::{Progress, Relay, report};
-use einjit::cache::Cache;
 
 /// An expression has fixed shapes, so only types and strides vary.
 const LAYOUTS: usize = 16;

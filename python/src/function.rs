@@ -3,7 +3,8 @@
 use std::hash::BuildHasher;
 use std::sync::OnceLock;
 
-use einjit::{Compiled, ErrorKind, Options, Specialized, Tensor, Value};
+use einjit::cache::Cache;
+use einjit::{Compiled, ErrorKind, GpuTensor, Options, Specialized, Tensor, Value};
 use einjit_runtime::memory::Block;
 use einjit_runtime::{Strides, element_count, row_major_strides};
 use pyo3::prelude::*;
@@ -15,12 +16,12 @@ use crate::adapters::{NamedTypes, borrowed, parse_types};
 use crate::call;
 use crate::dlpack::{self, Lent, Place};
 use crate::errors::{OrRaise, exception};
+use crate::gpu::GpuOperands;
 use crate::openmp::on_openmp;
 use crate::operands::Operands;
 use crate::prepared::Prepared;
 use crate::program::Program;
 use crate::progress::Progress;
-use einjit::cache::Cache;
 
 /// Cotangents come in more layouts than inputs do.
 const LAYOUTS: usize = 16;
@@ -36,41 +37,30 @@ pub struct Function {
     program: Specialized,
     options: Options,
     code: OnceLock<Code>,
+    gpu_code: OnceLock<Compiled<GpuTensor>>,
     layouts: Cache<Prepared>,
     pullbacks: Cache<(Vec<bool>, Py<PyTuple>)>,
 }
 
 #[pymethods]
 impl Function {
-    /// Takes a capsule for each input, and gives one for each output. See `find_openmp` for `openmp`.
+    /// Takes a capsule for each input, and gives one for each output, in the same place. `openmp` is for the CPU, as
+    /// in `find_openmp`, and `stream` is for a GPU.
     fn run<'py>(
         &self,
         capsules: &Bound<'py, PyList>,
         progress: Option<&Bound<'py, PyAny>>,
         openmp: bool,
+        stream: Option<usize>,
     ) -> PyResult<Vec<Bound<'py, PyCapsule>>> {
-        let (py, mut operands) = (capsules.py(), Operands::default());
-        for (position, capsule) in capsules.iter().enumerate() {
-            operands.push_lent(Lent::read(capsule.cast_into()?, position)?)?;
+        let (py, progress) = (capsules.py(), Progress::new(progress, "running")?);
+        match Lent::read_all(capsules)? {
+            (arrays, Place::HOST) => on_openmp(openmp, || self.run_on_host(py, arrays, progress.as_ref())),
+            (arrays, place) => {
+                let operands = GpuOperands::new(arrays, place, stream)?;
+                operands.run(py, self.gpu_code(py, &operands)?)
+            }
         }
-        let prepare = || {
-            let (compiled, constants) =
-                self.code_or(|| call::compile(py, self.program.program(), &operands.tensors()?, &self.options))?;
-            Prepared::new(py, compiled, &operands, constants)
-        };
-        let hash = FxBuildHasher.hash_one(operands.layouts());
-        let prepared = self.layouts.get_or_make(hash, |prepared| prepared.fits(&operands), prepare)?;
-
-        let types = || prepared.compiled().outputs();
-        let blocks = types().map(|(dtype, shape)| Block::new(element_count(dtype, shape)? * dtype.size()));
-        let blocks = blocks.collect::<einjit::Result<Vec<_>>>().or_raise()?;
-        let outputs: SmallVec<[_; 8]> = blocks.iter().map(Block::as_ptr).collect();
-        let progress = Progress::new(progress, "running")?;
-        // SAFETY: the blocks are new, and made for these outputs.
-        on_openmp(openmp, || unsafe { prepared.execute(py, &operands, &outputs, progress.as_ref()) })?;
-        // SAFETY: the run has filled each block, which nothing else refers to.
-        let export = |(ty, block): (_, Block)| unsafe { dlpack::export(py, ty, (Place::HOST, block.as_ptr()), block) };
-        types().zip(blocks).map(export).collect()
     }
 
     /// The types of the outputs. Refuses inputs of these types if a run would.
@@ -125,33 +115,64 @@ impl Function {
             program,
             options: options.clone(),
             code: code.map(OnceLock::from).unwrap_or_default(),
+            gpu_code: OnceLock::new(),
             layouts,
             pullbacks,
         }
     }
 
-    /// The code, which is compiled for row-major inputs if there is none yet.
-    pub fn code(&self, py: Python<'_>) -> PyResult<Code> {
-        self.code_or(|| {
-            let (program, inputs) = (self.program.program(), self.program.program().inputs().iter());
-            let strides: Vec<Strides> = inputs.map(|&input| row_major_strides(self.program.shape(input))).collect();
-            let options = self.options.clone();
-            call::compile_by(py, program, move |program| {
-                einjit::compile_for_strides(
-                    program,
-                    &strides.iter().map(Strides::as_slice).collect::<Vec<_>>(),
-                    &options,
-                )
-            })
+    fn run_on_host<'py>(
+        &self,
+        py: Python<'py>,
+        arrays: Vec<Lent<'py>>,
+        progress: Option<&Progress>,
+    ) -> PyResult<Vec<Bound<'py, PyCapsule>>> {
+        let mut operands = Operands::default();
+        arrays.into_iter().for_each(|array| operands.push_lent(array));
+        let prepare = || {
+            let compile = || call::compile(py, self.program.program(), &operands.tensors()?, &self.options);
+            let (compiled, constants) = once(&self.code, || Ok((compile()?, Vec::new())))?.clone();
+            Prepared::new(py, compiled, &operands, constants)
+        };
+        let hash = FxBuildHasher.hash_one(operands.layouts());
+        let prepared = self.layouts.get_or_make(hash, |prepared| prepared.fits(&operands), prepare)?;
+
+        let types = || prepared.compiled().outputs();
+        let blocks = types().map(|(dtype, shape)| Block::new(element_count(dtype, shape)? * dtype.size()));
+        let blocks = blocks.collect::<einjit::Result<Vec<_>>>().or_raise()?;
+        let outputs: SmallVec<[_; 8]> = blocks.iter().map(Block::as_ptr).collect();
+        // SAFETY: the blocks are new, and made for these outputs.
+        unsafe { prepared.execute(py, &operands, &outputs, progress) }?;
+        let export = |((dtype, shape), block): (_, Block)| {
+            // SAFETY: the run has filled the block, which nothing else refers to.
+            unsafe {
+                dlpack::export(py, (dtype, shape, &row_major_strides(shape)), (Place::HOST, block.as_ptr()), block)
+            }
+        };
+        types().zip(blocks).map(export).collect()
+    }
+
+    /// The code for inputs in the host's memory. If there is none yet, it is compiled for row-major ones.
+    pub fn code(&self, py: Python<'_>) -> PyResult<&Code> {
+        once(&self.code, || {
+            let (program, options) = (self.program.program(), self.options.clone());
+            let strides = program.inputs().iter().map(|&input| row_major_strides(self.program.shape(input)));
+            let strides: Vec<Strides> = strides.collect();
+            let compile = move |program: &_| {
+                let strides: Vec<&[isize]> = strides.iter().map(Strides::as_slice).collect();
+                einjit::compile_for_strides(program, &strides, &options)
+            };
+            Ok((call::compile_by(py, program, compile)?, Vec::new()))
         })
     }
 
-    /// Compiling releases the GIL, so it holds no lock. Of two threads' code, the first is kept.
-    fn code_or(&self, compile: impl FnOnce() -> PyResult<Compiled>) -> PyResult<Code> {
-        if let Some(code) = self.code.get() {
-            return Ok(code.clone());
-        }
-        let compiled = compile()?;
-        Ok(self.code.get_or_init(|| (compiled, Vec::new())).clone())
+    /// The code for inputs on any GPU. If there is none yet, it is compiled for `operands`.
+    pub fn gpu_code(&self, py: Python<'_>, operands: &GpuOperands) -> PyResult<&Compiled<GpuTensor>> {
+        once(&self.gpu_code, || call::compile(py, self.program.program(), &operands.tensors, &self.options))
     }
+}
+
+/// `make` may release the GIL, so no lock is held meanwhile. Of two threads' values, the first is kept.
+fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> PyResult<T>) -> PyResult<&T> {
+    cell.get().map_or_else(|| make().map(|value| cell.get_or_init(|| value)), Ok)
 }

@@ -19,6 +19,8 @@ mod explain;
 mod expression;
 #[allow(unsafe_code)]
 mod function;
+#[allow(unsafe_code)]
+mod gpu;
 mod interrupt;
 #[allow(unsafe_code)]
 mod openmp;
@@ -46,6 +48,8 @@ fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 // The GIL is what keeps an array's header still while a call reads it.
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    let folders = module.py().import("sys")?.getattr("path")?.try_iter()?;
+    einjit::set_python_path(folders.filter_map(|folder| folder.ok()?.extract().ok()).collect());
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<builder::Builder>()?;
     module.add_class::<builder::Location>()?;

@@ -96,17 +96,14 @@ impl<'py> Operands<'py> {
         Ok(())
     }
 
-    /// Adds an array from DLPack, unless it is in a device's memory.
-    pub fn push_lent(&mut self, lent: Lent<'py>) -> PyResult<()> {
-        if lent.place != Place::HOST {
-            return Err(exception(ErrorKind::Value, format!("operand {} is not on the CPU", self.arrays.len())));
-        }
+    /// Adds an array from DLPack. It panics if that is in a device's memory.
+    pub fn push_lent(&mut self, lent: Lent<'py>) {
+        assert!(lent.place == Place::HOST);
         self.layouts.extend([lent.dtype as usize, lent.shape.len()]);
         for (&extent, &stride) in lent.shape.iter().zip(&lent.strides) {
             self.layouts.extend([extent, if extent > 1 { stride.cast_unsigned() } else { 0 }]);
         }
         self.arrays.push((lent.capsule.into_any(), lent.dtype, lent.address));
-        Ok(())
     }
 
     #[cold]

@@ -34,7 +34,7 @@ fn compile_for_types(
     memory_limit: Option<i128>,
 ) -> PyResult<Compiled> {
     let options = arguments::compile_options(backend, device, fallback, threads, memory_limit)?;
-    Compiled::for_types(program.py(), program.unbind(), &parse_types(types)?, options)
+    Compiled::for_types(program.py(), program.unbind(), &parse_types(types)?, None, options)
 }
 
 /// The program, the types and the keywords that `compile_for_types` takes.
@@ -44,7 +44,7 @@ fn compiled_recipe<'py>(py: Python<'py>, run: &Compiled) -> PyResult<(Py<Program
     keywords.set_item("backend", &options.backend)?;
     keywords.set_item("device", options.device.map_or("auto".to_owned(), |device| device.to_string()))?;
     keywords.set_item("fallback", options.fallback)?;
-    let types = run.compiled.inputs().map(|(dtype, shape)| (dtype.numpy_name().to_owned(), shape.to_vec()));
+    let types = run.inputs().into_iter().map(|(dtype, shape)| (dtype.numpy_name().to_owned(), shape.to_vec()));
     Ok((run.program.clone_ref(py), types.collect(), keywords))
 }
 

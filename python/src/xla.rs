@@ -112,7 +112,7 @@ pub fn xla_handler(py: Python<'_>) -> PyResult<Bound<'_, PyCapsule>> {
 /// Compiles `function`, and lets the handler find it under `key`.
 #[pyfunction]
 pub fn offer_to_xla(py: Python<'_>, key: String, function: &Function) -> PyResult<()> {
-    let code = Arc::new(function.code(py)?);
+    let code = Arc::new(function.code(py)?.clone());
     FUNCTIONS.write().unwrap_or_else(PoisonError::into_inner).insert(key.into_bytes(), code);
     Ok(())
 }

@@ -1,0 +1,149 @@
+"""PyTorch's CUDA tensors in the memory of the stand-in driver. test_cuda.py runs these tests in their own process.
+
+PyTorch itself cannot compute there, so its start-up and its current stream are replaced, and no operator is used.
+The stand-in runs a stream's work only when something waits for it, so work on a wrong stream gives wrong values.
+"""
+
+import ctypes
+from ctypes import byref, c_int, c_size_t, c_void_p
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pytest
+import torch
+from helpers import assert_identical, integers
+from torch.utils.dlpack import from_dlpack, to_dlpack
+
+import einjit
+from einjit._torch import _gradients
+
+DRIVER = ctypes.CDLL("libcuda.so")
+ADD = einjit.Program.parse("input x: f32[2, 3]\ninput y: f32[2, 3]\noutput x + y")
+X = integers(2, 3, dtype=np.float32)
+
+
+class Gpu:
+    """One of the stand-in's two, with a stream that is not the default one."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal, self.context, self.stream = ordinal, c_void_p(), c_void_p()
+        assert DRIVER.cuInit(0) == DRIVER.cuDevicePrimaryCtxRetain(byref(self.context), ordinal) == 0
+        self.call("cuStreamCreate", byref(self.stream), 1)
+        self.sources: list[np.ndarray] = []
+
+    def call(self, name: str, *arguments: Any) -> None:
+        assert DRIVER.cuCtxPushCurrent_v2(self.context) == 0
+        assert getattr(DRIVER, name)(*arguments) == 0
+        assert DRIVER.cuCtxPopCurrent_v2(None) == 0
+
+    def upload(self, array: np.ndarray) -> torch.Tensor:
+        """`array` is row-major or column-major. The copy is only queued."""
+        address, size = c_void_p(), c_size_t(array.nbytes)
+        self.sources.append(array)
+        # To the stand-in, a context is its device's memory pool.
+        self.call("cuMemAllocFromPoolAsync", byref(address), size, self.context, self.stream)
+        self.call("cuMemcpyHtoDAsync_v2", address, c_void_p(array.ctypes.data), size, self.stream)
+        capsule = to_dlpack(torch.from_numpy(array))
+        pointer_of = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)
+        tensor = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        c_void_p.from_address(tensor).value = address.value
+        (c_int * 2).from_address(tensor + ctypes.sizeof(c_void_p))[:] = 2, self.ordinal
+        return from_dlpack(capsule)
+
+    def download(self, tensor: torch.Tensor) -> np.ndarray:
+        assert tensor.device == torch.device("cuda", self.ordinal) and tensor.is_contiguous()
+        array = torch.empty(tensor.shape, dtype=tensor.dtype).numpy()
+        addresses = c_void_p(array.ctypes.data), c_void_p(tensor.data_ptr())
+        self.call("cuMemcpyDtoHAsync_v2", *addresses, c_size_t(array.nbytes), self.stream)
+        self.call("cuStreamSynchronize", self.stream)
+        return array
+
+
+GPUS = [Gpu(0), Gpu(1)]
+
+
+@pytest.fixture(autouse=True)
+def without_the_cuda_runtime(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(torch.cuda, "_lazy_init", lambda: None)
+    monkeypatch.setattr(
+        torch.cuda, "current_stream", lambda at: SimpleNamespace(cuda_stream=GPUS[at.index].stream.value)
+    )
+
+
+def calls(*names: str) -> list[int]:
+    return [DRIVER.standin_calls(name.encode()) for name in names]
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_an_einsum_runs_on_the_current_stream(gpu: Gpu) -> None:
+    assert_identical(gpu.download(einjit.einsum("ij,jk->ik", gpu.upload(X), gpu.upload(X.T))), X @ X.T)
+
+
+def test_calls_neither_copy_nor_wait_and_results_are_freed() -> None:
+    gpu = GPUS[1]
+    x = gpu.upload(X)
+    run = einjit.compile(ADD, [x, x])
+    assert run.report["device"] == "gpu" and "__global__" in run.explain("cuda")
+    transfers = ("cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2", "cuStreamSynchronize", "cuCtxSynchronize")
+    before, [frees] = calls(*transfers), calls("cuMemFreeAsync")
+    y = run([run([x, x]), x])
+    assert (calls(*transfers), calls("cuMemFreeAsync")) == (before, [frees + 1])
+    assert_identical(gpu.download(y), 3 * X)
+    del y
+    assert calls("cuMemFreeAsync") == [frees + 2]
+
+
+def test_a_callable_follows_the_inputs_of_each_call() -> None:
+    x = GPUS[0].upload(X)
+    for run in (einjit.compile(ADD, [X, X]), einjit.compile(ADD, [x, x])):
+        [launches] = calls("cuLaunchKernel")
+        assert_identical(run([X, X]), 2 * X)
+        assert_identical(run([torch.from_numpy(X)] * 2).numpy(), 2 * X)
+        assert calls("cuLaunchKernel") == [launches]
+        assert_identical(GPUS[0].download(run([x, x])), 2 * X)
+        assert calls("cuLaunchKernel") == [launches + 1]
+
+
+def test_results_return_to_where_the_inputs_are() -> None:
+    run = einjit.compile(ADD, [X, X], device="gpu")
+    assert run.report["device"] == "gpu"
+    assert_identical(run([X, X]), 2 * X)
+    x = GPUS[0].upload(X)
+    assert_identical(GPUS[0].download(einjit.compile(ADD, [x, x], device="cpu")([x, x])), 2 * X)
+
+
+def test_an_expression_with_a_constant() -> None:
+    expression = einjit.contract_expression("ij,kj->ik", X.shape, X + 1, constants=[1])
+    assert_identical(GPUS[0].download(expression(GPUS[0].upload(X))), X @ (X + 1).T)
+
+
+def test_the_backward_program_runs_there_too() -> None:
+    gpu, cotangent = GPUS[0], integers(2, 2, dtype=np.float32)
+    function = einjit._native.einsum_function("ij,kj->ik", [("float32", X.shape)] * 2, "sum", None, None)
+    inputs = [gpu.upload(X), gpu.upload(X + 1)]
+    # A node of autograd's graph would need a real device.
+    gradient, _ = _gradients(function, (True, False), inputs, None, [gpu.upload(cotangent)])
+    assert_identical(gpu.download(gradient), cotangent @ (X + 1))
+
+
+def test_without_a_stream_the_results_are_complete() -> None:
+    """This is how JAX's arrays are run."""
+    gpu = GPUS[0]
+    x = gpu.upload(X)
+    gpu.call("cuStreamSynchronize", gpu.stream)
+    function = einjit._native.einsum_function("ij->ji", [("float32", X.shape)], "sum", None, None)
+    assert_identical(gpu.download(from_dlpack(function.run([to_dlpack(x)], None, False, None)[0])), X.T)
+
+
+def test_mixed_devices_are_an_error() -> None:
+    x, y = (gpu.upload(X) for gpu in GPUS)
+    for inputs, message in (
+        ([x, y], "operand 1 is on GPU 1, but operand 0 is on GPU 0"),
+        ([y, torch.from_numpy(X)], "operand 1 is on the CPU, but operand 0 is on GPU 1"),
+        ([X, x], "operand 1 is on GPU 0, but operand 0 is on the CPU"),
+    ):
+        with pytest.raises(einjit.InputError, match=message):
+            einjit.einsum("ij,ij", *inputs)
+        with pytest.raises(einjit.InputError, match=message):
+            einjit.compile(ADD, inputs)
