@@ -48,7 +48,7 @@ def test_a_notebook_gets_a_picture_or_plain_lines() -> None:
 def test_labels_and_names_stay_text() -> None:
     program = einjit.Program.parse("input 重み: f32[2, 3, 4]\ny = einsum('ab\uffff->a', 重み) < 1\noutput y")
     lines = texts(einjit.explain(program, emit="svg"))
-    assert 'v1 = einsum("ab\ufffd->a", 重み)' in lines and any(" < 1" in line for line in lines), lines
+    assert r'v1 = einsum("ab\uffff->a", 重み)' in lines and any(" < 1" in line for line in lines), lines
 
 
 @pytest.mark.parametrize(("sizes", "fold"), [([16] * 1000, "more times"), (list(range(2, 1002)), "minor kernels")])

@@ -50,7 +50,8 @@ impl Plan<'_> {
 fn write_order(f: &mut Formatter<'_>, order: &Order) -> fmt::Result {
     writeln!(f, "\norder of {}\n  path {}", statement(&order.einsum), format!("{:?}", order.path).replace(' ', ""))?;
     order.steps.iter().try_for_each(|step| {
-        let (Operation { name, expression, .. }, flops) = (&step.operation, scaled(2.0 * step.multiply_adds, "FLOP"));
+        let Operation { name, expression, .. } = &step.operation;
+        let flops = scaled(if step.ty.dtype.is_complex() { 8.0 } else { 2.0 } * step.multiply_adds, "FLOP");
         writeln!(f, "  {name} = {expression}: {}, {flops}", step.ty)
     })
 }

@@ -67,7 +67,7 @@ fn a_long_einsum_shows_its_steps_and_what_fused_into_them() {
 #[test]
 fn the_flops_of_a_sliced_einsum_cover_every_slice() {
     let [whole, sliced] = ["explain", "explain --memory-limit 4kB"].map(|command| report(CLIQUE, command));
-    assert!(sliced["stages"][0].as_str().unwrap().contains(" slices, "));
+    assert!(sliced["stages"][0].as_str().unwrap().starts_with("`output0` of line 2: part 0 on "));
     assert!(sliced["flops"].as_u64().unwrap() >= whole["flops"].as_u64().unwrap());
     assert!(sliced["scratch_bytes"].as_u64().unwrap() <= 4000);
 }

@@ -31,7 +31,7 @@ impl Parts<Blueprint> {
             Self::Whole(whole) => (Description::new(program, whole.scratch_bytes()), std::slice::from_ref(whole), None),
             Self::Cut(pipeline, parts) => {
                 let empty = Description::new(program, pipeline.scratch_bytes());
-                (Description { stages: pipeline.describe(), ..empty }, &parts[..], Some(pipeline))
+                (Description { stages: pipeline.describe(program), ..empty }, &parts[..], Some(pipeline))
             }
         };
         for (number, part) in parts.iter().enumerate() {

@@ -83,3 +83,14 @@ impl fmt::Display for Escaped<'_> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_is_escaped_and_wide_letters_take_two_cells() {
+        assert_eq!(Escaped("</text>&\u{ffff}\0é").to_string(), "&lt;/text&gt;&amp;\u{fffd}\u{fffd}é");
+        assert_eq!(["abcde", "abcdef", "重み重み"].map(|text| clipped(text, 37)), ["abcde", "abcd…", "重み…"]);
+    }
+}

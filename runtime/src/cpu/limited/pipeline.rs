@@ -1,6 +1,6 @@
 //! Runs the pieces of a cut program in order, in one block of scratch memory.
 
-use einjit_ir::Result;
+use einjit_ir::{Result, Specialized, Statement};
 
 use super::slices::{SlicedLabel, Slices};
 use crate::cpu::control::Control;
@@ -53,11 +53,15 @@ impl Pipeline {
         self.sliced().filter(|slices| slices.count > 1).map(Slices::labels).collect()
     }
 
-    /// A line of text for each stage.
-    pub fn describe(&self) -> Vec<String> {
+    /// A line of text for each stage of `program`.
+    pub fn describe(&self, program: &Specialized) -> Vec<String> {
+        let statements = program.program().statements();
         let line = |stage: &Stage| match &stage.call {
             Call::Once(part) => format!("part {part} once"),
-            Call::Sliced(slices) => slices.to_string(),
+            Call::Sliced(slices) => {
+                let Statement { name, line, .. } = &statements[slices.einsum.index()];
+                format!("`{name}`{}: {slices}", line.map(|line| format!(" of line {line}")).unwrap_or_default())
+            }
         };
         self.stages.iter().map(line).collect()
     }

@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use einjit_ir::{DType, Label, Result};
+use einjit_ir::{DType, Label, Result, Value};
 use smallvec::SmallVec;
 
 use super::aligned;
@@ -47,6 +47,7 @@ pub(super) struct Functions {
 
 /// The scratch memory is each lane's workspace, and then the buffers for slices' results and running totals.
 pub(super) struct Slices {
+    pub einsum: Value,
     /// The output's labels come first, and the last axis changes fastest.
     axes: Vec<Axis>,
     pub count: usize,
@@ -124,6 +125,7 @@ impl Slices {
         }
         let dtype = if terms > 1 { contraction.dtype.working() } else { contraction.dtype };
         Self {
+            einsum: contraction.value,
             count: axes.iter().map(|axis| axis.sliced.blocks).product(),
             buffer_bytes: if terms == 1 && runs.is_empty() { 0 } else { aligned(elements * dtype.size()) },
             axes,
