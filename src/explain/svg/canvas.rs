@@ -64,9 +64,8 @@ fn clipped(text: &str, width: usize) -> String {
     if text_width(text) <= width {
         return text.to_owned();
     }
-    let fits = |&end: &usize| text_width(&text[..end]) + text_width("…") <= width;
-    let end = text.char_indices().map(|(end, _)| end).take_while(fits).last().unwrap_or(0);
-    format!("{}…", &text[..end])
+    let starts = text.char_indices().map(|(end, _)| format!("{}…", &text[..end]));
+    starts.take_while(|start| text_width(start) <= width).last().unwrap_or_default()
 }
 
 struct Escaped<'a>(&'a str);
