@@ -143,7 +143,7 @@ pub fn lower(
     }
     let (isa, strides) = (options.isa.unwrap_or_else(|| Isa::select(None)), input_strides(program, options)?);
     catch_bugs(|| {
-        let export = Export::new(program, &slices(&strides), isa, options.workers)?;
+        let mut export = Export::new(program, &slices(&strides), isa, options.workers)?;
         Ok(Lowered {
             function: export.define(module, name, linkage, options.check_cpu)?,
             scratch_bytes: export.scratch_bytes(),

@@ -56,6 +56,8 @@ fn the_example_matches_the_interpreter_however_it_is_linked() {
         let bad_index = "with a token of 100: line 7: an index is out of range for an axis of extent 100";
         assert_eq!(lines[expected.len()..], ["on 4 threads: the same bits", bad_index]);
 
+        assert!(folder.tool("nm model").contains("model_run_parallel: k1 "));
+
         // With no library at all, and no relocation in its code.
         folder.tool("cc -shared -nostdlib -Wl,--no-undefined,-z,text,--fatal-warnings model.o -o libmodel.so");
         for link in ["./libmodel.so", "model.o -no-pie -Wl,--gc-sections"] {

@@ -123,6 +123,26 @@ fn every_entry_gives_the_interpreters_results() {
 }
 
 #[test]
+#[cfg(all(feature = "selftest", unix))]
+fn random_programs_agree_with_the_interpreter() {
+    use einjit::selftest::{Case, Expectation, Random};
+
+    let mut random = Random(1);
+    for _ in 0..200 {
+        let case = Case::generate(&random.choices(), einjit::DType::ALL);
+        let (inputs, options) = (case.inputs(), LowerOptions::default().workers(3));
+        let function = Function::new(&mut new_module(), "f", &case.program.to_string(), &inputs, options);
+        let results = function.call(&inputs, Some(&mut Workers { count: 3, steps: 0 }), 0).and_then(|results| {
+            let (program, outputs) = (&function.program, function.program.program().outputs().iter().zip(results));
+            outputs
+                .map(|(&output, bytes)| Tensor::from_bytes(program.dtype(output), &bytes, program.shape(output)))
+                .collect()
+        });
+        Expectation::of(&case).check(&results).unwrap_or_else(|failure| panic!("{failure}\n{case}"));
+    }
+}
+
+#[test]
 fn programs_may_have_no_inputs_or_thousands() {
     let names: Vec<String> = (0..2000).map(|position| format!("x{position}")).collect();
     let declarations: String = names.iter().map(|name| format!("input {name}: i32[]\n")).collect();
@@ -176,7 +196,8 @@ impl JITMemoryProvider for FarApart {
     unsafe fn free_memory(&mut self) {}
 
     fn finalize(&mut self, protection: BranchProtection) -> ModuleResult<()> {
-        self.0.iter_mut().try_for_each(|arena| arena.finalize(protection))
+        self.0[0].finalize(protection)?;
+        self.0[1].finalize(protection)
     }
 }
 

@@ -16,9 +16,9 @@ impl Artifact {
         self.plan.describe(program, runs, self.kernel_routines().map(schedule), description);
     }
 
-    /// Makes [`Self::define`] name each function after the first kernel that uses it. This artifact's kernels are
-    /// those of `description` from number `first` on.
-    pub fn name_functions(&mut self, description: &Description, first: usize) {
+    /// Makes [`Self::define`] name each function after `owner` and the first kernel that uses it. This artifact's
+    /// kernels are those of `description` from number `first` on.
+    pub fn name_functions(&mut self, owner: &str, description: &Description, first: usize) {
         let mut users: Vec<Vec<usize>> = Vec::new();
         for (number, routines) in (first..).zip(self.kernel_routines()) {
             for &FunctionId(function) in routines.iter().flat_map(|&routine| &self.routines.get(routine).functions) {
@@ -29,10 +29,10 @@ impl Artifact {
             }
         }
         let name = |(function, users): (usize, &Vec<usize>)| {
-            let Some(&number) = users.first() else { return format!("einjit: between kernels, function {function}") };
+            let Some(&number) = users.first() else { return format!("{owner}: between kernels, function {function}") };
             let kernel = &description.kernels[number];
             let others = if users.len() > 1 { format!(" and {} alike", users.len() - 1) } else { String::new() };
-            format!("einjit: k{number} {} {}{others}, function {function}", kernel.title, kernel.loops)
+            format!("{owner}: k{number} {} {}{others}, function {function}", kernel.title, kernel.loops)
         };
         self.names = users.iter().enumerate().map(name).collect();
     }

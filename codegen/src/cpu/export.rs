@@ -8,6 +8,7 @@ use einjit_ir::{Error, ErrorKind, Result, Specialized};
 
 use super::clif::{self, Writer, internal, target, walker};
 use super::{Artifact, CONTROL_WORDS, FIRST_CHECK, Isa, out_of_code_memory, x86};
+use crate::description::Description;
 use crate::plan::{ALIGNMENT, Check};
 
 /// A program, planned as `(inputs, outputs, scratch) -> i32`, or with workers as
@@ -16,6 +17,7 @@ use crate::plan::{ALIGNMENT, Check};
 /// The status is 0, one of the constants here, or `i + 1` if check `i` failed and left the `i`th word of the scratch.
 pub struct Export {
     artifact: Artifact,
+    description: Description,
     isa: Isa,
     inputs: usize,
     outputs: usize,
@@ -45,12 +47,13 @@ impl Export {
             return Err(Error::new(ErrorKind::Unsupported, format!("{isa} code is for x86-64, and not for Windows")));
         }
         let artifact = Artifact::with_compile_threads(program, input_strides, isa, workers.unwrap_or(1), 1)?;
-        let (inputs, outputs) = (program.program().inputs().len(), program.program().outputs().len());
-        let export = Self { artifact, isa, inputs, outputs, is_parallel: workers.is_some() };
-        if export.artifact.scratch_bytes() > isize::MAX as usize / 2 {
+        if artifact.scratch_bytes() > isize::MAX as usize / 2 {
             return Err(Error::new(ErrorKind::Memory, "the program's scratch memory is too large to address"));
         }
-        Ok(export)
+        let mut description = Description::default();
+        artifact.describe(program, 1, &mut description);
+        let (inputs, outputs) = (program.program().inputs().len(), program.program().outputs().len());
+        Ok(Self { artifact, description, isa, inputs, outputs, is_parallel: workers.is_some() })
     }
 
     /// The scratch memory of one call. The operands' addresses come last in it, since a stack might not hold them.
@@ -65,7 +68,13 @@ impl Export {
 
     /// Generates the code into `module`, and defines `name` as its entry. With `checks_cpu`, that first makes sure
     /// that an x86-64 processor has the instruction set.
-    pub fn define(&self, module: &mut dyn Module, name: &str, linkage: Linkage, checks_cpu: bool) -> Result<FuncId> {
+    pub fn define(
+        &mut self,
+        module: &mut dyn Module,
+        name: &str,
+        linkage: Linkage,
+        checks_cpu: bool,
+    ) -> Result<FuncId> {
         let (target, theirs) = (target()?, module.isa().triple());
         if (theirs.architecture, module.isa().default_call_conv())
             != (target.triple().architecture, target.default_call_conv())
@@ -73,6 +82,9 @@ impl Export {
             let message = format!("the module is for {theirs}, but einjit generates code for {}", target.triple());
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
+        // Profilers show these names. Under a `name` that the module knows already, they might be taken.
+        let suffix = module.get_name(name).map(|_| format!("#{}", module.declarations().get_functions().count()));
+        self.artifact.name_functions(&(name.to_owned() + &suffix.unwrap_or_default()), &self.description, 0);
         let entry = self.artifact.define(module)?;
         let cpu_check =
             (checks_cpu && cfg!(target_arch = "x86_64")).then(|| self.define_cpu_check(module)).transpose()?;

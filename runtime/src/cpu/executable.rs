@@ -60,7 +60,7 @@ impl CpuExecutable {
         }
         if is_profiled() {
             let description = parts.describe(program);
-            parts.edit(|artifact, first| artifact.name_functions(&description, first));
+            parts.edit(|artifact, first| artifact.name_functions("einjit", &description, first));
         }
         Ok(match parts {
             Parts::Whole(whole) => Self {
