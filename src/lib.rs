@@ -15,6 +15,15 @@
 //! assert_eq!(run(&inputs)?[0].to_vec::<f32>()?, [12.0, 34.0]);
 //! # Ok::<(), einjit::Error>(())
 //! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Run one einsum | [`einsum()`], or [`contract_expression`] to choose its order, constants and memory |
+//! | Compile a program | [`compile()`], or [`compile_with`] for options and a richer handle |
+//! | Make a program | [`str::parse`] or a [`Builder`] |
+//! | Pass `ndarray`'s arrays | The `ndarray` module, with the feature of that name |
+//! | Generate code into your own Cranelift module | [`embed`] |
+//! | Add a backend | [`register_backend`] and [`check_backend`] |
 
 mod backend;
 mod bugs;
@@ -78,3 +87,7 @@ struct Manual;
 #[cfg(all(doctest, feature = "cuda"))]
 #[doc = include_str!("../docs/gpu.md")]
 struct GpuManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct EmbeddingManual;

@@ -1,4 +1,4 @@
-//! [`ndarray`](::ndarray)'s arrays and views as inputs and outputs. Needs the `ndarray` feature.
+//! The arrays and views of the `ndarray` crate as inputs and outputs. Needs the feature of that name.
 //!
 //! Generated CPU code reads inputs in place at any strides, and writes row-major outputs in place. Any other
 //! backend or layout goes through copies.

@@ -1,4 +1,4 @@
-//! einjit's programs: their types, builder, text format and verifier, and the passes from program to program.
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 mod builder;
