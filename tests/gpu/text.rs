@@ -51,6 +51,13 @@ fn the_fixed_programs_reach_every_mechanism() {
 }
 
 #[test]
+fn kernels_that_differ_only_in_their_grids_share_a_function() {
+    let product = |x| format!("{x} = einsum('bij,bjk->bik', {x}, {x})\n");
+    let text = format!("input x: f32[4, 32, 32]\ninput y: f32[8, 32, 32]\n{}{}output x, y", product("x"), product("y"));
+    assert_eq!(kinds(&text), ["contract"]);
+}
+
+#[test]
 fn a_grid_that_no_gpu_has_is_refused() {
     let outer = "input a: u8[1000001]\ny = einsum('i,j->ij', a, a)\noutput y".parse().unwrap();
     let error = explain(&outer, Stage::Cuda).unwrap_err();

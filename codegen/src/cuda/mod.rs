@@ -32,8 +32,7 @@ pub struct Layout {
 pub struct Function {
     /// Its name, which follows from its text.
     pub name: String,
-    /// The length of its one-dimensional grid.
-    pub blocks: u32,
+
     /// The length of its one-dimensional blocks.
     pub threads: u32,
     text: String,
@@ -60,6 +59,8 @@ pub struct Argument {
 pub struct Launch {
     /// Its position in [`Artifact::functions`].
     pub function: usize,
+    /// The length of its one-dimensional grid.
+    pub blocks: u32,
     /// One per parameter.
     pub arguments: Vec<Argument>,
 }
@@ -96,17 +97,17 @@ impl Artifact {
             let mut launches = Vec::new();
             for group in groups {
                 let (routine, accesses) = Routine::of_group(group, is_aligned)?;
-                let function = match by_routine.get(&routine) {
+                let (function, blocks) = match by_routine.get(&routine) {
                     Some(&known) => known,
                     None => {
-                        let new = emit::function(&routine, &schedule::choose(&routine))?;
+                        let (new, blocks) = emit::function(&routine, &schedule::choose(&routine))?;
                         let position = *by_text.entry(new.text.clone()).or_insert(functions.len());
                         functions.extend((position == functions.len()).then_some(new));
-                        by_routine.insert(routine, position);
-                        position
+                        by_routine.insert(routine, (position, blocks));
+                        (position, blocks)
                     }
                 };
-                launches.push(Launch { function, arguments: accesses.iter().map(argument).collect() });
+                launches.push(Launch { function, blocks, arguments: accesses.iter().map(argument).collect() });
             }
             steps.push(launches);
         }
@@ -158,7 +159,8 @@ impl Artifact {
         let launches = self.plan.steps.iter().flatten().zip(self.steps.iter().flatten());
         let schedules = launches.flat_map(|(group, launch)| {
             let function = &self.functions[launch.function];
-            std::iter::repeat_n(format!("{}: {}", function.name, function.schedule), group.members.len())
+            let schedule = format!("{}: {} x {}", function.name, launch.blocks, function.schedule);
+            std::iter::repeat_n(schedule, group.members.len())
         });
         let mut description = Description::new(program, self.scratch_bytes());
         self.plan.describe(program, 1, schedules, &mut description);

@@ -130,7 +130,7 @@ impl GpuExecutable {
         let (kernels, steps) = (&self.kernels, self.artifact.steps());
         if !self.has_run.swap(true, Ordering::Relaxed) || self.artifact.kernels() < MIN_GRAPH_LAUNCHES {
             // SAFETY: the caller's promise.
-            let launch = |launch: &Launch| unsafe { kernels[launch.function].launch(&launch.arguments, bases, stream) };
+            let launch = |launch: &Launch| unsafe { kernels[launch.function].launch(launch, bases, stream) };
             return steps.iter().flatten().try_for_each(launch);
         }
         let mut slot = self.graph.lock().unwrap_or_else(PoisonError::into_inner);

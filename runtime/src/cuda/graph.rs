@@ -44,7 +44,7 @@ impl Graph {
             for launch in step {
                 let mut node = null_mut();
                 // SAFETY: the nodes are this graph's, the driver copies the arguments, and nothing runs yet.
-                kernels[launch.function].describe(&launch.arguments, bases, |launch| unsafe {
+                kernels[launch.function].describe(launch, bases, |launch| unsafe {
                     call!(cuGraphAddKernelNode_v2(&mut node, graph, dependencies, before.len(), launch))
                 })?;
                 new.nodes.push(node);
@@ -71,7 +71,7 @@ impl Graph {
             for (launch, &node) in steps.iter().flatten().zip(&self.nodes) {
                 if launch.arguments.iter().any(|argument| bases[argument.base] != self.bases[argument.base]) {
                     // SAFETY: the node is the graph's, and launches that are already queued keep their arguments.
-                    kernels[launch.function].describe(&launch.arguments, bases, |launch| unsafe {
+                    kernels[launch.function].describe(launch, bases, |launch| unsafe {
                         call!(cuGraphExecKernelNodeSetParams_v2(self.instance, node, launch))
                     })?;
                 }

@@ -4,7 +4,7 @@ use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUfunction, CUmodule};
-use einjit_codegen::cuda::{Argument, Function};
+use einjit_codegen::cuda::{Argument, Function, Launch};
 use einjit_ir::Result;
 use smallvec::SmallVec;
 
@@ -16,7 +16,6 @@ pub(super) struct Kernel {
     gpu: &'static Gpu,
     module: CUmodule,
     function: CUfunction,
-    blocks: u32,
     threads: u32,
 }
 
@@ -34,8 +33,7 @@ impl Kernel {
             let mut module = null_mut();
             // SAFETY: the caller's promise.
             unsafe { call!(cuModuleLoadData(&mut module, cubin.as_ptr().cast())) }?;
-            let mut kernel =
-                Self { gpu, module, function: null_mut(), blocks: function.blocks, threads: function.threads };
+            let mut kernel = Self { gpu, module, function: null_mut(), threads: function.threads };
             // SAFETY: the module is loaded, and the name ends in zero.
             unsafe { call!(cuModuleGetFunction(&mut kernel.function, module, name.as_ptr())) }?;
             Ok(kernel)
@@ -45,17 +43,17 @@ impl Kernel {
     /// Lends the description of one launch to `consume`.
     pub fn describe<T>(
         &self,
-        arguments: &[Argument],
+        launch: &Launch,
         bases: &[u64],
         consume: impl FnOnce(&CUDA_KERNEL_NODE_PARAMS) -> T,
     ) -> T {
         let address = |argument: &Argument| bases[argument.base].wrapping_add_signed(argument.offset);
-        let mut addresses: SmallVec<[u64; 20]> = arguments.iter().map(address).collect();
+        let mut addresses: SmallVec<[u64; 20]> = launch.arguments.iter().map(address).collect();
         let mut pointers: SmallVec<[*mut c_void; 20]> =
             addresses.iter_mut().map(|address| std::ptr::from_mut(address).cast()).collect();
         consume(&CUDA_KERNEL_NODE_PARAMS {
             func: self.function,
-            gridDimX: self.blocks,
+            gridDimX: launch.blocks,
             gridDimY: 1,
             gridDimZ: 1,
             blockDimX: self.threads,
@@ -70,11 +68,11 @@ impl Kernel {
     }
 
     /// # Safety
-    /// The GPU's context is current, and `arguments` and `bases` give the operands that the function was written for.
-    pub unsafe fn launch(&self, arguments: &[Argument], bases: &[u64], stream: &GpuStream) -> Result<()> {
-        let Self { function, blocks, threads, .. } = *self;
+    /// The GPU's context is current, and `launch` and `bases` give the operands that the function was written for.
+    pub unsafe fn launch(&self, launch: &Launch, bases: &[u64], stream: &GpuStream) -> Result<()> {
+        let (function, blocks, threads) = (self.function, launch.blocks, self.threads);
         // SAFETY: the caller's promise. The driver copies the arguments before it returns.
-        self.describe(arguments, bases, |launch| unsafe {
+        self.describe(launch, bases, |launch| unsafe {
             call!(cuLaunchKernel(
                 function,
                 blocks,

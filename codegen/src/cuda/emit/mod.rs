@@ -22,7 +22,8 @@ pub(super) const PRELUDE: &str = include_str!("prelude.cuh");
 /// CUDA's limit on the first dimension of a grid.
 const MAX_BLOCKS: usize = i32::MAX as usize;
 
-pub(super) fn function(routine: &Routine, schedule: &Schedule) -> Result<Function> {
+/// Also gives the number of blocks to launch, which the text leaves out so that more kernels share it.
+pub(super) fn function(routine: &Routine, schedule: &Schedule) -> Result<(Function, u32)> {
     let (kernel, w) = (&routine.kernel, &mut Writer::new(routine));
     let (kind, blocks, threads) = match schedule {
         Schedule::Direct(direct) => (direct::kind(direct), direct::emit(w, direct), Direct::THREADS),
@@ -41,8 +42,9 @@ pub(super) fn function(routine: &Routine, schedule: &Schedule) -> Result<Functio
     };
     let parameters: Vec<String> = routine.dtypes.iter().enumerate().map(parameter).collect();
     let definition = format!("({}) {{\n{}}}\n", parameters.join(", "), w.text());
-    let name = format!("{kind}_{}_{:08x}", kernel.body.dtype(), FxBuildHasher.hash_one(&definition) as u32);
-    let schedule = format!("{blocks} blocks of {threads} threads; {schedule}");
+    let schedule = format!("{threads} threads; {schedule}");
+    let name =
+        format!("{kind}_{}_{:012x}", kernel.body.dtype(), FxBuildHasher.hash_one((&schedule, &definition)) >> 16);
     let text = format!("// {schedule}\nextern \"C\" __global__ void __launch_bounds__({threads})\n{name}{definition}");
-    Ok(Function { name, blocks: blocks as u32, threads: threads as u32, text, schedule })
+    Ok((Function { name, threads: threads as u32, text, schedule }, blocks as u32))
 }
