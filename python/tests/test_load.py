@@ -1,0 +1,134 @@
+"""Many threads, many programs, little memory and a strict system. benches/load.py measures the same at full size."""
+
+import os
+import platform
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import assert_identical, integers
+
+import einjit
+
+LAYERS = einjit.Program.parse("""
+input x: f64[rows, 64]
+input w: f64[64, 64]
+h = maximum(einsum("ri,io->ro", x, w), 0)
+y = einsum("ri,ro->io", x, h - max(h, axis=1, keepdims=True))
+output y
+""")
+
+on_linux = pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="it uses Linux's /proc, limits and system calls"
+)
+
+# Makes mmap and mprotect fail if they ask for all the protections in `bits`.
+FORBID = """
+import ctypes, struct
+
+def forbid(bits):
+    load, equal, mask, give = 0x20, 0x15, 0x54, 0x06
+    rules = [(load, 0, 0, 0), (equal, 1, 0, 9), (equal, 0, 4, 10), (load, 0, 0, 32), (mask, 0, 0, bits)]
+    rules += [(equal, 0, 1, bits), (give, 0, 0, 0x0005000D), (give, 0, 0, 0x7FFF0000)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+    prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
+    assert prctl(38, word(1), word(0), word(0), word(0)) == 0  # PR_SET_NO_NEW_PRIVS
+    assert prctl(22, word(2), struct.pack("HP", len(rules), ctypes.addressof(code))) == 0  # PR_SET_SECCOMP
+"""
+
+
+def expected(x, w):
+    h = np.maximum(x @ w, 0)
+    return x.T @ (h - h.max(axis=1, keepdims=True))
+
+
+def run_alone(script, prelude=""):
+    script = "import einjit, numpy as np, pytest\n" + prelude + textwrap.dedent(script)
+    environment = {name: value for name, value in os.environ.items() if name != "EINJIT_FALLBACK"}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+
+
+def test_sixteen_threads_share_a_callable_while_others_compile():
+    w = integers(64, 64)
+    shared = einjit.compile(LAYERS, [integers(700, 64), w], threads=32)
+
+    def work(number):
+        x = integers(700, 64) + number % 7
+        assert_identical(shared([np.asfortranarray(x) if number % 5 == 0 else x, w]), expected(x, w))
+        if number % 4 == 0:
+            assert_identical(einjit.compile(LAYERS, [x[: number + 1], w])([x[: number + 1], w]), expected(x[: number + 1], w))
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(work, range(160)))
+
+
+@on_linux
+def test_dropped_programs_give_back_their_mappings_and_memory():
+    run_alone("""
+        def churn(first, count):
+            x = np.ones(5, np.float32)
+            for number in range(first, first + count):
+                program = einjit.Program.parse(f"input x: f32[5]\\ny = x * {number}\\noutput y")
+                assert einjit.compile(program, [x], fallback=False)([x])[0] == number
+            regions = [line.split()[:2] for line in open("/proc/self/maps")]
+            code = sum(int(span.split("-")[1], 16) - int(span.split("-")[0], 16) for span, mode in regions if "x" in mode)
+            return np.array([len(regions), code / 4096, int(open("/proc/self/statm").read().split()[1])])
+
+        before, after = churn(0, 200), churn(200, 1000)
+        # A leak would be at least a page per program.
+        assert (after - before < [20, 20, 500]).all(), (before, after)
+    """)
+
+
+@on_linux
+def test_code_is_never_writable_and_executable_at_once():
+    script = """
+        import mmap
+        forbid(mmap.PROT_WRITE | mmap.PROT_EXEC)
+        with pytest.raises(PermissionError):
+            mmap.mmap(-1, 4096, prot=mmap.PROT_WRITE | mmap.PROT_EXEC)
+        program, x = einjit.Program.parse("input x: f64[3]\\ny = sum(x * x)\\noutput y"), np.arange(3.0)
+        assert einjit.compile(program, [x], fallback=False)([x]) == 5
+    """
+    run_alone(script, FORBID)
+
+
+@on_linux
+def test_the_interpreter_takes_over_where_executable_memory_is_refused():
+    script = """
+        import mmap
+        program, x = einjit.Program.parse("input x: f64[3]\\ny = sum(x * x)\\noutput y"), np.arange(3.0)
+        forbid(mmap.PROT_EXEC)
+        with pytest.warns(RuntimeWarning, match="executable memory was refused"):
+            run = einjit.compile(program, [x])
+        assert (run.report["backend"], run([x])) == ("interpreter", 5)
+        with pytest.warns(RuntimeWarning, match="executable memory was refused"):
+            assert einjit.einsum("i,i", x, x) == 5
+        with pytest.raises(einjit.UnsupportedError, match="executable memory was refused"):
+            einjit.compile(program, [x], fallback=False)
+    """
+    run_alone(script, FORBID)
+
+
+@on_linux
+@pytest.mark.parametrize("backend", ["jit", "interpreter"])
+def test_memory_that_cannot_be_had_is_an_error(backend):
+    run_alone(f"""
+        import resource
+        used = int(open("/proc/self/statm").read().split()[0]) * 4096
+        resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 30),) * 2)
+        x = np.ones(40_000)
+        for body in [
+            'y = einsum("i,j->ij", x, x)',
+            't = einsum("i,j->ij", x, x)\\ny = sum(einsum("ij,jk->ik", exp(t), tanh(t)) * t)',
+            'y = broadcast_to(x, (40000, 40000, 40000, 40000, 40000))',
+        ]:
+            with pytest.raises(einjit.Error, match="allocate|too large"):
+                program = einjit.Program.parse(f"input x: f64[40000]\\n{{body}}\\noutput y")
+                einjit.compile(program, [x], backend="{backend}", fallback=False)([x])
+        assert einjit.einsum("i,i", x, x) == 40_000
+    """)
