@@ -9,6 +9,7 @@ import timeit
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 
@@ -63,7 +64,8 @@ def concurrency() -> None:
         thread.join()
 
     beside("compiles", lambda: einjit.compile(layers(2), inputs))
-    beside("replaces a backend", lambda: einjit.register_backend("spare", einjit.backends.NumpyFunctions()))
+    functions = Mock()
+    beside("replaces a backend", lambda: einjit.register_backend("spare", functions))
 
 
 def churn() -> None:

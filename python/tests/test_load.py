@@ -60,7 +60,9 @@ def test_sixteen_threads_share_a_callable_while_others_compile():
         x = integers(700, 64) + number % 7
         assert_identical(shared([np.asfortranarray(x) if number % 5 == 0 else x, w]), expected(x, w))
         if number % 4 == 0:
-            assert_identical(einjit.compile(LAYERS, [x[: number + 1], w])([x[: number + 1], w]), expected(x[: number + 1], w))
+            assert_identical(
+                einjit.compile(LAYERS, [x[: number + 1], w])([x[: number + 1], w]), expected(x[: number + 1], w)
+            )
 
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(work, range(160)))
@@ -127,7 +129,7 @@ def test_memory_that_cannot_be_had_is_an_error(backend):
             't = einsum("i,j->ij", x, x)\\ny = sum(einsum("ij,jk->ik", exp(t), tanh(t)) * t)',
             'y = broadcast_to(x, (40000, 40000, 40000, 40000, 40000))',
         ]:
-            with pytest.raises(einjit.Error, match="allocate|too large"):
+            with pytest.raises(einjit.Error, match="cannot allocate|too big to address"):
                 program = einjit.Program.parse(f"input x: f64[40000]\\n{{body}}\\noutput y")
                 einjit.compile(program, [x], backend="{backend}", fallback=False)([x])
         assert einjit.einsum("i,i", x, x) == 40_000
