@@ -40,23 +40,23 @@ def forbid(bits):
 """
 
 
-def expected(x, w):
+def expected(x: np.ndarray, w: np.ndarray) -> np.ndarray:
     h = np.maximum(x @ w, 0)
     return x.T @ (h - h.max(axis=1, keepdims=True))
 
 
-def run_alone(script, prelude=""):
+def run_alone(script: str, prelude: str = "") -> None:
     script = "import einjit, numpy as np, pytest\n" + prelude + textwrap.dedent(script)
     environment = {name: value for name, value in os.environ.items() if name != "EINJIT_FALLBACK"}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
 
 
-def test_sixteen_threads_share_a_callable_while_others_compile():
+def test_sixteen_threads_share_a_callable_while_others_compile() -> None:
     w = integers(64, 64)
     shared = einjit.compile(LAYERS, [integers(700, 64), w], threads=32)
 
-    def work(number):
+    def work(number: int) -> None:
         x = integers(700, 64) + number % 7
         assert_identical(shared([np.asfortranarray(x) if number % 5 == 0 else x, w]), expected(x, w))
         if number % 4 == 0:
@@ -69,7 +69,7 @@ def test_sixteen_threads_share_a_callable_while_others_compile():
 
 
 @on_linux
-def test_dropped_programs_give_back_their_mappings_and_memory():
+def test_dropped_programs_give_back_their_mappings_and_memory() -> None:
     run_alone("""
         def churn(first, count):
             x = np.ones(5, np.float32)
@@ -77,7 +77,7 @@ def test_dropped_programs_give_back_their_mappings_and_memory():
                 program = einjit.Program.parse(f"input x: f32[5]\\ny = x * {number}\\noutput y")
                 assert einjit.compile(program, [x], fallback=False)([x])[0] == number
             regions = [line.split()[:2] for line in open("/proc/self/maps")]
-            code = sum(int(span.split("-")[1], 16) - int(span.split("-")[0], 16) for span, mode in regions if "x" in mode)
+            code = sum(int(span.split("-")[1], 16) - int(span.split("-")[0], 16) for span, how in regions if "x" in how)
             return np.array([len(regions), code / 4096, int(open("/proc/self/statm").read().split()[1])])
 
         before, after = churn(0, 200), churn(200, 1000)
@@ -87,7 +87,7 @@ def test_dropped_programs_give_back_their_mappings_and_memory():
 
 
 @on_linux
-def test_code_is_never_writable_and_executable_at_once():
+def test_code_is_never_writable_and_executable_at_once() -> None:
     script = """
         import mmap
         forbid(mmap.PROT_WRITE | mmap.PROT_EXEC)
@@ -100,7 +100,7 @@ def test_code_is_never_writable_and_executable_at_once():
 
 
 @on_linux
-def test_the_interpreter_takes_over_where_executable_memory_is_refused():
+def test_the_interpreter_takes_over_where_executable_memory_is_refused() -> None:
     script = """
         import mmap
         program, x = einjit.Program.parse("input x: f64[3]\\ny = sum(x * x)\\noutput y"), np.arange(3.0)
@@ -118,7 +118,7 @@ def test_the_interpreter_takes_over_where_executable_memory_is_refused():
 
 @on_linux
 @pytest.mark.parametrize("backend", ["jit", "interpreter"])
-def test_memory_that_cannot_be_had_is_an_error(backend):
+def test_memory_that_cannot_be_had_is_an_error(backend: str) -> None:
     run_alone(f"""
         import resource
         used = int(open("/proc/self/statm").read().split()[0]) * 4096
