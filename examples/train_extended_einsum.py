@@ -42,7 +42,7 @@ def prepare(engine: str, images: Any, weights: list[Any], chosen: argparse.Names
     if engine == "imported":
         program, inputs = einjit.extended_einsum.import_expression(expression, chosen.stability)
         run = einjit.compile(program, inputs)
-    elif chosen.materialize:
+    elif not chosen.compile_once:
         return lambda: expression.materialize(chosen.stability).backend_array
     else:
         # What `materialize` does at every call, done once.
@@ -80,11 +80,11 @@ def train(engine: str, chosen: argparse.Namespace) -> tuple[list[float], list[fl
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=100, help="how many updates to make, at least 2")
-    parser.add_argument("--depth", type=int, default=9, help="the circuit has 2**depth pixels")
-    parser.add_argument("--units", type=int, default=32, help="per region")
-    parser.add_argument("--batch", type=int, default=128, help="images per step")
+    parser.add_argument("--depth", type=int, default=7, help="the circuit has 2**depth pixels")
+    parser.add_argument("--units", type=int, default=16, help="per region")
+    parser.add_argument("--batch", type=int, default=256, help="images per step")
     parser.add_argument("--stability", default="scaled_max", help="the stability mode")
-    parser.add_argument("--materialize", action="store_true", help="call materialize() at every step")
+    parser.add_argument("--compile-once", action="store_true", help="reuse a backend's code, without materialize()")
     parser.add_argument("--seed", type=int, default=0, help="for the data and the first parameters")
     chosen = parser.parse_args()
 

@@ -93,6 +93,15 @@ def test_code_is_cached_by_structure(compiled: list[Any]) -> None:
     assert compiled[0] is compiled[1] and len(set(map(id, compiled))) == 5
 
 
+def test_an_unknown_closure_is_cached_by_what_it_traces() -> None:
+    x, factors = integers(3), [2]
+    program = BackendProgram([lambda arrays: arrays[0] * factors[0]], [(0,)], 1)
+    first, again = COMPILER.compile(program, [x]), COMPILER.compile(program, [x])
+    factors[0] = 3
+    assert first is again
+    assert_identical(COMPILER.compile(program, [x])([x]), 3 * x)
+
+
 def test_a_program_without_operations() -> None:
     x = integers(3)
     assert_identical(COMPILER.compile(BackendProgram([], [], 2), [-x, x])([-x, x]), x)

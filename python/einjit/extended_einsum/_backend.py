@@ -1,7 +1,8 @@
 """The backend, which compiles whatever extended-einsum's own lowering asks for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from types import FunctionType, MethodType, NoneType
 from typing import Any
 
 from extended_einsum.backend_translation.runtime import run_program
@@ -11,6 +12,9 @@ import einjit
 from .._frameworks import current_trace
 from .._tracing.cache import Cache
 from .._tracing.operations import Axes
+from .._tracing.trees import describe
+
+_PLAIN = (str, int, bool, NoneType)
 
 
 class Functions:
@@ -78,7 +82,7 @@ class Functions:
 
 
 class Compiler:
-    """`materialize` compiles at every call, from new closures, so code is cached by the text of what they trace."""
+    """`materialize` compiles at every call, from new closures, so code is cached by their structure."""
 
     def __init__(self) -> None:
         self._compiled: Cache[einjit.Compiled] = Cache()
@@ -87,7 +91,35 @@ class Compiler:
         run = partial(run_program, program)
         if current_trace.get() is not None:
             return run
-        traced = einjit.jit(run).program(list(inputs))
-        # The text has the inputs' types and shapes, but not where they live.
-        key = str(traced), *[(type(x), getattr(x, "device", None)) for x in inputs]
-        return self._compiled.get(key) or self._compiled.add(key, einjit.compile(traced, inputs))
+
+        def trace() -> einjit.Program:
+            return einjit.jit(run).program(list(inputs))
+
+        parts: list[Any] = [len(inputs), len(program.call_arguments), *map(tuple, program.call_arguments)]
+        describe(inputs, [], parts)
+        # Reading the closures is several times faster than tracing them.
+        if not _spell_out(program.backend_calls, parts):
+            parts.append(str(trace()))
+        key = tuple(parts)
+        return self._compiled.get(key) or self._compiled.add(key, einjit.compile(trace(), inputs))
+
+
+def _spell_out(items: Iterable[Any], parts: list[Any]) -> bool:
+    """Appends all that `items` are made of. Stops, with False, at what the lowering is not known to make."""
+    for item in items:
+        kind = type(item)
+        if kind is partial:
+            parts += kind, len(item.args), tuple(item.keywords)
+            if not _spell_out((item.func, *item.args, *item.keywords.values()), parts):
+                return False
+        elif kind in _PLAIN or (kind is tuple and all(type(each) is int for each in item)) or _is_pure(item):
+            parts.append(item)
+        else:
+            return False
+    return True
+
+
+def _is_pure(item: Any) -> bool:
+    if type(item) is FunctionType:
+        return item.__module__.startswith("extended_einsum.") and item.__closure__ is None
+    return type(item.__self__ if type(item) is MethodType else item) is Functions
