@@ -34,7 +34,8 @@ class Adapter(ABC):
     def _run(self, function: _native.Function, arrays: list[Any], progress: Progress) -> Sequence[Any]: ...
 
     @abstractmethod
-    def _from_numpy(self, array: NDArray[Any]) -> Any: ...
+    def _from_numpy(self, array: NDArray[Any], operands: Sequence[Any]) -> Any:
+        """`array`, as an operand beside `operands`."""
 
     @abstractmethod
     def _types(self, arrays: Sequence[Any]) -> Types: ...
@@ -79,12 +80,12 @@ class Adapter(ABC):
 
     def _arrays(self, operands: Sequence[Any]) -> list[Any]:
         own = self.array_classes
-        return [x if isinstance(x, own) else self._convert(x, position) for position, x in enumerate(operands)]
+        return [x if isinstance(x, own) else self._convert(operands, position) for position, x in enumerate(operands)]
 
-    def _convert(self, operand: Any, position: int) -> Any:
-        if adapter_for(type(operand)) is not None:
+    def _convert(self, operands: Sequence[Any], position: int) -> Any:
+        if adapter_for(type(operands[position])) is not None:
             raise DTypeError(f"operand {position} is from another framework than the operands before it")
-        return self._from_numpy(as_readable(operand, position))
+        return self._from_numpy(as_readable(operands[position], position), operands)
 
 
 def digest(function: _native.Function) -> str:

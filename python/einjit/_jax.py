@@ -29,7 +29,7 @@ class JaxAdapter(Adapter):
     def _run(self, function: _native.Function, arrays: list[Any], progress: Progress) -> Sequence[jax.Array]:
         return _run(function, arrays, progress)
 
-    def _from_numpy(self, array: NDArray[Any]) -> jax.Array:
+    def _from_numpy(self, array: NDArray[Any], operands: Sequence[Any]) -> jax.Array:
         return jnp.asarray(array)
 
     def _types(self, arrays: Sequence[jax.Array]) -> Types:

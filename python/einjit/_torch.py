@@ -41,9 +41,12 @@ class TorchAdapter(Adapter):
     def _run(self, function: _native.Function, arrays: list[Any], progress: Progress) -> Sequence[Tensor]:
         return _run(function, arrays, progress)
 
-    def _from_numpy(self, array: NDArray[Any]) -> Tensor:
+    def _from_numpy(self, array: NDArray[Any], operands: Sequence[Any]) -> Tensor:
         is_shareable = array.flags.writeable and min(array.strides, default=0) >= 0
-        return torch.from_numpy(array if is_shareable else np.array(array, order="C"))
+        tensor = torch.from_numpy(array if is_shareable else np.array(array, order="C"))
+        # As in PyTorch's own operations, a number goes to the device of the tensors beside it.
+        devices = (x.device for x in operands if isinstance(x, Tensor))
+        return tensor if array.ndim else tensor.to(next(devices, tensor.device))
 
     def _types(self, arrays: Sequence[Tensor]) -> Types:
         return _types(arrays)

@@ -241,6 +241,14 @@ def test_tracers_see_the_call() -> None:
     assert einjit.einsum("ij,jk->i", x.to("meta"), y.to("meta")).shape == (3,)
 
 
+def test_a_number_joins_the_device_of_the_tensors() -> None:
+    x = torch.ones(2, 3, device="meta")
+    assert einjit.einsum("ij,->ij", x, 2.0).is_meta
+    assert einjit.jit(lambda rate, x: rate * x)(0.5, x).is_meta
+    with pytest.raises(einjit.InputError, match="operand 1 is on cpu"):
+        einjit.einsum("ij,j->ij", x, np.ones(3))
+
+
 @pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
 def test_a_whole_graph_compiles(backend: str) -> None:
     import einjit.torch

@@ -25,10 +25,10 @@ class TracingAdapter(Adapter):
         operands = arrays if dtype is None else [ops.cast(x, dtype) for x in arrays]
         return ops.apply("einsum", operands, subscripts, semiring, path)
 
-    def _convert(self, operand: Any, position: int) -> Any:
-        return ops.lift(operand)
+    def _convert(self, operands: Sequence[Any], position: int) -> Any:
+        return ops.lift(operands[position])
 
-    def _from_numpy(self, array: NDArray[Any]) -> Any:
+    def _from_numpy(self, array: NDArray[Any], operands: Sequence[Any]) -> Any:
         return ops.lift(array)
 
     def _types(self, arrays: Sequence[TracedArray]) -> Types:
