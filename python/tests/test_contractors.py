@@ -82,7 +82,7 @@ def test_as_a_backend_of_opt_einsum(used: list[str]) -> None:
 def test_as_a_backend_of_cotengra(used: list[str]) -> None:
     assert_identical(cotengra.einsum(NETWORK[0], *OPERANDS, backend="einjit"), RESULT)
     assert used
-    tree = cotengra.einsum_tree(NETWORK[0], *NETWORK[1]).remove_ind("b").remove_ind("d")
+    tree = cotengra.einsum_tree(NETWORK[0], *NETWORK[1]).remove_ind("b").remove_ind("z")
     assert tree.nslices == 6
     assert_identical(tree.contract(OPERANDS, backend="einjit"), RESULT)
 
