@@ -86,6 +86,21 @@ expression(x, x, x, x, progress=lambda _: signal.setitimer(signal.ITIMER_REAL, 0
     assert "KeyboardInterrupt" in finished.stderr
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
+@pytest.mark.parametrize("body", ["sum(sin(x))", "sum(softmax(sin(x), axis=1) * x, axis=1)"])
+def test_a_signal_interrupts_hours_of_work_in_one_step(body: str) -> None:
+    script = f"""
+import signal, numpy, einjit
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+x = numpy.broadcast_to(numpy.ones(10**5, numpy.float32), (10**7, 10**5))
+run = einjit.compile(einjit.Program.parse("input x: f32[m, n]\\noutput {body}"), [x], threads=2)
+signal.setitimer(signal.ITIMER_REAL, 0.2)
+run([x])
+"""
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert "KeyboardInterrupt" in finished.stderr, finished.stderr
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the names of threads from /proc")
 def test_a_signal_interrupts_a_compilation() -> None:
     script = """

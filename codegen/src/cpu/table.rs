@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::routines::{FunctionId, RoutineId, Routines};
-use super::schedule::MIN_PARALLEL_CYCLES;
+use super::schedule::{MIN_PARALLEL_CYCLES, fewest_tasks};
 use crate::kernel::{Access, BufferId, Storage};
 use crate::plan::{ALIGNMENT, Group, Member, Plan};
 
@@ -81,7 +81,7 @@ impl Base {
     }
 }
 
-/// A group has at most this many tasks per thread. More only cost time to hand out.
+/// A group has at most this many tasks per thread, unless it is long. More only cost time to hand out.
 const TASKS_PER_THREAD: usize = 16;
 const MIN_TASK_CYCLES: f64 = 4_000.0;
 /// Workers' memory is this far apart, so that one's prefetcher takes no lines from another.
@@ -184,8 +184,9 @@ impl Builder<'_> {
                 let schedule = &self.routines.get(routine).schedule;
                 (schedule.blocks.tasks(), schedule.cycles(), usize::MAX)
             } else {
-                let most_tasks = (TASKS_PER_THREAD * threads).min((group.cycles / MIN_TASK_CYCLES) as usize).max(1);
-                (group.grid.iter().map(|axis| axis.blocks()).product(), group.cycles, most_tasks)
+                let most_tasks = (TASKS_PER_THREAD * threads).min((group.cycles / MIN_TASK_CYCLES) as usize);
+                let blocks = group.grid.iter().map(|axis| axis.blocks()).product();
+                (blocks, group.cycles, most_tasks.max(fewest_tasks(group.cycles)))
             };
             let count = blocks.min(most_tasks);
             let edge = |task: usize| (task as u128 * blocks as u128 / count as u128) as i64;

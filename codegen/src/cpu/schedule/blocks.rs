@@ -33,7 +33,14 @@ const MIN_BLOCKS: f64 = 32.0;
 const MIN_TASK_CYCLES: f64 = 5_000.0;
 /// Longer tasks would be slow to cancel.
 const MAX_TASK_CYCLES: f64 = 2e8;
+/// Each task takes room in the table of steps. This many are enough for an hour's work.
+const MAX_TASKS: f64 = 65_536.0;
 const TASKS_PER_THREAD: usize = 16;
+
+/// How many tasks work of so many cycles needs, to be cancelled promptly.
+pub(in crate::cpu) fn fewest_tasks(cycles: f64) -> usize {
+    (cycles / MAX_TASK_CYCLES).min(MAX_TASKS) as usize + 1
+}
 
 pub(in crate::cpu) struct Blocks {
     /// The block's length along each axis.
@@ -103,8 +110,8 @@ pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads
     };
     let cycles = tile.cycles.max(kernel.cycles());
     let is_parallel = threads.is_some() && cycles >= MIN_PARALLEL_CYCLES;
-    let most_points =
-        if is_parallel { kernel.points() * (MIN_TASK_CYCLES / cycles).max(1.0 / MIN_BLOCKS) } else { f64::INFINITY };
+    let share = (MIN_TASK_CYCLES / cycles).max(1.0 / MIN_BLOCKS).min(1.0 / fewest_tasks(cycles) as f64);
+    let most_points = if is_parallel { kernel.points() * share } else { f64::INFINITY };
     let extents = traffic.grow(registers, most_points);
 
     let largest = operands
@@ -151,7 +158,7 @@ fn held_operand(kernel: &Kernel, tile: &Tile) -> Option<usize> {
 /// Each range of the sweep brings the held operand in again, at a cost of `repeated` cycles in all.
 fn cut_into_tasks(blocks: &mut Blocks, kernel: &Kernel, threads: usize, cycles: f64, repeated: f64) {
     let (outer, sweep) = (blocks.count(kernel, &blocks.outer), blocks.count(kernel, &blocks.sweep));
-    let fewest = (cycles / MAX_TASK_CYCLES).min(4_096.0) as usize + 1;
+    let fewest = fewest_tasks(cycles);
     let most = if threads == 1 { 1 } else { (TASKS_PER_THREAD * threads).min((cycles / MIN_TASK_CYCLES) as usize) }
         .max(fewest);
     blocks.outer_ranges = outer.min(most);

@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use std::fmt;
 
 use crate::kernel::Kernel;
-pub(super) use blocks::Blocks;
+pub(super) use blocks::{Blocks, fewest_tasks};
 pub(super) use pieces::{Piece, STAGING};
 use tile::Tile;
 
