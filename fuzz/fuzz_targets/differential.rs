@@ -1,11 +1,10 @@
-//! The compiler against the interpreter, on the program that the fuzzer's bytes describe.
+//! The compiler against the interpreter, on the case that the bytes describe.
 #![no_main]
 
-use einjit::DType;
-use einjit::selftest::{Case, check_compiler};
+use einjit::selftest::{Case, check_and_shrink, report_crashes};
 
-libfuzzer_sys::fuzz_target!(|choices: &[u8]| {
-    if let Err(failure) = check_compiler(&Case::generate(choices, DType::ALL)) {
-        panic!("{failure}");
+libfuzzer_sys::fuzz_target!(init: report_crashes(), |choices: &[u8]| {
+    if let Err(file_test) = check_and_shrink(&Case::any(choices)) {
+        panic!("{file_test}");
     }
 });

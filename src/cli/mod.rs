@@ -16,6 +16,7 @@ use std::ffi::OsString;
 use clap::Parser;
 
 use crate::{Error, ErrorKind};
+pub use files::read_arrays;
 
 /// Runs the command line `args`, of which the first is the program's name.
 ///

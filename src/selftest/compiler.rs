@@ -1,37 +1,41 @@
 //! Checking a compiler on one case.
 
-use crate::{Compiled, Device, Isa, Options, Result, Tensor};
+use crate::{Compiled, Device, Error, ErrorKind, Isa, Options, Result, Tensor, compile_with};
 
 use crate::selftest::crash::while_running;
 use crate::selftest::guarded::{Edge, Guarded};
 use crate::selftest::{Case, Expectation, Tally};
 
+/// What generated code asks of its scratch memory.
+const SCRATCH_ALIGNMENT: usize = 64;
+
 /// Compiles `case` for each instruction set of this machine, without fallback. Results must be within the
-/// interpreter's bounds, and the same for 1 and 3 threads. The error describes the case and what went wrong.
+/// interpreter's bounds, and the same on one thread and on several. The error says what went wrong.
 pub fn check_compiler(case: &Case) -> Result<Tally, String> {
-    let expectation = Expectation::of(case);
-    let mut tally = Tally::default();
-    for isa in Isa::available() {
-        let description = format!("with {isa}:\n{case}");
-        let outcome = while_running(&description, || check_isa(case, &expectation, isa));
-        tally += outcome.map_err(|failure| format!("{failure}\n{description}"))?;
-    }
-    Ok(tally)
+    let (expectation, mut tally) = (Expectation::of(case), Tally::default());
+    while_running(case, || {
+        for isa in Isa::available() {
+            tally += check_isa(case, &expectation, isa).map_err(|failure| format!("with {isa}, {failure}"))?;
+        }
+        Ok(tally)
+    })
 }
 
 /// Compiles `case` for the GPU, without fallback. Results must be within the interpreter's bounds, and the same in the
 /// run that launches kernels one by one, the one that makes a graph of them, and the one that replays it.
 pub fn check_on_gpu(case: &Case) -> Result<Tally, String> {
-    let check = || {
+    while_running(case, || {
         let (inputs, options) = (case.inputs(), Options::default().backend("jit").device(Device::Gpu).fallback(false));
-        let compiled = crate::compile_with(&case.program, &inputs, &options).map_err(|error| error.to_string())?;
+        let compiled = compile_with(&case.program, &inputs, &options).map_err(refused)?;
         let first = compiled.run(&inputs);
         let tally = Expectation::of(case).check(&first)?;
         let is_repeated = |_| bytes_of(&compiled.run(&inputs)) == bytes_of(&first);
         if (0..2).all(is_repeated) { Ok(tally) } else { Err("the bits differ between calls".to_owned()) }
-    };
-    let description = format!("on the GPU:\n{case}");
-    while_running(&description, check).map_err(|failure| format!("{failure}\n{description}"))
+    })
+}
+
+fn refused(error: Error) -> String {
+    format!("it does not compile: {error}")
 }
 
 fn bytes_of(outputs: &Result<Vec<Tensor>>) -> Vec<Vec<u8>> {
@@ -39,30 +43,43 @@ fn bytes_of(outputs: &Result<Vec<Tensor>>) -> Vec<Vec<u8>> {
 }
 
 fn check_isa(case: &Case, expectation: &Expectation, isa: Isa) -> Result<Tally, String> {
-    let mut tally = Tally::default();
-    let mut all_bytes = Vec::new();
-    for (threads, edge) in [(1, case.edge), (3, case.edge.other())] {
+    let mut options = Options::default().backend("jit").fallback(false).isa(isa).threads(1);
+    options.memory_limit = case.setup.memory.map(|percent| memory_limit(case, &options, percent)).transpose()?;
+    let (mut tally, mut all_bytes) = (Tally::default(), Vec::new());
+    for (threads, edge) in [(1, case.setup.edge), (case.setup.threads, case.setup.edge.other())] {
         let inputs = case.inputs_at(edge);
-        let options = Options::default().backend("jit").fallback(false).isa(isa).threads(threads);
-        let compiled = crate::compile_with(&case.program, &inputs, &options).map_err(|error| error.to_string())?;
-        assert_eq!((compiled.report().isa, compiled.report().threads), (Some(isa), threads));
-        // The second call meets the scratch memory that the first left behind.
-        for outputs in [run_guarded(&compiled, &inputs, edge, case.output_shift)?, compiled.run(&inputs)] {
+        let compiled = compile_with(&case.program, &inputs, &options.clone().threads(threads)).map_err(refused)?;
+        let report = compiled.report();
+        let fits = options.memory_limit.map_or(report.threads == threads, |limit| report.peak_bytes <= limit);
+        if !fits || report.isa != Some(isa) {
+            return Err(format!("{report:?} goes against {options:?} on {threads} threads"));
+        }
+        for outputs in [run_guarded(&compiled, &inputs, edge, case.setup.shift)?, compiled.run(&inputs)] {
             let bytes = bytes_of(&outputs);
             if !all_bytes.contains(&bytes) {
                 tally = expectation.check(&outputs).map_err(|failure| format!("on {threads} threads, {failure}"))?;
                 all_bytes.push(bytes);
             }
         }
+        tally.sliced = usize::from(report.slices > 1);
     }
-    if all_bytes.len() > 1 {
-        Err("the bits differ between calls, or between 1 and 3 threads".into())
-    } else {
-        Ok(tally)
-    }
+    if all_bytes.len() > 1 { Err("the bits differ between calls, or between thread counts".into()) } else { Ok(tally) }
 }
 
-/// Runs the generated code itself, since `run_into` may put memory of its own in between.
+/// The limit that lies `percent` of the way from the least that can be met to what the program takes without one.
+fn memory_limit(case: &Case, options: &Options, percent: usize) -> Result<usize, String> {
+    let compile = |limit| compile_with(&case.program, &case.inputs(), &options.clone().memory_limit(limit));
+    let most = compile(usize::MAX).map_err(refused)?.report().peak_bytes;
+    let least = match compile(0) {
+        Err(error) if error.kind() == ErrorKind::Memory => {
+            error.message().split(' ').find_map(|word| word.parse().ok()).ok_or("the refusal names no limit")?
+        }
+        other => other.map(|_| 0).map_err(refused)?,
+    };
+    Ok(least + most.saturating_sub(least) * percent / 100)
+}
+
+/// Runs the generated code itself, on outputs and scratch memory that lie against guard pages.
 fn run_guarded(
     compiled: &Compiled,
     inputs: &[Tensor],
@@ -73,12 +90,14 @@ fn run_guarded(
     let code = compiled.cpu_executable(&strides).unwrap().expect("the CPU compiler made it");
     let sizes = compiled.outputs().map(|(dtype, shape)| dtype.size() * shape.iter().product::<usize>());
     let mut outputs: Vec<Guarded> = sizes.map(|size| Guarded::new(size, edge, shift)).collect();
+    let padding = code.scratch_bytes().next_multiple_of(SCRATCH_ALIGNMENT) - code.scratch_bytes();
+    let mut scratch = Guarded::new(code.scratch_bytes(), edge, if edge == Edge::Last { padding } else { 0 });
     let inputs = inputs.iter().map(|input| input.as_ptr().cast_mut());
     let operands: Vec<_> = inputs.chain(outputs.iter_mut().map(|output| output.bytes().as_mut_ptr())).collect();
-    // SAFETY: the code is for these inputs, and each output has its own memory of the right size.
-    let status = unsafe { code.run(&operands, None) };
-    if !outputs.iter_mut().all(Guarded::surroundings_are_intact) {
-        return Err("memory beside an output was written".into());
+    // SAFETY: the code is for these inputs. Each output and the aligned scratch has its own memory of the right size.
+    let status = unsafe { code.run_in(&operands, scratch.bytes().as_mut_ptr(), None) };
+    if !outputs.iter_mut().chain([&mut scratch]).all(Guarded::surroundings_are_intact) {
+        return Err("memory beside an output or the scratch was written".into());
     }
     let outputs = outputs.into_iter().zip(compiled.outputs());
     Ok(status.and_then(|()| outputs.map(|(memory, (dtype, shape))| memory.into_tensor(dtype).reshape(shape)).collect()))

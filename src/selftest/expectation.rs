@@ -6,6 +6,7 @@ use crate::{ReferenceFunctions, Result, Tensor, run_program};
 
 use crate::selftest::Case;
 use crate::selftest::bounds::{self, Enclosure, complex_elements, same};
+use crate::selftest::rewrite::traced;
 
 /// A bound below this fraction of an element's size, or of 1, still tells right from wrong.
 const TIGHT: f64 = 1.0 / 16.0;
@@ -20,19 +21,22 @@ pub struct Tally {
     pub elements: usize,
     /// Those that are finite and had to match exactly or within a tight bound.
     pub decisive: usize,
+    /// The compiled programs that a memory limit cut into slices.
+    pub sliced: usize,
 }
 
 impl AddAssign for Tally {
     fn add_assign(&mut self, other: Self) {
         self.elements += other.elements;
         self.decisive += other.decisive;
+        self.sliced += other.sliced;
     }
 }
 
 impl Expectation {
     /// Interprets `case`, and carries error bounds through it.
     pub fn of(case: &Case) -> Self {
-        Self(run_program(&ReferenceFunctions, &case.traced, &case.inputs()).map(|values| {
+        Self(run_program(&ReferenceFunctions, &traced(&case.program), &case.inputs()).map(|values| {
             let enclosures = bounds::propagate(&case.program, values);
             case.program.outputs().iter().map(|output| enclosures[output.index()].clone()).collect()
         }))
@@ -97,5 +101,5 @@ fn compare(got: &Tensor, expected: &Enclosure) -> Result<Tally, String> {
         ));
     }
     let decisive = expected.balls.iter().filter(|ball| ball.is_finite() && ball.radius <= TIGHT * ball.size().max(1.0));
-    Ok(Tally { elements: got.len(), decisive: decisive.count() })
+    Ok(Tally { elements: got.len(), decisive: decisive.count(), sliced: 0 })
 }

@@ -15,12 +15,15 @@ impl Edge {
     pub fn other(self) -> Self {
         if self == Self::First { Self::Last } else { Self::First }
     }
+
+    /// What fills new memory. As any float it is huge, with a sign for each edge, so no sum or maximum hides it.
+    fn canary(self) -> u8 {
+        if self == Self::First { 0xfb } else { 0x7b }
+    }
 }
 
 /// A multiple of every system's page size, and wide enough that a stray row lands in it too.
 const GUARD: usize = 1 << 16;
-/// What fills the room around the array.
-const CANARY: u8 = 0xa5;
 
 pub struct Guarded {
     /// The accessible pages.
@@ -28,6 +31,7 @@ pub struct Guarded {
     room_len: usize,
     start: usize,
     len: usize,
+    canary: u8,
 }
 
 // SAFETY: it is the only owner of its mapping.
@@ -46,10 +50,11 @@ impl Guarded {
             assert_ne!(mapping, libc::MAP_FAILED);
             let room = mapping.cast::<u8>().add(GUARD);
             assert_eq!(libc::mprotect(room.cast(), room_len, libc::PROT_READ | libc::PROT_WRITE), 0);
-            room.write_bytes(CANARY, room_len);
+            room.write_bytes(edge.canary(), room_len);
             room
         };
-        Self { room, room_len, start: if edge == Edge::First { shift } else { room_len - len - shift }, len }
+        let start = if edge == Edge::First { shift } else { room_len - len - shift };
+        Self { room, room_len, start, len, canary: edge.canary() }
     }
 
     fn room(&mut self) -> &mut [u8] {
@@ -64,8 +69,10 @@ impl Guarded {
 
     /// Whether nothing has been written beside the array.
     pub fn surroundings_are_intact(&mut self) -> bool {
-        let (start, end, room) = (self.start, self.start + self.len, self.room());
-        room[..start].iter().chain(&room[end..]).all(|&byte| byte == CANARY)
+        let (start, end, canary, room) = (self.start, self.start + self.len, self.canary, self.room());
+        // Bytes are all alike if they equal themselves shifted by one, which is a single fast comparison.
+        let is_intact = |part: &[u8]| part.is_empty() || (part[0] == canary && part[1..] == part[..part.len() - 1]);
+        is_intact(&room[..start]) && is_intact(&room[end..])
     }
 
     /// A flat array of the bytes, which become read-only.

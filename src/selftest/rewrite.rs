@@ -59,13 +59,7 @@ pub fn traced(program: &BackendProgram) -> BackendProgram {
 
 /// `program` with all its inputs, and only those other instructions that an output needs.
 pub fn pruned(program: &BackendProgram) -> BackendProgram {
-    let mut is_live = vec![false; program.instructions().len()];
-    program.inputs().iter().chain(program.outputs()).for_each(|value| is_live[value.index()] = true);
-    for (value, instruction) in program.instructions().rev() {
-        if is_live[value.index()] {
-            instruction.operands.iter().for_each(|operand| is_live[operand.index()] = true);
-        }
-    }
+    let is_live = program.needed_by(&[program.inputs(), program.outputs()].concat());
     // Nothing reads what stands for a dead value.
     rewritten(
         program,

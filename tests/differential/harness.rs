@@ -65,7 +65,7 @@ fn the_generator_reaches_everything_and_most_elements_are_decided() {
         }
         let expectation = Expectation::of(&case);
         reach(if expectation.is_error() { "error" } else { "success" });
-        let Tally { elements, decisive } =
+        let Tally { elements, decisive, .. } =
             expectation.check(&evaluate(&case, &|op, operands, _| apply(op, operands)))?;
         fractions.borrow_mut().extend((elements > 0).then(|| decisive as f64 / elements as f64));
         Ok(())

@@ -1,8 +1,22 @@
-//! Random programs from `einjit::selftest`, with shrinking.
+//! Random programs from `einjit::selftest`, file tests, and the fuzz targets. docs/testing.md describes them.
 #![cfg(unix)]
 
 mod compiler;
+mod files;
 mod harness;
-mod limits;
+mod mutations;
 mod search;
+#[path = "../../fuzz/src/lib.rs"]
+mod targets;
 mod transforms;
+
+use std::path::{Path, PathBuf};
+
+/// The files in a folder of the repository, in order. There is at least one.
+fn files_in(folder: &str) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap();
+    let mut paths: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    assert!(!paths.is_empty(), "{folder} is empty");
+    paths
+}

@@ -8,6 +8,14 @@ fn variable(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
+pub fn seed() -> u64 {
+    variable("EINJIT_TEST_SEED").unwrap_or(0)
+}
+
+pub fn cases(usual: u32) -> u32 {
+    variable("EINJIT_TEST_CASES").map_or(usual, |cases| cases as u32)
+}
+
 /// Calls `check` with `count` strings of choices, or as many as `EINJIT_TEST_CASES` says, drawn from
 /// `EINJIT_TEST_SEED`. It gives the failure of the simplest one that it can find in `shrinks` attempts.
 pub fn search(count: u32, shrinks: u32, check: impl Fn(&[u8]) -> Result<(), String>) -> Result<(), String> {
@@ -16,9 +24,9 @@ pub fn search(count: u32, shrinks: u32, check: impl Fn(&[u8]) -> Result<(), Stri
         let byte = |pair| u8::from_str_radix(std::str::from_utf8(pair).unwrap(), 16).expect("hexadecimal digits");
         return check(&digits.map(byte).collect::<Vec<_>>());
     }
-    let seed = variable("EINJIT_TEST_SEED").unwrap_or(0);
+    let seed = seed();
     let config = Config {
-        cases: variable("EINJIT_TEST_CASES").map_or(count, |cases| cases as u32),
+        cases: cases(count),
         rng_seed: RngSeed::Fixed(seed),
         max_shrink_iters: shrinks,
         failure_persistence: None,

@@ -105,14 +105,24 @@ impl CpuExecutable {
     /// and overlap nothing else.
     #[inline]
     pub unsafe fn run(&self, operands: &[*mut u8], control: Option<&Control>) -> Result<()> {
-        // Not a static, since generated code writes to it.
-        let unwatched = Control::default();
-        let control = control.unwrap_or(&unwatched);
         let mut small = SmallScratch(MaybeUninit::uninit());
         let large =
             if self.scratch_bytes > size_of::<SmallScratch>() { Some(Block::new(self.scratch_bytes)?) } else { None };
         let scratch = large.as_ref().map_or(small.0.as_mut_ptr().cast(), Block::as_ptr);
         // SAFETY: the caller vouches for the operands, and the scratch is large enough, aligned and this call's own.
+        unsafe { self.run_in(operands, scratch, control) }
+    }
+
+    /// Like [`Self::run`], in the caller's scratch memory.
+    ///
+    /// # Safety
+    /// As for [`Self::run`]. `scratch` has [`Self::scratch_bytes`], is aligned to 64 bytes, and is this call's own.
+    #[inline]
+    pub unsafe fn run_in(&self, operands: &[*mut u8], scratch: *mut u8, control: Option<&Control>) -> Result<()> {
+        // Not a static, since generated code writes to it.
+        let unwatched = Control::default();
+        let control = control.unwrap_or(&unwatched);
+        // SAFETY: the caller's promise.
         unsafe {
             match &self.parts {
                 Parts::Whole(function) => function.call(operands, scratch, control),

@@ -63,7 +63,20 @@ impl ArrayFile {
     }
 }
 
+/// Tries to read each array of a file. It is for the fuzzer.
+#[doc(hidden)]
+pub fn read_arrays(path: &Path) -> Result<Vec<Result<Tensor>>> {
+    Ok(match ArrayFile::open(path)? {
+        ArrayFile::Single(array) => vec![Ok(array)],
+        ArrayFile::Archive(mut archive) => archive.names().iter().map(|name| archive.read(name)).collect(),
+    })
+}
+
 pub(super) fn read_program(path: &Path) -> Result<BackendProgram> {
+    BackendProgram::parse_named(&read_text(path)?, &path.display().to_string())
+}
+
+pub(super) fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     // Even in UTF-16, this much is over the limit, and the parser says so.
     let most = 2 * BackendProgram::MAX_TEXT_BYTES as u64 + 4;
@@ -73,7 +86,7 @@ pub(super) fn read_program(path: &Path) -> Result<BackendProgram> {
     if bytes.starts_with(npy::MAGIC) || bytes.starts_with(b"PK\x03\x04") || safetensors::is_start(&bytes) {
         return Err(unreadable(path.display(), "it holds arrays, but the first argument must be a program"));
     }
-    BackendProgram::parse_named(&decode(&bytes), &path.display().to_string())
+    Ok(decode(&bytes))
 }
 
 /// Reads UTF-8, or UTF-16 after a byte-order mark. Bad bytes become U+FFFD, which only a comment may hold.

@@ -1,9 +1,9 @@
 //! Inputs and constants: their layouts and their elements.
 
-use crate::{BackendFunctions, Constant, DType, ReferenceFunctions, Tensor, TensorType, Value};
+use crate::{Constant, DType, Tensor, TensorType, Value};
 
 use super::Generator;
-use crate::selftest::case::Input;
+use crate::selftest::case::{Input, converted};
 
 /// What a case's arrays hold.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,20 +31,13 @@ impl Generator<'_> {
         let lowest = if dtype.is_signed() && self.choices.one_in(2) { -(extent as i64) } else { 0 };
         self.array(dtype, shape, |generator, count| {
             let index = |_| lowest + generator.random.below((extent as i64 - lowest) as usize) as i64;
-            convert(Tensor::from_vec((0..count).map(index).collect(), &[count]).unwrap(), dtype)
+            converted(&Tensor::from_vec((0..count).map(index).collect(), &[count]).unwrap(), dtype)
         })
     }
 
     pub(super) fn input_of_integers(&mut self, integers: &[i64]) -> Value {
         let bytes = integers.iter().flat_map(|integer| integer.to_ne_bytes()).collect();
-        self.declare(Input {
-            dtype: DType::I64,
-            shape: vec![integers.len()],
-            strides: vec![1],
-            offset: 0,
-            shift: 0,
-            bytes,
-        })
+        self.declare(Input { bytes, ..Input::plain(DType::I64, &[integers.len()]) })
     }
 
     fn array(&mut self, dtype: DType, shape: &[usize], fill: impl FnOnce(&mut Self, usize) -> Vec<u8>) -> Value {
@@ -54,14 +47,10 @@ impl Generator<'_> {
             return self.builder.constant(Constant::new(dtype, shape, bytes).unwrap());
         }
         let strides = self.strides(shape);
-        let reaches = || shape.iter().zip(&strides).map(|(&extent, &stride)| (extent as isize - 1) * stride);
-        let (offset, span) = match count {
-            0 => (0, 0),
-            _ => (-reaches().filter(|&reach| reach < 0).sum::<isize>(), reaches().map(isize::abs).sum::<isize>() + 1),
-        };
         let shift = if self.choices.one_in(8) { self.choices.below(dtype.size()) } else { 0 };
-        let bytes = fill(self, span as usize);
-        self.declare(Input { dtype, shape: shape.to_vec(), strides, offset: offset as usize, shift, bytes })
+        let mut input = Input { dtype, shape: shape.to_vec(), strides, shift, bytes: Vec::new() };
+        input.bytes = fill(self, input.offset_and_span().1);
+        self.declare(input)
     }
 
     fn declare(&mut self, input: Input) -> Value {
@@ -127,10 +116,6 @@ impl Generator<'_> {
             if positive { number.abs() } else { number }
         };
         let bytes: Vec<u8> = (0..count * parts).flat_map(|_| number().to_ne_bytes()).collect();
-        convert(Tensor::from_bytes([DType::F64, DType::C128][parts - 1], &bytes, &[count]).unwrap(), dtype)
+        converted(&Tensor::from_bytes([DType::F64, DType::C128][parts - 1], &bytes, &[count]).unwrap(), dtype)
     }
-}
-
-fn convert(elements: Tensor, dtype: DType) -> Vec<u8> {
-    ReferenceFunctions.cast(&elements, dtype).unwrap().to_bytes().unwrap()
 }

@@ -2,14 +2,16 @@
 
 mod arrays;
 mod einsum;
+mod patterns;
 mod steps;
+mod transformed;
 
-use crate::{BackendProgram, Builder, DType, Op, Result, Value};
+use crate::{BackendProgram, Builder, DType, Stability, Value};
 
-use crate::selftest::case::{Case, Input};
+use crate::selftest::case::{Case, Input, Setup};
 use crate::selftest::choices::{Choices, Random};
 use crate::selftest::guarded::Edge;
-use crate::selftest::rewrite::{call, traced};
+use crate::selftest::rewrite::call;
 use arrays::Data;
 
 /// Around the widths of vectors, tiles and blocks, and a few primes.
@@ -59,7 +61,20 @@ pub struct Scope<'a> {
 }
 
 impl Case {
-    /// The case that `choices` describe. Its inputs and casts have these `dtypes`, though promotion may add others.
+    /// The case that `choices` describe, among all that there are: plain, differentiated, stabilized, or both.
+    pub fn any(choices: &[u8]) -> Self {
+        let (&kind, rest) = choices.split_first().unwrap_or((&0, &[]));
+        let mode = Stability::ALL[usize::from(kind / 8) % Stability::ALL.len()];
+        let mut case = match kind % 8 {
+            0..5 => Self::generate(rest, DType::ALL),
+            5 => Self::transformed(rest, Stability::Unstable, true),
+            kind => Self::transformed(rest, mode, kind == 7),
+        };
+        case.choices.insert(0, kind);
+        case
+    }
+
+    /// A case without transforms. Its inputs and casts have these `dtypes`, though promotion may add others.
     pub fn generate(choices: &[u8], dtypes: &[DType]) -> Self {
         let mut generator = Generator::new(choices, dtypes);
         let mut outputs = generator.program();
@@ -95,12 +110,15 @@ impl Case {
     }
 
     fn finish(mut generator: Generator, outputs: &[Value], choices: &[u8]) -> Self {
-        let edge = generator.choices.pick(&[Edge::Last, Edge::First]);
-        let output_shift = usize::from(generator.choices.one_in(8));
-        let program = generator.builder.clone().finish(outputs).expect("there is an output");
-        let traced = traced(&program);
+        let setup = Setup {
+            edge: generator.choices.pick(&[Edge::Last, Edge::First]),
+            shift: usize::from(generator.choices.one_in(8)),
+            threads: generator.choices.pick(&[3, 2, 4, 2, 3, 5, 8, 17]),
+            memory: generator.choices.one_in(3).then(|| generator.choices.pick(&[0, 50, 10, 90])),
+        };
+        let program = generator.builder.finish(outputs).expect("there is an output");
         let used = choices.len() - generator.choices.0.len();
-        Self { program, traced, inputs: generator.inputs, edge, output_shift, choices: choices[..used].to_vec() }
+        Self { program, setup, inputs: generator.inputs, choices: choices[..used].to_vec() }
     }
 }
 
@@ -144,10 +162,12 @@ impl<'a> Generator<'a> {
         self.pool.push(first);
         let longest = self.choices.pick(&[1, 3, 6, 12, 40]).min(self.budget.steps);
         let steps = if family < 4 { self.choices.between(1, longest) } else { self.choices.below(3) };
-        for _ in 0..steps {
+        // A long elementwise chain becomes one kernel, with more live values than there are registers.
+        let is_chain = !self.is_tiny() && self.choices.one_in(12);
+        for _ in 0..if is_chain { self.choices.between(1, 2 * self.budget.steps) } else { steps } {
             let x = if self.choices.one_in(4) { self.earlier() } else { self.latest() };
             // The builder refuses what is not defined, such as the maximum of complex numbers.
-            if let Ok(result) = self.step(x) {
+            if let Ok(result) = if is_chain { self.elementwise(x) } else { self.step(x) } {
                 self.pool.push(result);
             }
         }
@@ -156,60 +176,6 @@ impl<'a> Generator<'a> {
             outputs.push(self.earlier());
         }
         outputs
-    }
-
-    /// Layers that treat each row alone, so that they can be fused across their contractions.
-    fn layers(&mut self) -> Result<Value> {
-        let rows = self.extent(self.budget.elements / 16);
-        let room = (self.budget.elements / rows.max(1)).min((self.budget.products / rows.max(1)).isqrt());
-        let room = room.min(self.budget.elements.isqrt());
-        let mut width = self.extent(room);
-        let mut x = self.input(self.dtype, &[rows, width]);
-        for _ in 0..self.choices.between(1, self.budget.steps.min(4)) {
-            let next = self.extent(room);
-            let (weights, bias) = (self.input(self.dtype, &[width, next]), self.input(self.dtype, &[next]));
-            let product = self.builder.einsum("ri,io->ro", &[x, weights])?;
-            let y = self.builder.add(product, bias)?;
-            x = match self.choices.below(6) {
-                0 => self.builder.maximum(y, 0)?,
-                1 => self.builder.tanh(y)?,
-                2 => self.builder.softmax(y, &[1])?,
-                3 => {
-                    let total = self.builder.sum(y, Some(&[1]), true)?;
-                    let mean = self.builder.divide(total, next.max(1) as i64)?;
-                    self.builder.subtract(y, mean)?
-                }
-                4 => {
-                    let total = self.builder.logsumexp(y, Some(&[1]), true)?;
-                    self.builder.subtract(y, total)?
-                }
-                _ if next == width => self.builder.add(y, x)?,
-                _ => y,
-            };
-            self.pool.push(y);
-            width = next;
-        }
-        Ok(x)
-    }
-
-    /// A value that fails at run time, for one reason only.
-    fn failure(&mut self) -> Result<Value> {
-        let (extent, count) = (self.choices.between(1, 40), self.choices.between(1, 40));
-        let mut indices = vec![0; count];
-        let too_far = self.choices.pick(&[0, 1, 1 << 32, 1 << 61]) + extent as i64;
-        indices[self.choices.below(count)] = if self.choices.one_in(2) { too_far } else { -too_far - 1 };
-        let x = self.input(DType::F32, &[extent]);
-        let kind = self.choices.below(4);
-        if kind == 3 {
-            indices.iter_mut().for_each(|index| *index = -index.abs());
-        }
-        let indices = self.input_of_integers(&indices);
-        match kind {
-            0 => self.builder.take(x, indices, 0),
-            1 => self.builder.take_along_axis(x, indices, 0),
-            2 => self.builder.scatter_add(x, indices, 1.0, 0),
-            _ => self.builder.push(Op::NonNegative { name: "weights".into() }, &[indices]),
-        }
     }
 
     fn latest(&self) -> Value {
@@ -232,13 +198,19 @@ impl<'a> Generator<'a> {
     /// An extent of at most `room`, or 1.
     fn extent(&mut self, room: usize) -> usize {
         let fitting: Vec<usize> = EXTENTS.iter().copied().filter(|&extent| extent <= room.max(1)).collect();
-        if self.choices.one_in(64) {
+        let extent = if self.choices.one_in(64) {
             0
         } else if self.budget.elements > SMALL.elements && self.choices.one_in(2) {
             self.choices.pick(&fitting[fitting.len().saturating_sub(6)..])
         } else {
             self.choices.pick(&fitting)
-        }
+        };
+        // Blocks follow from a cost model, so no list straddles them all.
+        if !self.is_tiny() && self.choices.one_in(4) { extent - self.choices.below(extent / 2) } else { extent }
+    }
+
+    fn is_tiny(&self) -> bool {
+        self.budget.elements == TINY.elements
     }
 
     /// An input of any shape.

@@ -22,6 +22,14 @@ impl Generator<'_> {
         }
     }
 
+    pub(super) fn elementwise(&mut self, x: Value) -> Result<Value> {
+        match self.choices.below(8) {
+            0..6 => self.binary(x),
+            6 => self.unary(x),
+            _ => self.condition(x),
+        }
+    }
+
     fn unary(&mut self, mut x: Value) -> Result<Value> {
         if self.choices.one_in(16) {
             let clipped = self.builder.maximum(x, 0)?;

@@ -1,0 +1,61 @@
+//! Whole pieces of a program that single steps would seldom make.
+
+use crate::{DType, Op, Result, Value};
+
+use super::Generator;
+
+impl Generator<'_> {
+    /// Layers that treat each row alone, so that they can be fused across their contractions.
+    pub(super) fn layers(&mut self) -> Result<Value> {
+        let rows = self.extent(self.budget.elements / 16);
+        let room = (self.budget.elements / rows.max(1)).min((self.budget.products / rows.max(1)).isqrt());
+        let room = room.min(self.budget.elements.isqrt());
+        let mut width = self.extent(room);
+        let mut x = self.input(self.dtype, &[rows, width]);
+        for _ in 0..self.choices.between(1, self.budget.steps.min(4)) {
+            let next = self.extent(room);
+            let (weights, bias) = (self.input(self.dtype, &[width, next]), self.input(self.dtype, &[next]));
+            let product = self.builder.einsum("ri,io->ro", &[x, weights])?;
+            let y = self.builder.add(product, bias)?;
+            x = match self.choices.below(6) {
+                0 => self.builder.maximum(y, 0)?,
+                1 => self.builder.tanh(y)?,
+                2 => self.builder.softmax(y, &[1])?,
+                3 => {
+                    let total = self.builder.sum(y, Some(&[1]), true)?;
+                    let mean = self.builder.divide(total, next.max(1) as i64)?;
+                    self.builder.subtract(y, mean)?
+                }
+                4 => {
+                    let total = self.builder.logsumexp(y, Some(&[1]), true)?;
+                    self.builder.subtract(y, total)?
+                }
+                _ if next == width => self.builder.add(y, x)?,
+                _ => y,
+            };
+            self.pool.push(y);
+            width = next;
+        }
+        Ok(x)
+    }
+
+    /// A value that fails at run time, for one reason only.
+    pub(super) fn failure(&mut self) -> Result<Value> {
+        let (extent, count) = (self.choices.between(1, 40), self.choices.between(1, 40));
+        let mut indices = vec![0; count];
+        let too_far = self.choices.pick(&[0, 1, 1 << 32, 1 << 61]) + extent as i64;
+        indices[self.choices.below(count)] = if self.choices.one_in(2) { too_far } else { -too_far - 1 };
+        let x = self.input(DType::F32, &[extent]);
+        let kind = self.choices.below(4);
+        if kind == 3 {
+            indices.iter_mut().for_each(|index| *index = -index.abs());
+        }
+        let indices = self.input_of_integers(&indices);
+        match kind {
+            0 => self.builder.take(x, indices, 0),
+            1 => self.builder.take_along_axis(x, indices, 0),
+            2 => self.builder.scatter_add(x, indices, 1.0, 0),
+            _ => self.builder.push(Op::NonNegative { name: "weights".into() }, &[indices]),
+        }
+    }
+}
