@@ -92,7 +92,7 @@ def test_a_signal_interrupts_hours_of_work_in_one_step(body: str) -> None:
     script = f"""
 import signal, numpy, einjit
 signal.signal(signal.SIGALRM, signal.default_int_handler)
-x = numpy.broadcast_to(numpy.ones(10**5, numpy.float32), (10**7, 10**5))
+x = numpy.broadcast_to(numpy.ones(4000, numpy.float32), (10**8, 4000))
 run = einjit.compile(einjit.Program.parse("input x: f32[m, n]\\noutput {body}"), [x], threads=2)
 signal.setitimer(signal.ITIMER_REAL, 0.2)
 run([x])
