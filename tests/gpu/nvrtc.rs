@@ -84,6 +84,14 @@ fn the_largest_tiles_do_not_spill() {
 
 #[test]
 #[ignore = "needs g++ and NVIDIA's wheels, which scripts/test provides"]
+fn a_small_tile_with_a_costly_epilogue_does_not_spill() {
+    let text = "input x: f64[257, 9]\ninput w: f64[9, 31]\ninput b: f64[31]\ninput d: f64[257, 31]
+                y = maximum(einsum('ri,io->ro', x, w) + b, 0) / d\noutput y";
+    assert!(compiles_without_spills(&text.parse().unwrap()).iter().any(|name| name.starts_with("contract")));
+}
+
+#[test]
+#[ignore = "needs g++ and NVIDIA's wheels, which scripts/test provides"]
 fn random_programs_compile() {
     let setting = |name, otherwise| std::env::var(name).map_or(otherwise, |value| value.parse().unwrap());
     let mut random = Random(setting("EINJIT_TEST_SEED", 0));

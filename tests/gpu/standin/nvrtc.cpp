@@ -62,7 +62,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
     char name[128];
     unsigned bound;
     const size_t head = source.find("__launch_bounds__");
-    if (head == source.npos || std::sscanf(&source[head], "__launch_bounds__(%u) %127[^(]", &bound, name) != 2) {
+    if (head == source.npos || std::sscanf(&source[head], "__launch_bounds__(%u%*[^\n] %127[^(]", &bound, name) != 2) {
         return NVRTC_ERROR_COMPILATION;
     }
 

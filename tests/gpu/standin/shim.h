@@ -6,7 +6,7 @@ static Machine *machine;
 #define __global__
 #define __device__
 #define __forceinline__ static inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // Blocks run one at a time.
 #define __shared__ static

@@ -45,6 +45,8 @@ pub(super) fn function(routine: &Routine, schedule: &Schedule) -> Result<(Functi
     let schedule = format!("{threads} threads; {schedule}");
     let name =
         format!("{kind}_{}_{:012x}", kernel.body.dtype(), FxBuildHasher.hash_one((&schedule, &definition)) >> 16);
-    let text = format!("// {schedule}\nextern \"C\" __global__ void __launch_bounds__({threads})\n{name}{definition}");
+    // Left to aim at several blocks per multiprocessor, NVIDIA's compiler would spill a tile's registers to get there.
+    let bounds = if kind == "contract" { format!("{threads}, 1") } else { threads.to_string() };
+    let text = format!("// {schedule}\nextern \"C\" __global__ void __launch_bounds__({bounds})\n{name}{definition}");
     Ok((Function { name, threads: threads as u32, text, schedule }, blocks as u32))
 }
