@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::Instant;
 
-use einjit_runtime::{Strides, row_major_strides};
+use einjit_runtime::{StandardFloats, Strides, row_major_strides};
 
 use crate::backend::{Backend, INTERPRETER, JIT, compile_on_device, find_backend};
 use crate::{
@@ -50,7 +50,7 @@ fn compile_or_fall_back<A: BackendArray>(
     options: &Options,
     compile: impl FnOnce(&Backend<A>, &Options) -> Result<Compiled<A>>,
 ) -> Result<Compiled<A>> {
-    let start = Instant::now();
+    let (start, _mode) = (Instant::now(), StandardFloats::enter());
     let options = options.resolved()?;
     let backend = find_backend(options.backend.as_deref(), inputs)?;
     let mut compiled = match compile(&backend, &options) {
@@ -71,6 +71,7 @@ fn compile_or_fall_back<A: BackendArray>(
             compiled
         }
     };
+    compiled.report.unprotected = compiled.signature.program.program().unprotected().map(str::to_owned).collect();
     compiled.report.compile_seconds = start.elapsed().as_secs_f64();
     Ok(compiled)
 }

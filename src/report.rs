@@ -27,6 +27,8 @@ pub struct Report {
     pub compile_seconds: f64,
     /// Why the interpreter runs the program in place of the chosen compiler, if it does.
     pub fallback: Option<String>,
+    /// Where and why a stability mode cannot keep a value in range.
+    pub unprotected: Vec<String>,
 }
 
 impl Report {
@@ -41,6 +43,7 @@ impl Report {
             slices: 1,
             compile_seconds: 0.0,
             fallback: None,
+            unprotected: Vec::new(),
         }
     }
 }

@@ -67,6 +67,58 @@ fn the_other_functions_are_within_four_ulp() {
     is_within(4.0, "sin", f64::sin);
     is_within(4.0, "cos", f64::cos);
     is_within(4.0, "tan", f64::tan);
+    is_within(4.0, "erf", libm::erf);
+}
+
+fn powers(pairs: &[(f64, f64)], dtype: DType, isa: Isa) -> Vec<f64> {
+    let source = format!("input x: f64[n]\ninput y: f64[n]\noutput cast(pow(cast(x, {dtype}), cast(y, {dtype})), f64)");
+    let (x, y): (Vec<f64>, Vec<f64>) = pairs.iter().copied().unzip();
+    let (program, inputs) =
+        (source.parse().unwrap(), [x, y].map(|each| Tensor::from_vec(each, &[pairs.len()]).unwrap()));
+    let compiled = compile_with(&program, &inputs, &Options::default().isa(isa).fallback(false)).unwrap();
+    compiled.run(&inputs).unwrap()[0].to_vec().unwrap()
+}
+
+#[test]
+fn pow_is_within_two_ulp_over_its_whole_range() {
+    for dtype in [DType::F32, DType::F64] {
+        let (x, mut random) = (arguments(dtype), fastrand::Rng::with_seed(8));
+        let round = |y: f64| if dtype == DType::F32 { f64::from(y as f32) } else { y };
+        let limit = if dtype == DType::F32 { 105.0 } else { 750.0 };
+        let pair =
+            |(index, &base): (usize, &f64)| match (index / 4 % 3, limit * (2.0 * random.f64() - 1.0) / base.abs().ln())
+            {
+                (0, in_range) => (base.abs(), round(in_range)),
+                (1, in_range) => (base, round(in_range.round())),
+                _ => (base, x[random.usize(..x.len())]),
+            };
+        let pairs: Vec<_> = x.iter().enumerate().map(pair).collect();
+        for isa in Isa::available() {
+            for (&(x, y), got) in pairs.iter().zip(powers(&pairs, dtype, isa)) {
+                let error = ulps(got, x.powf(y), dtype);
+                assert!(error <= 2.0, "{isa}: pow({x:e}, {y:e}) in {dtype} is {got:e}, {error} ulp off");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_representable_power_is_exact() {
+    for (dtype, bits, exponents) in [(DType::F32, 24, -149..=127), (DType::F64, 53, -1074..=1023)] {
+        let mut cases: Vec<_> = exponents.map(|n| ((2.0, f64::from(n)), libm::exp2(n.into()))).collect();
+        for (base, count) in (3..3000_u64).flat_map(|base| (1..40).map(move |count| (base, count))) {
+            let Some(power) = base.checked_pow(count).filter(|power| power >> bits == 0) else { continue };
+            let (base, count, power) = (base as f64, f64::from(count), power as f64);
+            cases.extend([((base, count), power), ((base / 8.0, count), power / 8_f64.powf(count))]);
+            cases.extend((base * base < 1e7).then_some(((base * base, count / 2.0), power)));
+        }
+        let pairs: Vec<_> = cases.iter().map(|case| case.0).collect();
+        for isa in Isa::available() {
+            for ((pair, exact), got) in cases.iter().zip(powers(&pairs, dtype, isa)) {
+                assert_eq!(got, *exact, "{isa}: pow{pair:?} in {dtype}");
+            }
+        }
+    }
 }
 
 /// The expected value is from 2,000-bit arithmetic. Some C libraries are several ulp off here.

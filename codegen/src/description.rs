@@ -17,6 +17,8 @@ pub struct Description {
     pub parts: usize,
     /// How the parts run if the program is cut, a line for each stage.
     pub stages: Vec<String>,
+    /// Where and why a stability mode cannot keep a value in range.
+    pub unprotected: Vec<String>,
     /// The einsums of more than two operands.
     pub orders: Vec<Order>,
     /// In the order that they run in.
@@ -134,6 +136,7 @@ impl Description {
             values.iter().fold(0.0, |total, &value| total + elements(value) * program.dtype(value).size() as f64)
         };
         let (input_bytes, output_bytes) = (bytes(program.program().inputs()), bytes(program.program().outputs()));
-        Self { input_bytes, output_bytes, scratch_bytes, ..Self::default() }
+        let unprotected = program.program().unprotected().map(str::to_owned).collect();
+        Self { input_bytes, output_bytes, scratch_bytes, unprotected, ..Self::default() }
     }
 }

@@ -5,6 +5,7 @@ mod builder;
 mod constant;
 mod dtype;
 mod error;
+mod functions;
 mod infer;
 mod literal;
 mod names;
@@ -27,7 +28,7 @@ pub use constant::Constant;
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
 pub use literal::Literal;
-pub use op::{Axes, BinaryOp, CompareOp, Op, ReduceOp, Role, Semiring, UnaryOp};
+pub use op::{Axes, BinaryOp, CompareOp, Composite, Op, ReduceOp, Role, Semiring, UnaryOp};
 pub use order::{Objective, ProgressCallback, SearchOptions, SearchProgress};
 pub use paths::{PathInfo, PathOptions, PathStrategy, contract_path};
 pub use program::{BackendProgram, Instruction, Value};
@@ -43,6 +44,10 @@ pub mod internal {
     pub use crate::subscripts::distinct;
     pub use crate::suggest::unknown_name;
     pub use crate::text::{Statement, statements};
+
+    pub mod functions {
+        pub use crate::functions::*;
+    }
 
     pub mod order {
         pub use crate::order::*;

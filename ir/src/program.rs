@@ -1,11 +1,15 @@
 //! A program: a typed SSA list of operations.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use crate::source::{Place, Source, Span};
 use crate::{Builder, Error, Op, Result, Role, Semiring, TensorType, Transform};
+
+/// Nobody reads a longer list.
+const MOST_NOTES: usize = 20;
 
 /// A handle to the result of one instruction.
 ///
@@ -46,6 +50,7 @@ pub struct BackendProgram {
     /// One per instruction.
     pub(crate) origins: Vec<Origin>,
     pub(crate) source: Option<Arc<Source>>,
+    pub(crate) unprotected: Vec<Arc<str>>,
 }
 
 /// What people know an instruction by.
@@ -118,8 +123,25 @@ impl BackendProgram {
         error.at(self.place(self.origins.get(value.index()).and_then(|origin| origin.span)))
     }
 
+    /// Where and why the stability modes that have been carried out could not keep a value in range.
+    pub fn unprotected(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.unprotected.iter().map(|note| &**note)
+    }
+
+    pub(crate) fn note_unprotected(&mut self, note: Arc<str>) {
+        if self.unprotected.len() < MOST_NOTES && !self.unprotected.contains(&note) {
+            self.unprotected.push(note);
+        }
+    }
+
     pub(crate) fn place(&self, span: Option<Span>) -> Option<Place> {
         Some(Place { source: self.source.clone()?, span: span? })
+    }
+}
+
+impl Hash for BackendProgram {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.instructions.iter().for_each(|each| (&each.op, &each.operands, &each.ty).hash(state));
     }
 }
 

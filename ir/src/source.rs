@@ -50,6 +50,12 @@ impl Location {
     pub fn new(file: impl Into<String>, first_line: u32, lines: impl Into<String>, bytes: Range<usize>) -> Self {
         Self { file: file.into(), first_line: first_line as usize, lines: lines.into(), bytes }
     }
+
+    /// Points `error` at this expression, unless it has a place already.
+    pub fn locate(&self, error: Error) -> Error {
+        let mut source = Source::default();
+        error.at(source.quote(self).map(|span| Place { source: Arc::new(source), span }))
+    }
 }
 
 impl Source {
@@ -130,6 +136,11 @@ impl Place {
         let start = self.highlights(label)[0].start;
         let column = self.source.text[..start].chars().rev().take_while(|&c| c != '\n').count() + 1;
         (self.source.line_of(start), column)
+    }
+
+    /// `file:line`
+    pub fn file_and_line(&self) -> String {
+        format!("{}:{}", self.excerpt().file, self.source.line_of(self.span.range().start))
     }
 
     /// This place, apart from its source.

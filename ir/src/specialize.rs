@@ -9,11 +9,13 @@ use crate::infer::{self, Operands, slice_bounds};
 use crate::types::{comma_separated, counted};
 use crate::{BackendProgram, DType, Error, ErrorKind, Extent, Op, Result, Shape, TensorType, Value, passes};
 
-/// A verified program in which every extent is known and no transform is pending.
+/// A verified program in which every extent is known and no transform is pending. It has no [`Op::Composite`].
 #[derive(Clone, Debug)]
 pub struct Specialized {
     program: BackendProgram,
     shapes: Vec<Shape>,
+    /// The same before its composites were written out, if it had any.
+    with_composites: Option<Arc<Specialized>>,
 }
 
 /// Each named extent's length, and the input that bound it.
@@ -91,7 +93,25 @@ impl Specialized {
         Self::bound(program, &Bindings::default())
     }
 
-    fn bound(mut program: BackendProgram, bindings: &Bindings) -> Result<Self> {
+    fn bound(program: BackendProgram, bindings: &Bindings) -> Result<Self> {
+        let whole = Self::transformed_with(program, bindings)?;
+        Ok(match passes::decompose(&whole)? {
+            Some(primitive) => Self { with_composites: Some(Arc::new(whole)), ..primitive },
+            None => whole,
+        })
+    }
+
+    /// Like [`Self::of`], but it keeps composites, as passes need.
+    pub(crate) fn transformed(program: BackendProgram) -> Result<Self> {
+        Self::transformed_with(program, &Bindings::default())
+    }
+
+    /// What a further transform has to start from, since a composite has rules of its own.
+    pub(crate) fn with_composites(&self) -> &Self {
+        self.with_composites.as_deref().unwrap_or(self)
+    }
+
+    fn transformed_with(mut program: BackendProgram, bindings: &Bindings) -> Result<Self> {
         let mut shapes: Vec<Shape> = Vec::with_capacity(program.instructions.len());
         for value in (0..program.instructions.len() as u32).map(Value) {
             // Without names, the builder has already made every check.
@@ -116,12 +136,12 @@ impl Specialized {
             program.verify()?;
         }
         if program.transforms.is_empty() {
-            return Ok(Self { program, shapes });
+            return Ok(Self { program, shapes, with_composites: None });
         }
 
         let names = program.output_names();
         let transforms = std::mem::take(&mut program.transforms);
-        let mut result = transforms.iter().try_fold(Self { program, shapes }, passes::apply)?;
+        let mut result = transforms.iter().try_fold(Self { program, shapes, with_composites: None }, passes::apply)?;
         if names.len() != result.program.outputs.len() {
             bail!(Internal, "a transform gave {} outputs instead of {}", result.program.outputs.len(), names.len());
         }

@@ -1,11 +1,12 @@
 //! The builder behind tracing, so that Python infers no shape or type itself.
 
-use einjit::{BinaryOp, CompareOp, Constant, ErrorKind, Extent, Literal, Operand, ReduceOp, Role, TensorType, UnaryOp};
+use einjit::{Constant, Error, ErrorKind, Extent, Literal, Operand, Role, TensorType};
+use einjit_ir::internal::functions::{Argument, Function, Kind, Parameter, Presence};
+use einjit_runtime::StandardFloats;
 use numpy::Complex64;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyComplex, PyFloat, PyTuple};
 
-use crate::arguments::Path;
 use crate::errors::{OrRaise, exception};
 use crate::program::Program;
 
@@ -18,6 +19,11 @@ impl Location {
     #[new]
     fn new(file: String, first_line: u32, lines: String, start: usize, end: usize) -> Self {
         Self(einjit::Location::new(file, first_line, lines, start..end))
+    }
+
+    /// `message`, followed by these lines.
+    fn locate(&self, message: String) -> String {
+        self.0.locate(Error::new(ErrorKind::Value, message)).to_string()
     }
 }
 
@@ -69,17 +75,23 @@ impl Builder {
         self.describe(py, handle)
     }
 
-    /// Adds the operation that a program's text calls `name`. `attributes` are its other arguments, in their order.
-    #[pyo3(signature = (name, operands, *attributes))]
-    fn apply(
-        &mut self,
-        name: &str,
-        operands: Vec<Bound<'_, PyAny>>,
-        attributes: &Bound<'_, PyTuple>,
-    ) -> PyResult<Value> {
-        let operands = operands.iter().map(read_operand).collect::<PyResult<Vec<_>>>()?;
-        let handle = self.operation(name, &operands, attributes)?;
-        self.describe(attributes.py(), handle)
+    /// Adds a call of the function that a program's text calls `name`, with its arguments by position.
+    #[pyo3(signature = (name, *arguments))]
+    fn apply(&mut self, name: &str, arguments: &Bound<'_, PyTuple>) -> PyResult<Value> {
+        let unknown = || exception(ErrorKind::Internal, format!("there is no function `{name}`"));
+        let (function, mut given) = (Function::named(name).ok_or_else(unknown)?, arguments.iter());
+        let read = |parameter: &Parameter| match given.next() {
+            Some(argument) if parameter.presence == Presence::Required || !argument.is_none() => {
+                read_argument(parameter.kind, &argument)
+            }
+            None if parameter.presence != Presence::Optional => Err(unknown()),
+            _ => Ok(Argument::Absent),
+        };
+        let read = function.parameters.iter().map(read).collect::<PyResult<Vec<_>>>()?;
+        // Numbers are rounded to their types here.
+        let _mode = StandardFloats::enter();
+        let handle = function.call(&mut self.0, &read).or_raise()?;
+        self.describe(arguments.py(), handle)
     }
 
     /// Adds what `program` computes from `inputs`, and returns its outputs.
@@ -99,67 +111,22 @@ impl Builder {
         let shape = self.0.shape(handle).ok_or_else(|| exception(ErrorKind::Internal, "a traced extent is unknown"))?;
         Ok(Value { handle, dtype: self.0.ty(handle).dtype.numpy_name(), shape: PyTuple::new(py, shape)?.unbind() })
     }
-
-    fn operation(
-        &mut self,
-        name: &str,
-        operands: &[Operand],
-        attributes: &Bound<'_, PyTuple>,
-    ) -> PyResult<einjit::Value> {
-        use Operand::Value as Array;
-        let builder = &mut self.0;
-        let first = || attributes.get_item(0);
-        let arrays = || -> PyResult<Vec<_>> {
-            let array = |operand: &Operand| if let Array(value) = *operand { Ok(value) } else { Err(misused(name)) };
-            operands.iter().map(array).collect()
-        };
-        match (name, operands) {
-            ("einsum", _) => {
-                let (subscripts, semiring, path): (String, String, Option<Path>) = attributes.extract()?;
-                builder.einsum_with(&subscripts, &arrays()?, semiring.parse().or_raise()?, path.as_deref())
-            }
-            ("stack", _) => builder.stack(&arrays()?, first()?.extract()?),
-            ("concat", _) => builder.concat(&arrays()?, first()?.extract()?),
-            ("where", &[Array(condition), x, y]) => builder.where_(condition, x, y),
-            ("cast", &[Array(x)]) => builder.cast(x, first()?.extract::<String>()?.parse().or_raise()?),
-            ("softmax", &[Array(x)]) => builder.softmax(x, &first()?.extract::<Vec<_>>()?),
-            ("reshape", &[Array(x)]) => builder.reshape(x, read_extents(&first()?)?),
-            ("broadcast_to", &[Array(x)]) => builder.broadcast_to(x, read_extents(&first()?)?),
-            ("transpose", &[Array(x)]) => builder.transpose(x, &first()?.extract::<Vec<_>>()?),
-            ("take", &[Array(x), Array(indices)]) => builder.take(x, indices, first()?.extract()?),
-            ("take_along_axis", &[Array(x), Array(indices)]) => {
-                builder.take_along_axis(x, indices, first()?.extract()?)
-            }
-            ("scatter_add", &[Array(x), Array(indices), values]) => {
-                builder.scatter_add(x, indices, values, first()?.extract()?)
-            }
-            ("select", &[Array(x)]) => {
-                let (axis, index) = attributes.extract()?;
-                builder.select(x, axis, index)
-            }
-            ("slice", &[Array(x)]) => {
-                let (start, stop, axis) = attributes.extract()?;
-                builder.slice(x, start, stop, axis)
-            }
-            (_, &[Array(x)]) if let Some(op) = named(UnaryOp::ALL, UnaryOp::name, name) => builder.unary(op, x),
-            (_, &[Array(x)]) if let Some(op) = named(ReduceOp::ALL, ReduceOp::name, name) => {
-                let (axes, keepdims): (Option<Vec<_>>, _) = attributes.extract()?;
-                builder.reduce(op, x, axes.as_deref(), keepdims)
-            }
-            (_, &[x, y]) if let Some(op) = named(BinaryOp::ALL, BinaryOp::name, name) => builder.binary(op, x, y),
-            (_, &[x, y]) if let Some(op) = named(CompareOp::ALL, CompareOp::name, name) => builder.compare(op, x, y),
-            _ => return Err(misused(name)),
-        }
-        .or_raise()
-    }
 }
 
-fn named<T: Copy>(all: &[T], name_of: fn(T) -> &'static str, name: &str) -> Option<T> {
-    all.iter().copied().find(|&op| name_of(op) == name)
-}
-
-fn misused(name: &str) -> PyErr {
-    exception(ErrorKind::Type, format!("there is no operation `{name}` for these operands"))
+fn read_argument(kind: Kind, argument: &Bound<'_, PyAny>) -> PyResult<Argument> {
+    Ok(match kind {
+        Kind::Array => Argument::Operand(argument.cast::<Value>()?.get().handle.into()),
+        Kind::Operand => Argument::Operand(read_operand(argument)?),
+        Kind::Arrays | Kind::Rest => Argument::Arrays(handles(&argument.extract::<Vec<_>>()?)),
+        Kind::Integer => Argument::Integers(vec![argument.extract()?]),
+        Kind::Integers => Argument::Integers(argument.extract()?),
+        Kind::Flag => Argument::Flag(argument.is_truthy()?),
+        Kind::DType => Argument::DType(argument.extract::<&str>()?.parse().or_raise()?),
+        Kind::Semiring => Argument::Semiring(argument.extract::<&str>()?.parse().or_raise()?),
+        Kind::Shape => Argument::Shape(read_extents(argument)?),
+        Kind::Text => Argument::Text(argument.extract()?),
+        Kind::Path => Argument::Path(argument.extract()?),
+    })
 }
 
 fn handles(values: &[PyRef<'_, Value>]) -> Vec<einjit::Value> {

@@ -66,7 +66,8 @@ impl Compiled {
         self.others.get_or_make(hash, |call| call.fits(&operands), prepare)?.run(py, &operands, progress.as_ref())
     }
 
-    /// How it was compiled: backend, device, isa, threads, kernels, peak_bytes, slices, compile_seconds and fallback.
+    /// How it was compiled: backend, device, isa, threads, kernels, peak_bytes, slices, compile_seconds, fallback
+    /// and unprotected.
     #[getter]
     fn report<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (report, entries) = (self.summary(), PyDict::new(py));
@@ -79,6 +80,7 @@ impl Compiled {
         entries.set_item("slices", report.slices)?;
         entries.set_item("compile_seconds", report.compile_seconds)?;
         entries.set_item("fallback", &report.fallback)?;
+        entries.set_item("unprotected", &report.unprotected)?;
         Ok(entries)
     }
 

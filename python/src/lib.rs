@@ -45,6 +45,12 @@ fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     py.detach(|| einjit::internal::main(arguments))
 }
 
+/// A hash of a contiguous array of bytes, at about the speed of memory.
+#[pyfunction]
+fn digest(elements: numpy::PyReadonlyArray1<'_, u8>) -> PyResult<u128> {
+    Ok(twox_hash::XxHash3_128::oneshot(elements.as_slice()?))
+}
+
 // The GIL is what keeps an array's header still while a call reads it.
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -68,6 +74,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(xla::offer_to_xla, module)?)?;
     module.add_function(wrap_pyfunction!(xla::xla_handler, module)?)?;
     module.add_function(wrap_pyfunction!(expression::expression, module)?)?;
+    module.add_function(wrap_pyfunction!(digest, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add_function(wrap_pyfunction!(paths::explicit_subscripts, module)?)?;
     module.add_function(wrap_pyfunction!(paths::find_path, module)?)?;

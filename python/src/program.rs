@@ -10,8 +10,8 @@ use crate::errors::{OrRaise, exception};
 use crate::operands::Operands;
 
 /// A typed list of array operations, with any number of inputs and outputs. It never changes; `str` gives its text.
-#[pyclass(frozen, eq, module = "einjit")]
-#[derive(PartialEq)]
+#[pyclass(frozen, eq, hash, module = "einjit")]
+#[derive(PartialEq, Hash)]
 pub struct Program(pub BackendProgram);
 
 #[pymethods]
@@ -19,6 +19,7 @@ impl Program {
     /// Reads the text of a `.ein` file.
     #[staticmethod]
     fn parse(text: &Bound<'_, PyString>) -> PyResult<Self> {
+        let _mode = einjit_runtime::StandardFloats::enter();
         arguments::text(text, "the program")?.parse().map(Self).or_raise()
     }
 

@@ -2,7 +2,7 @@
 
 use einjit_runtime::interpreter;
 
-use crate::{BackendArray, CompareOp, DType, Error, ErrorKind, Result, Semiring, Subscripts, Tensor};
+use crate::{BackendArray, BinaryOp, CompareOp, DType, Error, ErrorKind, Result, Semiring, Subscripts, Tensor};
 
 /// Array operations, with NumPy's semantics.
 ///
@@ -229,6 +229,11 @@ pub trait BackendFunctions: Send + Sync + 'static {
     /// `x / y`, but 0 wherever `x` is 0. By default composed with `where`.
     fn chain_divide(&self, x: &Self::Array, y: &Self::Array) -> Result<Self::Array> {
         zero_where_zero(self, x, &self.divide(x, y)?)
+    }
+
+    /// `x` to the power `y`, with broadcasting; see [`BinaryOp::Power`]. By default computed on the host.
+    fn pow(&self, x: &Self::Array, y: &Self::Array) -> Result<Self::Array> {
+        Self::Array::from_tensor(&interpreter::binary(BinaryOp::Power, &x.to_tensor()?, &y.to_tensor()?)?)
     }
 
     /// `x`, or an error that quotes `name` if an entry is negative. By default checked on the host.

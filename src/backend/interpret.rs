@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use einjit_runtime::StandardFloats;
+
 use super::array::specialize;
 use crate::{
     BackendArray, BackendFunctions, BackendProgram, BinaryOp, Error, ErrorKind, Op, ReduceOp, Report, Result, Semiring,
@@ -68,7 +70,7 @@ impl Schedule {
 
     /// `inputs` match the program.
     pub(super) fn run<F: BackendFunctions>(&self, functions: &F, inputs: &[F::Array]) -> Result<Vec<F::Array>> {
-        let program = self.program.program();
+        let (program, _mode) = (self.program.program(), StandardFloats::enter());
         let mut arrays: Vec<Option<F::Array>> = vec![None; program.instructions().len()];
         let read = |arrays: &[Option<F::Array>], values: &[Value]| -> Vec<F::Array> {
             values
@@ -135,6 +137,7 @@ fn apply<F: BackendFunctions>(
         (Op::Binary(BinaryOp::Minimum), [x, y]) => functions.minimum(x, y),
         (Op::Binary(BinaryOp::ChainMultiply), [x, y]) => functions.chain_multiply(x, y),
         (Op::Binary(BinaryOp::ChainDivide), [x, y]) => functions.chain_divide(x, y),
+        (Op::Binary(BinaryOp::Power), [x, y]) => functions.pow(x, y),
         (Op::Compare(op), [x, y]) => functions.compare(*op, x, y),
         (Op::Where, [condition, x, y]) => functions.where_(condition, x, y),
         (Op::Cast(dtype), [x]) => functions.cast(x, *dtype),

@@ -18,6 +18,7 @@ pub(super) fn plan(description: &Description) -> Value {
         "output_bytes": count(description.output_bytes),
         "scratch_bytes": description.scratch_bytes,
         "stages": description.stages,
+        "unprotected": description.unprotected,
         "orders": Value::from_iter(description.orders.iter().map(order)),
         "groups": Value::from_iter(description.groups.iter().map(group)),
         "kernels": Value::from_iter((0..description.kernels.len()).map(|number| kernel(description, number))),

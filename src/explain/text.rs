@@ -18,6 +18,7 @@ impl fmt::Display for Plan<'_> {
             description.stages.iter().try_for_each(|stage| writeln!(f, "  {stage}"))?;
         }
         writeln!(f, "{}\n{}", work_summary(description), memory_summary(description))?;
+        description.unprotected.iter().try_for_each(|note| writeln!(f, "unprotected: {note}"))?;
         description.orders.iter().try_for_each(|order| write_order(f, order))?;
         for step in description.groups.chunk_by(|a, b| (a.part, a.step) == (b.part, b.step)) {
             let part = if is_cut { format!(" of part {}", step[0].part) } else { String::new() };

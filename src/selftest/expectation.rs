@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use crate::{ReferenceFunctions, Result, Tensor, run_program};
+use crate::{ReferenceFunctions, Result, Specialized, Tensor, run_program};
 
 use crate::selftest::Case;
 use crate::selftest::bounds::{self, Enclosure, complex_elements, same};
@@ -36,9 +36,12 @@ impl AddAssign for Tally {
 impl Expectation {
     /// Interprets `case`, and carries error bounds through it.
     pub fn of(case: &Case) -> Self {
-        Self(run_program(&ReferenceFunctions, &traced(&case.program), &case.inputs()).map(|values| {
-            let enclosures = bounds::propagate(&case.program, values);
-            case.program.outputs().iter().map(|output| enclosures[output.index()].clone()).collect()
+        // Specializing writes composites out, so only primitives need bounds.
+        Self(Specialized::of(case.program.clone()).and_then(|specialized| {
+            let program = specialized.program();
+            let values = run_program(&ReferenceFunctions, &traced(program), &case.inputs())?;
+            let enclosures = bounds::propagate(program, values);
+            Ok(program.outputs().iter().map(|output| enclosures[output.index()].clone()).collect())
         }))
     }
 

@@ -208,3 +208,77 @@ fn half_precision_is_not_carried() {
         assert_eq!(numbers(&job.stabilize(mode).run("interpreter").unwrap()[0]), [-INF]);
     }
 }
+
+#[test]
+fn a_difference_does_not_end_the_protection() {
+    // The first state falls e^300 behind, and still decides the result.
+    let e = f32s(&[4, 1, 2], &[0.0, -1e4, -300.0, 0.0, 0.0, -200.0, 0.0, -200.0]);
+    let steps = "a = einsum('bi,ij->bj', a, m) * select(p, 0, {})\n";
+    let steps: String = (1..4).map(|time| steps.replace("{}", &time.to_string())).collect();
+    let body = format!(
+        "m = reshape(stack([1 - q, q, 0 * q, 1 + 0 * q]), (2, 2))\np = exp(e)\na = select(p, 0, 0)\n{steps}y = log(sum(a))"
+    );
+    let job = Job::new(&body, &[("e", e), ("q", f32s(&[], &[0.25]))]);
+    LOGSPACE.into_iter().for_each(|mode| {
+        job.stabilize(mode).grad(&["q"]).gives_within(1e-3, &[&[3.0 * 0.75f64.ln() - 300.0], &[-4.0]]);
+    });
+
+    let chain = format!("t = 1 - p\n{}y = log(sum(t))", "t = t * (1 - p)\n".repeat(99));
+    let job = Job::new(&chain, &[("p", vector(&[0.875, 0.875]))]);
+    for mode in STABLE {
+        job.stabilize(mode).grad(&["p"]).gives_within(1e-3, &[&[-299.0 * LN_2], &[-400.0; 2]]);
+    }
+}
+
+#[test]
+fn a_mode_keeps_what_the_program_as_written_gets_right() {
+    let arrays =
+        [("x", vector(&[-200.0, 0.0, 200.0])), ("w", vector(&[-1.0, 0.0, 2.0])), ("m", vector(&[0.0, 1.0, 0.0]))];
+    let bell = (-1f64).exp() + 1.0 + 2f64.exp();
+    for (body, expected) in [
+        ("y = log(sum(exp(w))) - 0.1 * sum(w * w)", bell.ln() - 0.5),
+        ("y = log(sum(exp(w))) - 0.1 * einsum('i,i->', w, w)", bell.ln() - 0.5),
+        ("y = log(sum(exp(w))) + einsum('i,i->', w, x)", bell.ln() + 600.0),
+        ("y = sqrt(sum(pow(w, 6)))", 65f64.sqrt()),
+        ("y = sum(softmax(m * 0, axis=0) * w)", 1.0 / 3.0),
+        ("y = sum(1 / (1 + exp(x)))", 1.5),
+        ("y = sum(log(1 / (1 + exp(x / 4))))", -50.0 - LN_2),
+        ("y = log(sum(where(m > 0, exp(x - 1), 0)))", -1.0),
+        ("y = log(sum(exp(x * 0.4 - 60) * m))", -60.0),
+        ("y = log(einsum('i,i->', exp(x * 0.4 - 60), m))", -60.0),
+        ("y = log(sum(exp(x * 0.4) * exp(x * -0.4)))", 3f64.ln()),
+        ("y = log(min(exp(x * 0.4)))", -80.0),
+        ("y = log(select(exp(x * 0.4), 0, 0))", -80.0),
+    ] {
+        let job = Job::new(body, &arrays);
+        job.gives(&[&[expected]]);
+        STABLE.into_iter().for_each(|mode| job.stabilize(mode).gives(&[&[expected]]));
+    }
+}
+
+#[test]
+fn powers_are_carried() {
+    let arrays = [("p", vector(&[0.5, 0.75])), ("n", vector(&[300.0, 0.0]))];
+    for body in ["y = log(min(pow(p, n)))", "y = log(min(pow(1 - p, n)))"] {
+        for mode in STABLE {
+            Job::new(body, &arrays).stabilize(mode).grad(&["n"]).gives_within(1e-4, &[&[-300.0 * LN_2], &[-LN_2, 0.0]]);
+        }
+    }
+}
+
+#[test]
+fn reports_say_where_and_why_a_value_is_not_protected() {
+    let notes = |body: &str, dtype: DType, mode: Stability| {
+        let job = Job::new(body, &[("x", array(dtype, &[2, 2], &[1.0; 4]))]).stabilize(mode).grad(&["x"]);
+        let compiled = einjit::compile_with(&job.program, &job.inputs, &einjit::Options::default()).unwrap();
+        let (notes, plan) = (compiled.report().unprotected.clone(), compiled.explain(einjit::Stage::Plan).unwrap());
+        assert!(notes.iter().all(|note| plan.contains(note)), "{plan}");
+        notes.join("\n")
+    };
+    let product = "p = exp(x)\ny = log(sum(einsum('ij,jk->ik', p, p)))";
+    assert_eq!(notes(product, DType::F32, LogspaceMax), "");
+    assert!(notes(product, DType::F32, ScaledMax).contains(":3: under scaled_max, this `einsum` and later"));
+    assert!(notes(product, DType::F16, LogspaceMax).contains(":2: under logspace_max, this `exp` is f16"));
+    assert!(notes("y = sum(log(tanh(x * x)))", DType::F32, LogspaceMax).contains("`tanh` takes and gives plain"));
+    assert!(notes("y = sum((x - 1) * x * 2)", DType::F32, LogspaceMax).contains("may have a negative factor"));
+}

@@ -6,8 +6,10 @@ use smallvec::SmallVec;
 
 use super::Builder;
 use crate::infer::Operands;
+use crate::op::Domain;
 use crate::{
-    BinaryOp, CompareOp, Constant, DType, Literal, Op, ReduceOp, Result, Semiring, Subscripts, UnaryOp, Value,
+    BinaryOp, CompareOp, Composite, Constant, DType, Literal, Op, ReduceOp, Result, Semiring, Subscripts, UnaryOp,
+    Value,
 };
 
 /// An array, or a bare number that takes its type from the other operand.
@@ -91,7 +93,7 @@ impl Builder {
         let expanded = Arc::new(self.located(expanded.map_err(|error| written.annotate(error)))?);
 
         let dtype = self.result_type(operands)?;
-        let operands = self.convert_all(operands, if semiring == Semiring::Sum { dtype } else { fractional(dtype) })?;
+        let operands = self.convert_all(operands, semiring.domain().promote(dtype))?;
         let op = Op::Einsum { subscripts: expanded.clone(), semiring, path: path.map(Arc::from) };
         self.push(op, &operands).map_err(|error| match subscripts.contains("...") {
             true => error.with_hint(format_args!("the subscripts expand to `{expanded}`")),
@@ -101,18 +103,21 @@ impl Builder {
 
     /// An elementwise function. Those that only floats have convert integers first.
     pub fn unary(&mut self, op: UnaryOp, x: Value) -> Result<Value> {
-        let dtype = self.checked_ty(x)?.dtype;
-        let exact = matches!(op, UnaryOp::Negate | UnaryOp::Abs | UnaryOp::Conj | UnaryOp::StopGradient);
-        let x = self.convert(x, if exact { dtype } else { dtype.inexact() })?;
+        let x = self.convert(x, op.domain().promote(self.checked_ty(x)?.dtype))?;
         self.push(Op::Unary(op), &[x])
+    }
+
+    /// A function such as `erf`. Integers become `f64`.
+    pub fn composite(&mut self, op: Composite, x: Value) -> Result<Value> {
+        let x = self.convert(x, op.domain().promote(self.checked_ty(x)?.dtype))?;
+        self.push(Op::Composite(op), &[x])
     }
 
     /// An elementwise function of two arrays, which broadcast.
     pub fn binary(&mut self, op: BinaryOp, x: impl Into<Operand>, y: impl Into<Operand>) -> Result<Value> {
         let operands = [x.into(), y.into()];
         let dtype = self.result_type(&operands)?;
-        let inexact = matches!(op, BinaryOp::Divide | BinaryOp::ChainMultiply | BinaryOp::ChainDivide);
-        let operands = self.convert_all(&operands, if inexact { fractional(dtype) } else { dtype })?;
+        let operands = self.convert_all(&operands, op.domain().promote(dtype))?;
         self.push(Op::Binary(op), &operands)
     }
 
@@ -166,8 +171,7 @@ impl Builder {
         let dtype = match (op, self.ty(x).dtype) {
             (ReduceOp::Sum, dtype) if dtype.is_unsigned() => DType::U64,
             (ReduceOp::Sum, dtype) if !dtype.is_inexact() => DType::I64,
-            (ReduceOp::LogSumExp, dtype) => fractional(dtype),
-            (_, dtype) => dtype,
+            (_, dtype) => op.domain().promote(dtype),
         };
         let x = self.convert(x, dtype)?;
         self.push(Op::Reduce { op, axes, keepdims }, &[x])
@@ -176,7 +180,7 @@ impl Builder {
     /// `exp(x)`, scaled to sum to 1 over `axes`.
     pub fn softmax(&mut self, x: Value, axes: &[i64]) -> Result<Value> {
         let axes = self.axis_set(x, Some(axes))?;
-        let x = self.convert(x, fractional(self.ty(x).dtype))?;
+        let x = self.convert(x, Domain::Floats.promote(self.ty(x).dtype))?;
         self.push(Op::Softmax { axes }, &[x])
     }
 
@@ -246,11 +250,6 @@ impl Builder {
         }
         operands.into_iter().map(|operand| self.convert(operand, dtype)).collect()
     }
-}
-
-/// The type of a quotient.
-fn fractional(dtype: DType) -> DType {
-    if dtype.is_inexact() { dtype } else { DType::F64 }
 }
 
 /// The comparison that holds with its sides swapped.

@@ -1,6 +1,7 @@
 //! Making a program, one instruction at a time.
 
 mod arithmetic;
+mod derived;
 mod structure;
 mod tracing;
 
@@ -68,6 +69,7 @@ impl Builder {
             transforms: Vec::new(),
             origins: Vec::new(),
             source: None,
+            unprotected: Vec::new(),
         };
         Self {
             program,
@@ -86,6 +88,7 @@ impl Builder {
     pub fn deriving(original: &BackendProgram) -> Self {
         let mut builder = Self::new();
         builder.program.source = original.source.clone();
+        builder.program.unprotected = original.unprotected.clone();
         builder.original_spans = original.origins.iter().map(|origin| origin.span).collect();
         builder.original_output_names = original.output_names.clone();
         builder

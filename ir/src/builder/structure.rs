@@ -1,9 +1,8 @@
 //! The operations that move elements, and how axes are counted.
 
 use super::{Builder, Operand};
-use crate::infer::Operands;
 use crate::types::counted;
-use crate::{Axes, Error, ErrorKind, Extent, Op, Result, Value};
+use crate::{Axes, Extent, Op, Result, Value};
 
 impl Builder {
     /// The same elements, row-major, in another shape. One extent may be [`Extent::Inferred`].
@@ -70,7 +69,7 @@ impl Builder {
         let mut axes = axes.iter().map(|&axis| self.axis(x, axis)).collect::<Result<Axes>>()?;
         axes.sort_unstable();
         match axes.windows(2).find(|pair| pair[0] == pair[1]) {
-            Some(pair) => self.axis_error(x, format!("axis {} is listed twice", pair[0])),
+            Some(pair) => self.refuse(&[x], format!("axis {} is listed twice", pair[0])),
             None => Ok(axes),
         }
     }
@@ -84,11 +83,7 @@ impl Builder {
         let rank = self.checked_ty(x)?.rank() + added;
         match usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }) {
             Ok(resolved) if resolved < rank => Ok(resolved),
-            _ => self.axis_error(x, format!("axis {axis} is out of range for {}", counted(rank, "axis"))),
+            _ => self.refuse(&[x], format!("axis {axis} is out of range for {}", counted(rank, "axis"))),
         }
-    }
-
-    fn axis_error<T>(&self, x: Value, message: String) -> Result<T> {
-        self.located(Err(Operands::new(&self.program, &[x]).annotate(Error::new(ErrorKind::Value, message))))
     }
 }

@@ -26,7 +26,8 @@ impl Builder {
         let types: Vec<_> =
             inputs.iter().zip(&shapes).map(|(&input, shape)| (self.ty(input).dtype, &shape[..])).collect();
         let specialized = self.located(program.specialize(&types))?;
-        let (program, caller) = (specialized.program(), self.span);
+        let (program, caller) = (specialized.with_composites().program(), self.span);
+        program.unprotected.iter().for_each(|note| self.program.note_unprotected(note.clone()));
 
         let is_needed = program.needed_by(program.outputs());
         let mut copies = vec![Value(0); is_needed.len()];

@@ -91,17 +91,10 @@ pub(crate) fn result_type(op: &Op, operands: Operands) -> Result<TensorType> {
 }
 
 fn check_count(op: &Op, count: usize) -> Result<()> {
-    let expected = match op {
-        Op::Einsum { .. } | Op::Stack { .. } | Op::Concat { .. } if count == 0 => {
-            bail!(Value, "`{}` needs at least one operand", op.name())
-        }
-        Op::Einsum { subscripts, .. } => subscripts.inputs.len(),
-        Op::Stack { .. } | Op::Concat { .. } => count,
-        Op::Input { .. } | Op::Constant(_) => 0,
-        Op::Binary(_) | Op::Compare(_) | Op::Take { .. } | Op::TakeAlongAxis { .. } => 2,
-        Op::Where | Op::ScatterAdd { .. } => 3,
-        _ => 1,
-    };
+    if count == 0 && matches!(op, Op::Einsum { .. } | Op::Stack { .. } | Op::Concat { .. }) {
+        bail!(Value, "`{}` needs at least one operand", op.name());
+    }
+    let expected = op.signature().0.unwrap_or(count);
     if count != expected {
         bail!(Value, "`{}` takes {}, but got {count}", op.name(), counted(expected, "operand"));
     }

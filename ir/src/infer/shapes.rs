@@ -17,7 +17,12 @@ pub(super) fn result_extents(op: &Op, operands: Operands) -> Result<Extents> {
             }
             einsum::result_extents(subscripts, operands)?
         }
-        Op::Input { .. } | Op::Unary(_) | Op::Cast(_) | Op::Softmax { .. } | Op::NonNegative { .. } => x.into(),
+        Op::Input { .. }
+        | Op::Unary(_)
+        | Op::Composite(_)
+        | Op::Cast(_)
+        | Op::Softmax { .. }
+        | Op::NonNegative { .. } => x.into(),
         Op::Binary(_) | Op::Compare(_) | Op::Where => broadcast(operands)?,
         Op::Reduce { op, axes, keepdims } => {
             if matches!(op, ReduceOp::Max | ReduceOp::Min)

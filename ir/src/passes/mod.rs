@@ -1,9 +1,14 @@
 //! Passes from program to program. They work on known shapes, and leave dead instructions for backends to skip.
+#![deny(clippy::wildcard_enum_match_arm, reason = "a new operation must not slip through a pass")]
 
+mod composite;
 mod gradient;
 mod pairwise;
 mod rewriter;
+mod signs;
 mod stability;
+
+pub(crate) use composite::decompose;
 
 use crate::{Result, Specialized, Transform};
 

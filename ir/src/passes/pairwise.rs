@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::rewriter::{Labelled, Rewriter, labelled};
+use super::rewriter::{Labelled, Rewriter, labelled, rewrite};
 use crate::order::{self, Network};
 use crate::subscripts::distinct;
 use crate::{Label, Op, Result, Semiring, Specialized, Subscripts, Term, Value};
@@ -27,41 +27,37 @@ impl Purpose {
 
 /// Splits each einsum with more operands than `purpose` allows.
 pub(super) fn split_einsums(old: Specialized, purpose: Purpose) -> Result<Specialized> {
-    let is_long = |op: &Op| match op {
-        Op::Einsum { subscripts, semiring, .. } => subscripts.inputs.len() > purpose.most_operands(*semiring),
-        _ => false,
+    split_chosen_einsums(old, purpose, |_| true)
+}
+
+pub(super) fn split_chosen_einsums(
+    old: Specialized,
+    purpose: Purpose,
+    is_chosen: impl Fn(Value) -> bool,
+) -> Result<Specialized> {
+    let is_split = |value: Value| {
+        let Op::Einsum { subscripts, semiring, .. } = &old.program().instruction(value).op else { return false };
+        subscripts.inputs.len() > purpose.most_operands(*semiring) && is_chosen(value)
     };
-    if !old.program().instructions().any(|(_, instruction)| is_long(&instruction.op)) {
+    if !old.program().instructions().any(|(value, _)| is_split(value)) {
         return Ok(old);
     }
-    let (mut w, mut values) = (Rewriter::new(&old), Vec::new());
-    for (value, instruction) in old.program().instructions() {
-        let operands = w.operands(value, &values);
-        let whole = w.copy(value, &operands)?;
-        values.push(match &instruction.op {
-            // An empty sum is zero whatever the other factors are, which pairs would not know.
-            Op::Einsum { .. } if operands.iter().any(|&operand| w.shape(operand).contains(&0)) => {
-                let nothing = if let Op::Einsum { semiring: Semiring::Sum, .. } = instruction.op {
-                    0.0
-                } else {
-                    f64::NEG_INFINITY
-                };
-                let nothing = w.number(whole, nothing)?;
-                w.broadcast(nothing, old.shape(value))?
-            }
-            Op::Einsum { subscripts, semiring, path } if is_long(&instruction.op) => {
-                // Half-precision intermediates would be rounded, which they are not within one einsum.
-                let working = old.dtype(value).working();
-                let operands = operands.iter().map(|&operand| w.cast(operand, working)).collect::<Result<Vec<_>>>()?;
-                let result = in_pairs(&mut w, purpose, *semiring, &operands, subscripts, path.as_deref())?;
-                w.cast(result, old.dtype(value))?
-            }
-            _ => whole,
-        });
-        w.keep_name(value, values[value.index()]);
-    }
-    let outputs: Vec<Value> = old.program().outputs().iter().map(|output| values[output.index()]).collect();
-    Specialized::of(w.finish(&outputs)?)
+    rewrite(&old, |w, value, operands| {
+        let (whole, dtype) = (w.copy(value, operands)?, old.dtype(value));
+        let Op::Einsum { subscripts, semiring, path } = &old.program().instruction(value).op else { return Ok(whole) };
+        // An empty sum is zero whatever the other factors are, which pairs would not know.
+        if operands.iter().any(|&operand| w.shape(operand).contains(&0)) {
+            let nothing = w.number(whole, if *semiring == Semiring::Sum { 0.0 } else { f64::NEG_INFINITY })?;
+            return w.broadcast(nothing, old.shape(value));
+        }
+        if !is_split(value) {
+            return Ok(whole);
+        }
+        // Half-precision intermediates would be rounded, which they are not within one einsum.
+        let operands = operands.iter().map(|&operand| w.cast(operand, dtype.working())).collect::<Result<Vec<_>>>()?;
+        let result = in_pairs(w, purpose, *semiring, &operands, subscripts, path.as_deref())?;
+        w.cast(result, dtype)
+    })
 }
 
 /// The einsum as order search sees it.

@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 
 use crate::subscripts::distinct;
 use crate::{
-    BackendProgram, BinaryOp, Builder, CompareOp, Constant, DType, Extent, Literal, Op, ReduceOp, Result, Semiring,
-    Shape, Specialized, Subscripts, Term, UnaryOp, Value,
+    BinaryOp, Builder, CompareOp, Constant, DType, Extent, Literal, Op, ReduceOp, Result, Semiring, Shape, Specialized,
+    Subscripts, Term, UnaryOp, Value,
 };
 
 /// A longer ramp is computed when the program runs, so that compiling takes no memory in proportion to an extent.
@@ -36,6 +36,22 @@ pub(super) fn plain_term(rank: usize) -> Term {
     ('a'..='z').chain('\u{4e00}'..).take(rank).collect()
 }
 
+/// The program in which `replace(w, value, new operands)` stands for each value of `old`.
+pub(super) fn rewrite(
+    old: &Specialized,
+    mut replace: impl FnMut(&mut Rewriter, Value, &[Value]) -> Result<Value>,
+) -> Result<Specialized> {
+    let (mut w, mut values) = (Rewriter::new(old), Vec::new());
+    for (value, _) in old.program().instructions() {
+        w.builder.set_origin(value);
+        let operands = w.operands(value, &values);
+        values.push(replace(&mut w, value, &operands)?);
+        w.keep_name(value, values[value.index()]);
+    }
+    let outputs: Vec<Value> = old.program().outputs().iter().map(|output| values[output.index()]).collect();
+    w.finish(&outputs)
+}
+
 impl<'a> Rewriter<'a> {
     pub fn new(old: &'a Specialized) -> Self {
         Self { old, builder: Builder::deriving(old.program()), known: FxHashMap::default() }
@@ -45,12 +61,8 @@ impl<'a> Rewriter<'a> {
     pub fn copy(&mut self, value: Value, operands: &[Value]) -> Result<Value> {
         self.builder.set_origin(value);
         let instruction = self.old.program().instruction(value);
-        match instruction.op {
-            Op::Input { role, .. } => {
-                self.builder.declare(self.old.program().name(value).unwrap_or_default(), role, instruction.ty.clone())
-            }
-            _ => self.push(instruction.op.clone(), operands),
-        }
+        let Op::Input { role, .. } = instruction.op else { return self.push(instruction.op.clone(), operands) };
+        self.builder.declare(self.old.program().name(value).unwrap_or_default(), role, instruction.ty.clone())
     }
 
     /// Gives `new` the name of the old program's `value`, which it equals, unless it has one.
@@ -66,8 +78,8 @@ impl<'a> Rewriter<'a> {
         self.old.program().instruction(value).operands.iter().map(|operand| table[operand.index()].clone()).collect()
     }
 
-    pub fn finish(self, outputs: &[Value]) -> Result<BackendProgram> {
-        self.builder.finish(outputs)
+    pub fn finish(self, outputs: &[Value]) -> Result<Specialized> {
+        Specialized::transformed(self.builder.finish(outputs)?)
     }
 
     pub fn push(&mut self, op: Op, operands: &[Value]) -> Result<Value> {

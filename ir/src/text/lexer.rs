@@ -13,10 +13,10 @@ const SYMBOLS: [&str; 19] =
 
 /// Python that programs lack, and what to write instead.
 const UNSUPPORTED: [(&str, &str); 7] = [
-    ("**", "write `x * x`, or `exp(y * log(x))`"),
-    ("^", "write `x * x`, or `exp(y * log(x))`"),
+    ("**", "write `pow(x, y)`"),
+    ("^", "write `pow(x, y)`"),
     ("//", "divide with `/`, and start a comment with `#`"),
-    ("@", "write `einsum(\"ij,jk->ik\", a, b)`"),
+    ("@", "write `matmul(a, b)`"),
     ("&", "`*` of two bool arrays is their and"),
     ("|", "`+` of two bool arrays is their or"),
     (".", "call functions by their bare names, as in `exp(x)`"),

@@ -81,6 +81,8 @@ fn inline_literals(program: &BackendProgram) -> Vec<Option<String>> {
         let Op::Constant(constant) = &instruction.op else { return None };
         let next = program.instructions.get(value.index() + 1)?;
         let promoted = match next.op {
+            // A bare exponent may be multiplied out.
+            Op::Binary(BinaryOp::Power) => return None,
             Op::Binary(_) | Op::Compare(_) => &next.operands[..],
             Op::Where => &next.operands[1..],
             _ => return None,
@@ -121,7 +123,7 @@ fn expression(program: &BackendProgram, instruction: &Instruction, names: &[Arc<
         Op::Binary(BinaryOp::Add | BinaryOp::Subtract | BinaryOp::Multiply | BinaryOp::Divide) | Op::Compare(_) => {
             return format!("{} {} {}", operands[0], op.name(), operands[1]);
         }
-        Op::Input { .. } | Op::Constant(_) | Op::Unary(_) | Op::Binary(_) | Op::Where => listed,
+        Op::Input { .. } | Op::Constant(_) | Op::Unary(_) | Op::Composite(_) | Op::Binary(_) | Op::Where => listed,
         Op::Einsum { subscripts, semiring, path } => {
             let mut arguments = format!("{}, {listed}", quote(&subscripts.to_string()));
             if *semiring != Semiring::Sum {

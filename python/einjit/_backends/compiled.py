@@ -92,7 +92,7 @@ class BackendCompiled:
         kernels, peak_bytes = self._specialized.native.costs
         self._report: dict[str, Any] = {"backend": name, "device": home, "isa": None, "threads": 1, "kernels": kernels}
         self._report |= {"peak_bytes": peak_bytes, "slices": 1, "compile_seconds": time.perf_counter() - start}
-        self._report |= {"fallback": reason}
+        self._report |= {"fallback": reason, "unprotected": self._specialized.native.unprotected}
 
     def __call__(self, inputs: Sequence[Any], *, progress: Progress = None) -> Any:
         if not (callable(progress) or isinstance(progress, bool | np.bool_ | None)):

@@ -238,6 +238,16 @@ class BackendFunctions(ABC, Generic[Array]):
         """`x / y`, but 0 wherever `x` is 0. By default composed with `where`."""
         return _zero_where_zero(self, x, self.divide(x, y))
 
+    def pow(self, x: Array, y: Array, /) -> Array:
+        """`x` to the power `y`, with broadcasting. By default the array's operator, or NumPy's if it has none."""
+        if "int" in self.dtype(x):
+            base, exponent = to_host(self, x), to_host(self, y)
+            inverse = np.where(abs(base) == 1, base ** (exponent % 2), 0)
+            return from_host(self, np.where(exponent < 0, inverse, base ** np.maximum(exponent, 0)), self.dtype(x))
+        if hasattr(x, "__pow__"):
+            return x**y  # type: ignore[no-any-return]
+        return from_host(self, np.asarray(to_host(self, x) ** to_host(self, y)), self.dtype(x))
+
     def in_range(self, indices: Array, extent: int, /) -> Array:
         """`indices`, or an error if one is outside `-extent` to `extent - 1`. By default checked on the host."""
         known = to_host(self, indices)

@@ -52,6 +52,14 @@ class LibraryFunctions(BackendFunctions[Any]):
     def compare(self, x: Any, y: Any, symbol: str, /) -> Any:
         return getattr(operator, _COMPARISONS[symbol])(x, y)
 
+    def pow(self, x: Any, y: Any, /) -> Any:
+        if "int" not in self.dtype(x):
+            return x**y
+        # The libraries refuse negative powers of integers, or leave them undefined.
+        is_inverse = y < 0
+        power = x ** self.where(is_inverse, y % 2, y)
+        return self.where(is_inverse & (x != 1) & (x + 1 != 0), x - x, power)
+
     def cast(self, x: Any, dtype: str, /) -> Any:
         if dtype == "bool":
             return x != 0

@@ -49,6 +49,12 @@ impl Schedule {
         (report.kernels, report.peak_bytes)
     }
 
+    /// Where and why a stability mode cannot keep a value in range.
+    #[getter]
+    fn unprotected(&self) -> Vec<&str> {
+        self.0.program.program().unprotected().collect()
+    }
+
     /// What the outputs need, in order.
     fn steps<'py>(&self, py: Python<'py>) -> PyResult<Vec<Step<'py>>> {
         let specialized = &self.0.program;

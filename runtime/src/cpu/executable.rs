@@ -12,6 +12,7 @@ use super::function::{Blueprint, Function, is_profiled};
 use super::limited::SlicedLabel;
 use super::parts::Parts;
 use super::timer::Timer;
+use crate::StandardFloats;
 use crate::memory::Block;
 
 /// How to compile for the CPU.
@@ -43,6 +44,8 @@ pub struct CpuExecutable {
 impl CpuExecutable {
     /// Compiles `program` for inputs with these `strides`, counted in elements.
     pub fn new(program: &Arc<Specialized>, strides: &[&[isize]], options: CpuOptions) -> Result<Self> {
+        // Planning folds constants.
+        let _mode = StandardFloats::enter();
         Self::load(program, Parts::plan(program, strides, options)?, options.isa)
     }
 
@@ -119,6 +122,7 @@ impl CpuExecutable {
     /// As for [`Self::run`]. `scratch` has [`Self::scratch_bytes`], is aligned to 64 bytes, and is this call's own.
     #[inline]
     pub unsafe fn run_in(&self, operands: &[*mut u8], scratch: *mut u8, control: Option<&Control>) -> Result<()> {
+        let _mode = StandardFloats::enter();
         // Not a static, since generated code writes to it.
         let unwatched = Control::default();
         let control = control.unwrap_or(&unwatched);

@@ -9,6 +9,8 @@ use std::sync::{Mutex, Once};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use crate::StandardFloats;
+
 /// The most threads that one call uses.
 pub(super) const MAX_THREADS: usize = 256;
 
@@ -135,6 +137,8 @@ impl Pool {
     }
 
     fn work(&self, job: Job, worker: usize) {
+        // A worker inherits the mode of the thread that started it, and a team's threads are another library's.
+        let _mode = StandardFloats::enter();
         // SAFETY: the job's owner is this thread, or is waiting for it to leave.
         let body = unsafe { &*job.body };
         for share in (worker..job.threads).chain(0..worker) {

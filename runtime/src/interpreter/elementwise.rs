@@ -109,25 +109,51 @@ fn complex_divide(x: Complex64, y: Complex64) -> Complex64 {
     }
 }
 
+fn complex_power(x: Complex64, y: Complex64) -> Complex64 {
+    match (x.norm(), x.arg()) {
+        _ if y == <Complex64 as Number>::ZERO => Number::ONE,
+        (0.0, _) if y.re > 0.0 => Number::ZERO,
+        (size, angle) => {
+            Complex64::from_polar(size.powf(y.re) * (-y.im * angle).exp(), y.re * angle + y.im * size.ln())
+        }
+    }
+}
+
+fn integer_power(x: i128, y: i128) -> i128 {
+    if y < 0 && x.abs() != 1 {
+        return 0;
+    }
+    (0..=u64::BITS).rev().fold(1, |result: i128, bit| {
+        result.wrapping_mul(result).wrapping_mul(if y.abs() >> bit & 1 == 1 { x } else { 1 })
+    })
+}
+
 /// `op(x, y)`, with broadcasting.
 pub fn binary(op: BinaryOp, x: &Tensor, y: &Tensor) -> Result<Tensor> {
     let dtype = common_dtype([x, y])?;
     if dtype.is_complex() {
-        arithmetic(op, x, y, Some(complex_divide))
+        arithmetic(op, x, y, Some(complex_divide), complex_power)
     } else if dtype.is_float() {
-        arithmetic::<f64>(op, x, y, Some(|a, b| a / b))
+        arithmetic::<f64>(op, x, y, Some(|a, b| a / b), f64::powf)
     } else {
-        arithmetic::<i128>(op, x, y, None)
+        arithmetic::<i128>(op, x, y, None, integer_power)
     }
 }
 
-fn arithmetic<N: Number>(op: BinaryOp, x: &Tensor, y: &Tensor, divide: Option<fn(N, N) -> N>) -> Result<Tensor> {
+fn arithmetic<N: Number>(
+    op: BinaryOp,
+    x: &Tensor,
+    y: &Tensor,
+    divide: Option<fn(N, N) -> N>,
+    power: fn(N, N) -> N,
+) -> Result<Tensor> {
     let dtype = x.dtype();
     let (function, zero_wins): (fn(N, N) -> N, bool) = match (op, divide) {
         (BinaryOp::Add, _) => (N::plus, false),
         (BinaryOp::Subtract, _) if dtype != DType::Bool => (N::minus, false),
         (BinaryOp::Multiply, _) => (N::times, false),
         (BinaryOp::Divide, Some(divide)) => (divide, false),
+        (BinaryOp::Power, _) if dtype != DType::Bool => (power, false),
         (BinaryOp::Maximum, _) => (N::maximum, false),
         (BinaryOp::Minimum, _) => (N::minimum, false),
         (BinaryOp::ChainMultiply, Some(_)) => (N::times, true),

@@ -115,6 +115,7 @@ const EXPRESSIONS: &str = r#"
     einsum("xy->xxy", b, semiring="max")
     chain_multiply(s * 0, n)
     chain_divide(b, p)
+    pow(p, c)
     non_negative(p, "p")
     non_negative(a, "a")
 "#;

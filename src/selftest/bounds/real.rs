@@ -49,6 +49,9 @@ pub fn binary(op: BinaryOp, x: Ball, y: Ball, result: f64, format: Format) -> f6
     if !x.is_known() || !y.is_known() {
         return UNKNOWN;
     }
+    if op == BinaryOp::Power {
+        return power(x, y, result, format);
+    }
     let divides = matches!(op, BinaryOp::Divide | BinaryOp::ChainDivide);
     let function: fn(f64, f64) -> f64 = match op {
         BinaryOp::Add => |a, b| a + b,
@@ -72,5 +75,19 @@ pub fn binary(op: BinaryOp, x: Ball, y: Ball, result: f64, format: Format) -> f6
     } else {
         // A quotient may be a product with a reciprocal.
         format.round(result, spread, if divides { 2.0 } else { 1.0 })
+    }
+}
+
+/// Away from a base of 0, a power is monotonic in each operand.
+fn power(x: Ball, y: Ball, result: f64, format: Format) -> f64 {
+    // The sign of a zero is not tracked, and a negative base has only whole powers.
+    let is_near_zero = x.size() <= 2.0 * x.radius;
+    if (is_near_zero && !(x.is_exact() && y.center.re >= 2.0 * y.radius)) || (x.center.re < 0.0 && !y.is_exact()) {
+        return UNKNOWN;
+    }
+    match spread(result, x.ends().into_iter().flat_map(|a| y.ends().map(|b| a.powf(b)))) {
+        0.0 if x.is_integer() && y.is_integer() && y.center.re >= 0.0 && format.holds_integers_to(result.abs()) => 0.0,
+        spread if x.is_finite() && y.is_finite() && !result.is_nan() => format.round(result, spread, FUNCTION_ULPS),
+        spread => spread,
     }
 }

@@ -1,6 +1,6 @@
 //! One random operation on a value.
 
-use crate::{BinaryOp, CompareOp, DType, Op, Operand, ReduceOp, Result, UnaryOp, Value};
+use crate::{BinaryOp, CompareOp, Composite, DType, Op, Operand, ReduceOp, Result, UnaryOp, Value};
 
 use super::Generator;
 
@@ -34,6 +34,10 @@ impl Generator<'_> {
         if self.choices.one_in(16) {
             let clipped = self.builder.maximum(x, 0)?;
             return self.builder.push(Op::NonNegative { name: "clipped".into() }, &[clipped]);
+        }
+        if self.choices.one_in(16) {
+            let op = self.choices.pick(Composite::ALL);
+            return self.builder.composite(op, x);
         }
         let op = self.choices.pick(UnaryOp::ALL);
         // Otherwise half of the elements would be NaN from here on.

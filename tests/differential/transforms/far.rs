@@ -47,7 +47,12 @@ fn circuit(program: &BackendProgram, dtype: DType, has_signs: bool, has_zeros: b
                 let log = builder.log(size)?;
                 return builder.push(Op::Softmax { axes }, &[log]);
             }
-            Op::Unary(_) | Op::Softmax { .. } => return builder.multiply(x[0], x[0]),
+            // An exponent is a plain number.
+            Op::Binary(BinaryOp::Power) => {
+                let size = builder.abs(x[0])?;
+                return builder.pow(size, 1.5);
+            }
+            Op::Unary(_) | Op::Composite(_) | Op::Softmax { .. } => return builder.multiply(x[0], x[0]),
             Op::Binary(BinaryOp::Subtract) if !has_signs => Op::Binary(BinaryOp::Add),
             Op::Binary(BinaryOp::Divide | BinaryOp::ChainDivide) if !has_zeros => Op::Binary(BinaryOp::Divide),
             Op::Binary(BinaryOp::Divide | BinaryOp::ChainDivide | BinaryOp::ChainMultiply) => {
@@ -96,7 +101,7 @@ fn check(choices: &[u8], mode: Stability) -> Result<Option<BackendProgram>, Stri
     if structure.instructions().any(|(_, x)| x.ty.dtype == DType::F16) || real_inputs(&structure).is_empty() {
         return Ok(None);
     }
-    let (has_signs, has_zeros) = (is_scaled && random.below(2) == 0, random.below(2) == 0);
+    let (has_signs, has_zeros) = (random.below(2) == 0, random.below(2) == 0);
     let [wide, narrow] = [DType::F64, DType::F32].map(|dtype| circuit(&structure, dtype, has_signs, has_zeros));
     let distances = [[150.0, 0.0, 2.0], [60.0, 100.0, 2.0], [100.0, 3.0, 3.0], [60.0, 50.0, 100.0]];
     let distances = distances[random.below(if is_scaled { 3 } else { 4 })];

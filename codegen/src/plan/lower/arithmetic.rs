@@ -36,6 +36,7 @@ pub(super) fn binary(graph: &mut Graph, op: BinaryOp, x: &View, y: &View) -> Low
         BinaryOp::Minimum => (Binary::Min, false),
         BinaryOp::ChainMultiply => (Binary::Multiply, true),
         BinaryOp::ChainDivide => (Binary::Divide, true),
+        BinaryOp::Power => return Ok(graph.map(&[x, y], |b, x| super::power::power(b, x[0], x[1]))),
         _ => return Err(unsupported(op)),
     };
     Ok(graph.map(&[x, y], |b, x| {

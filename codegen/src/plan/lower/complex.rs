@@ -75,6 +75,7 @@ pub(super) fn binary(graph: &mut Graph, op: BinaryOp, z: &View, w: &View) -> Low
         }
         BinaryOp::Multiply | BinaryOp::ChainMultiply => multiply,
         BinaryOp::Divide | BinaryOp::ChainDivide => divide,
+        BinaryOp::Power => power,
         _ => return Err(unsupported(op)),
     };
     Ok(map(graph, &[z, w], |b, x| {
@@ -138,7 +139,7 @@ pub(super) fn contract(graph: &mut Graph, summed: &[usize], factors: &[View]) ->
     product.without(&[rank]).unpaired(dtype)
 }
 
-fn with(b: &mut BodyBuilder, op: Binary, x: Id, constant: f64) -> Id {
+pub(super) fn with(b: &mut BodyBuilder, op: Binary, x: Id, constant: f64) -> Id {
     let constant = b.like(x, constant);
     b.binary(op, x, constant)
 }
@@ -163,6 +164,25 @@ fn divide(b: &mut BodyBuilder, [p, q]: Parts, [r, s]: Parts) -> Parts {
     let divisor = products(b, [r, r_scaled], Add, [s, s_scaled]);
     [products(b, [p, r_scaled], Add, [q, s_scaled]), products(b, [q, r_scaled], Subtract, [p, s_scaled])]
         .map(|part| b.binary(Divide, part, divisor))
+}
+
+/// In polar form, so that a positive base and a real exponent give what real numbers do.
+fn power(b: &mut BodyBuilder, [x, y]: Parts, [p, q]: Parts) -> Parts {
+    let (size, angle) = (modulus(b, x, y), angle(b, x, y));
+    let (log, raised) = (b.unary(Unary::Log, size), super::power::power(b, size, p));
+    let (decay, turn) = (b.binary(Multiply, q, angle), products(b, [p, angle], Add, [q, log]));
+    let growth = b.unary(Unary::Negate, decay);
+    let [real, imaginary] = exp(b, growth, turn).map(|unit| {
+        let (part, is_zero) = (b.binary(Multiply, unit, raised), b.compare_to(CompareOp::Equal, unit, 0.0));
+        b.select(is_zero, unit, part)
+    });
+    let (is_zero, vanishes) = (b.compare_to(CompareOp::Equal, size, 0.0), b.compare_to(CompareOp::Greater, p, 0.0));
+    let (is_zero, exponent_size) = (b.binary(Multiply, is_zero, vanishes), modulus(b, p, q));
+    let is_one = b.compare_to(CompareOp::Equal, exponent_size, 0.0);
+    [(real, 1.0), (imaginary, 0.0)].map(|(part, of_one)| {
+        let part = b.replace(is_zero, 0.0, part);
+        b.replace(is_one, of_one, part)
+    })
 }
 
 /// `x / y`, but 0 if `x` is.
@@ -207,7 +227,7 @@ fn log_modulus(b: &mut BodyBuilder, x: Id, y: Id) -> Id {
 }
 
 /// Whether the sign bit of `x` is set, for zeros too.
-fn is_negative(b: &mut BodyBuilder, x: Id) -> Id {
+pub(super) fn is_negative(b: &mut BodyBuilder, x: Id) -> Id {
     let one = b.like(x, 1.0);
     let reciprocal = b.binary(Divide, one, x);
     let sum = b.binary(Add, x, reciprocal);

@@ -5,6 +5,7 @@ mod complex;
 mod einsum;
 mod emit;
 mod indexing;
+mod power;
 mod scatter;
 mod semiring;
 mod view;

@@ -8,12 +8,12 @@ mod cotangents;
 mod einsum;
 mod pair;
 mod rules;
-mod signs;
 
 use rustc_hash::FxHashMap;
 
 use super::pairwise::{Purpose, split_einsums};
-use super::rewriter::{Rewriter, labelled};
+use super::rewriter::{Labelled, Rewriter, labelled};
+use super::signs::Signs;
 use crate::subscripts::distinct;
 use crate::{BinaryOp, Op, ReduceOp, Result, Semiring, Specialized, UnaryOp, Value};
 use cotangents::Cotangents;
@@ -24,7 +24,7 @@ pub(super) fn value_and_grad(program: Specialized, names: &[String]) -> Result<S
     let value = tape.outputs[0];
     let one = tape.w.number(value, 1.0)?;
     let gradients = tape.pull_back(&[(value, one)])?;
-    Specialized::of(tape.w.finish(&[&[value], &gradients[..]].concat())?)
+    tape.w.finish(&[&[value], &gradients[..]].concat())
 }
 
 /// The forward half of a differentiated program.
@@ -34,7 +34,7 @@ struct Tape<'a> {
     wanted: Vec<Value>,
     /// For each value so far, the old one whose place it has, if it depends smoothly on a wanted input.
     active: Vec<Option<Value>>,
-    signs: signs::Signs,
+    signs: Signs,
 }
 
 impl<'a> Tape<'a> {
@@ -79,33 +79,31 @@ impl<'a> Tape<'a> {
         if operands.iter().any(|&operand| w.shape(operand).contains(&0)) {
             return Ok(value);
         }
-        match w.builder.instruction(value).op.clone() {
-            Op::Reduce { op: ReduceOp::LogSumExp, axes, .. } => {
-                let total = log_sum_exp(w, operands[0], &axes)?;
-                w.reshape(total, &shape)
-            }
-            Op::Einsum { subscripts, semiring, .. }
-                if semiring == Semiring::Max || (semiring == Semiring::Log && operands.len() == 1) =>
-            {
-                let (operands, kept) = (labelled(operands, &subscripts), distinct(subscripts.output.clone()));
-                let labels = distinct(kept.iter().chain(subscripts.inputs.iter().flatten()).copied());
-                let mut terms = w.align(&operands[0], &labels)?;
-                for operand in &operands[1..] {
-                    let aligned = w.align(operand, &labels)?;
-                    terms = w.binary(BinaryOp::Add, terms, aligned)?;
-                }
-                let axes: Vec<usize> = (kept.len()..labels.len()).collect();
-                let total = if semiring == Semiring::Max {
-                    w.reduce(ReduceOp::Max, terms, &axes)?
-                } else {
-                    log_sum_exp(w, terms, &axes)?
-                };
-                let total = w.reshape(total, &w.shape(total)[..kept.len()])?;
-                // This only places a diagonal, which is all that the rule for such an einsum has to undo.
-                w.einsum(semiring, &[super::rewriter::Labelled { value: total, term: kept }], &subscripts.output)
-            }
-            _ => Ok(value),
+        let op = w.builder.instruction(value).op.clone();
+        if let Op::Reduce { op: ReduceOp::LogSumExp, axes, .. } = op {
+            let total = log_sum_exp(w, operands[0], &axes)?;
+            return w.reshape(total, &shape);
         }
+        let Op::Einsum { subscripts, semiring, .. } = op else { return Ok(value) };
+        if semiring == Semiring::Sum || (semiring == Semiring::Log && operands.len() > 1) {
+            return Ok(value);
+        }
+        let (operands, kept) = (labelled(operands, &subscripts), distinct(subscripts.output.clone()));
+        let labels = distinct(kept.iter().chain(subscripts.inputs.iter().flatten()).copied());
+        let mut terms = w.align(&operands[0], &labels)?;
+        for operand in &operands[1..] {
+            let aligned = w.align(operand, &labels)?;
+            terms = w.binary(BinaryOp::Add, terms, aligned)?;
+        }
+        let axes: Vec<usize> = (kept.len()..labels.len()).collect();
+        let total = if semiring == Semiring::Max {
+            w.reduce(ReduceOp::Max, terms, &axes)?
+        } else {
+            log_sum_exp(w, terms, &axes)?
+        };
+        let total = w.reshape(total, &w.shape(total)[..kept.len()])?;
+        // This only places a diagonal, which is all that the rule for such an einsum has to undo.
+        w.einsum(semiring, &[Labelled { value: total, term: kept }], &subscripts.output)
     }
 
     fn is_active(&self, value: Value) -> bool {

@@ -20,7 +20,7 @@ impl Specialized {
     /// the inputs, the saved values and a cotangent for each output, and gives one gradient per name. Both are
     /// ordinary programs, so they can be differentiated again.
     pub fn forward_backward(&self, names: &[impl AsRef<str>]) -> Result<(BackendProgram, BackendProgram)> {
-        let program = split_einsums(self.clone(), Purpose::Gradient)?;
+        let program = split_einsums(self.with_composites().clone(), Purpose::Gradient)?;
         let mut tape = Tape::record(&program, names)?;
         let (outputs, first_backward) = (tape.outputs.clone(), tape.active.len());
         let mut taken = crate::names::UniqueNames::default();
@@ -31,7 +31,7 @@ impl Specialized {
             seeds.push((output, tape.w.builder.declare(taken.claim(&format!("cotangent_{name}")), Role::Input, ty)?));
         }
         let gradients = tape.pull_back(&seeds)?;
-        let joint = Specialized::of(tape.w.finish(&gradients)?)?;
+        let joint = tape.w.finish(&gradients)?;
 
         let is_forward = joint.program().needed_by(&outputs);
         let needs = backward_needs(&joint, &is_forward);
@@ -92,24 +92,17 @@ fn backward_needs(joint: &Specialized, is_forward: &[bool]) -> Vec<Need> {
             continue;
         }
         let operands = instruction.operands.iter().map(|&operand| size(operand));
-        let is_cheap = match instruction.op {
-            Op::Binary(_) | Op::Compare(_) | Op::Where => operands.fold(0, usize::saturating_add) < size(value),
-            Op::Unary(op) => op == crate::UnaryOp::StopGradient,
-            Op::Constant(_)
-            | Op::Reshape { .. }
-            | Op::BroadcastTo { .. }
-            | Op::Transpose { .. }
-            | Op::Select { .. }
-            | Op::Slice { .. } => true,
-            _ => false,
-        };
-        needs[value.index()] = match instruction.op {
-            Op::Input { .. } => Need::Nothing,
-            _ if is_forward[value.index()] && !is_cheap => Need::Receive,
-            _ => {
-                instruction.operands.iter().for_each(|operand| needs[operand.index()] = Need::Compute);
-                Need::Compute
-            }
+        let (op, read) = (&instruction.op, operands.fold(0, usize::saturating_add));
+        let is_cheap = op.is_view()
+            || matches!(op, Op::Constant(_) | Op::Unary(crate::UnaryOp::StopGradient))
+            || (matches!(op, Op::Binary(_) | Op::Compare(_) | Op::Where) && read < size(value));
+        needs[value.index()] = if matches!(op, Op::Input { .. }) {
+            Need::Nothing
+        } else if is_forward[value.index()] && !is_cheap {
+            Need::Receive
+        } else {
+            instruction.operands.iter().for_each(|operand| needs[operand.index()] = Need::Compute);
+            Need::Compute
         };
     }
     needs

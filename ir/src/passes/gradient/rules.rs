@@ -2,7 +2,7 @@
 //! a zero cotangent gives zero.
 
 use super::{Cotangents, Tape};
-use crate::BinaryOp::{Add, ChainDivide, ChainMultiply, Divide, Maximum, Minimum, Multiply, Subtract};
+use crate::BinaryOp::{Add, ChainDivide, ChainMultiply, Divide, Maximum, Minimum, Multiply, Power, Subtract};
 use crate::passes::rewriter::Rewriter;
 use crate::{BinaryOp, CompareOp, DType, Instruction, Op, ReduceOp, Result, Shape, UnaryOp, Value};
 
@@ -28,6 +28,10 @@ impl Tape<'_> {
                     }
                 }
                 Op::Unary(op) => unary(w, op, x, y, g)?,
+                Op::Composite(op) => {
+                    let slope = op.derivative(w, x)?;
+                    w.binary(ChainMultiply, g, slope)?
+                }
                 Op::Binary(op) => binary(w, op, position, [operands[0], operands[1]], y, g)?,
                 Op::Where if position == 1 => w.keep(operands[0], g, 0.0)?,
                 Op::Where => w.replace(operands[0], 0.0, g)?,
@@ -111,6 +115,20 @@ fn binary(w: &mut Rewriter, op: BinaryOp, position: usize, operands: [Value; 2],
             let scaled = w.binary(ChainMultiply, g, y)?;
             let quotient = w.binary(ChainDivide, scaled, own)?;
             w.unary(UnaryOp::Negate, quotient)
+        }
+        (Power, 0) => {
+            let lowered = w.with(Subtract, other, 1.0)?;
+            let power = w.binary(Power, own, lowered)?;
+            let slope = w.binary(ChainMultiply, other, power)?;
+            w.binary(ChainMultiply, g, slope)
+        }
+        (Power, _) => {
+            // The powers of 0 are constant wherever they are finite.
+            let is_zero = w.is(other, CompareOp::Equal, 0.0)?;
+            let base = w.replace(is_zero, 1.0, other)?;
+            let log = w.unary(UnaryOp::Log, base)?;
+            let slope = w.binary(ChainMultiply, log, y)?;
+            w.binary(ChainMultiply, g, slope)
         }
         (Maximum | Minimum, _) => {
             let wins = w.compare(if op == Maximum { CompareOp::Greater } else { CompareOp::Less }, own, other)?;

@@ -3,22 +3,15 @@
 //! Scales along labels that the result has outside its fibres simply add. Any others have to go into the sum, as one
 //! more factor that is relative to the largest term of each fibre of the result.
 
-use super::scaled::{Scaled, Scaling, combine_scales, conversion};
+use super::scaled::{Grouping, Scaled, combine_scales, conversion};
+use super::scaled_steps::Scaling;
 use crate::passes::rewriter::{Labelled, Rewriter};
 use crate::subscripts::distinct;
 use crate::{BinaryOp, ReduceOp, Result, Semiring, Shape, Term, Value};
 
-/// Which entries of a contraction's result have to share a scale.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Grouping {
-    Fibres,
-    /// None: scales along the last label add like the others.
-    Entries,
-}
-
 impl Scaling {
     pub(super) fn contract(
-        &self,
+        self,
         w: &mut Rewriter,
         operands: &[Scaled],
         terms: &[Term],
@@ -28,7 +21,7 @@ impl Scaling {
         let mut factors = Vec::new();
         let mut scales = Vec::new();
         for (&operand, term) in operands.iter().zip(terms) {
-            let operand = if operands.len() > 1 { self.normalized(w, operand)? } else { operand };
+            let operand = if operands.len() > 1 { self.normalized(w, operand, grouping)? } else { operand };
             factors.push(Labelled { value: operand.digits, term: term.clone() });
             if let Some(scale) = operand.scale {
                 // Without the axes of extent 1, which would otherwise be stretched inside a diagonal.
@@ -40,7 +33,7 @@ impl Scaling {
         }
 
         let has_scale = |label: &char| scales.iter().any(|scale| scale.term.contains(label));
-        let last_is_outer = grouping == Grouping::Entries && output.last().is_some_and(has_scale);
+        let last_is_outer = grouping != Grouping::Fibres && output.last().is_some_and(has_scale);
         let outer = distinct(output[..output.len().saturating_sub(usize::from(!last_is_outer))].iter().copied());
         let labels = distinct(outer.iter().chain(scales.iter().flat_map(|scale| &scale.term)).copied());
         let mut scale = None;

@@ -1,10 +1,15 @@
 //! The operations of a program.
 
+mod table;
+
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+
+pub(crate) use table::Domain;
+pub use table::{BinaryOp, CompareOp, Composite, ReduceOp, UnaryOp};
 
 use crate::{Constant, DType, Error, Extent, Result, Subscripts, suggest};
 
@@ -61,6 +66,8 @@ pub enum Op {
     Slice { axis: usize, start: i64, stop: i64 },
     /// `(x)`, unchanged. A negative entry is a run-time error that quotes `name`.
     NonNegative { name: Arc<str> },
+    /// `(x)`
+    Composite(Composite),
 }
 
 /// How stability modes treat an input.
@@ -84,65 +91,6 @@ pub enum Semiring {
     Log,
     /// Maxima of sums. Real floats only; an empty maximum, or an entry off an output's diagonal, is `-inf`.
     Max,
-}
-
-/// An elementwise function of one array.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub enum UnaryOp {
-    Negate,
-    Exp,
-    Log,
-    Sqrt,
-    Tanh,
-    Sin,
-    Cos,
-    Tan,
-    Abs,
-    Conj,
-    StopGradient,
-}
-
-/// An elementwise function of two arrays. On `bool`, `Add` and `Maximum` are or; `Multiply` and `Minimum` are and.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub enum BinaryOp {
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-    Maximum,
-    Minimum,
-    /// `x * y`, but 0 wherever `x` is 0: how a cotangent meets a derivative. Floats and complex only.
-    ChainMultiply,
-    /// `x / y`, but 0 wherever `x` is 0. Floats and complex only.
-    ChainDivide,
-}
-
-/// An elementwise comparison.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub enum CompareOp {
-    Equal,
-    NotEqual,
-    Less,
-    LessEqual,
-    Greater,
-    GreaterEqual,
-}
-
-/// A reduction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub enum ReduceOp {
-    Sum,
-    Max,
-    Min,
-    LogSumExp,
 }
 
 impl Op {
@@ -171,102 +119,64 @@ impl Op {
             Self::Select { .. } => "select",
             Self::Slice { .. } => "slice",
             Self::NonNegative { .. } => "non_negative",
+            Self::Composite(op) => op.name(),
         }
     }
-}
 
-impl UnaryOp {
-    /// Every function of one array.
-    pub const ALL: &[Self] = &[
-        Self::Negate,
-        Self::Exp,
-        Self::Log,
-        Self::Sqrt,
-        Self::Tanh,
-        Self::Sin,
-        Self::Cos,
-        Self::Tan,
-        Self::Abs,
-        Self::Conj,
-        Self::StopGradient,
-    ];
-
-    /// How a program's text spells it.
-    pub const fn name(self) -> &'static str {
+    /// How many operands it takes, unless any number will do, and the element types that it computes in.
+    pub(crate) fn signature(&self) -> (Option<usize>, Domain) {
         match self {
-            Self::Negate => "-",
-            Self::Exp => "exp",
-            Self::Log => "log",
-            Self::Sqrt => "sqrt",
-            Self::Tanh => "tanh",
-            Self::Sin => "sin",
-            Self::Cos => "cos",
-            Self::Tan => "tan",
-            Self::Abs => "abs",
-            Self::Conj => "conj",
-            Self::StopGradient => "stop_gradient",
+            Self::Input { .. } | Self::Constant(_) => (Some(0), Domain::Any),
+            Self::Einsum { subscripts, semiring, .. } => (Some(subscripts.inputs.len()), semiring.domain()),
+            Self::Unary(op) => (Some(1), op.domain()),
+            Self::Composite(op) => (Some(1), op.domain()),
+            Self::Reduce { op, .. } => (Some(1), op.domain()),
+            Self::Binary(op) => (Some(2), op.domain()),
+            Self::Compare(op) => (Some(2), op.domain()),
+            Self::Softmax { .. } => (Some(1), Domain::Floats),
+            Self::NonNegative { .. } => (Some(1), Domain::Ordered),
+            Self::Cast(_)
+            | Self::Reshape { .. }
+            | Self::BroadcastTo { .. }
+            | Self::Transpose { .. }
+            | Self::Select { .. }
+            | Self::Slice { .. } => (Some(1), Domain::Any),
+            Self::Take { .. } | Self::TakeAlongAxis { .. } => (Some(2), Domain::Any),
+            Self::Where | Self::ScatterAdd { .. } => (Some(3), Domain::Any),
+            Self::Stack { .. } | Self::Concat { .. } => (None, Domain::Any),
         }
     }
-}
 
-impl BinaryOp {
-    /// Every function of two arrays.
-    pub const ALL: &[Self] = &[
-        Self::Add,
-        Self::Subtract,
-        Self::Multiply,
-        Self::Divide,
-        Self::Maximum,
-        Self::Minimum,
-        Self::ChainMultiply,
-        Self::ChainDivide,
-    ];
+    /// The position of the operand that chooses entries and supplies none: a condition, or indices.
+    pub(crate) fn steering_operand(&self) -> Option<usize> {
+        let is_indexed = matches!(self, Self::Take { .. } | Self::TakeAlongAxis { .. } | Self::ScatterAdd { .. });
+        if matches!(self, Self::Where) { Some(0) } else { is_indexed.then_some(1) }
+    }
 
-    /// How a program's text spells it.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Add => "+",
-            Self::Subtract => "-",
-            Self::Multiply => "*",
-            Self::Divide => "/",
-            Self::Maximum => "maximum",
-            Self::Minimum => "minimum",
-            Self::ChainMultiply => "chain_multiply",
-            Self::ChainDivide => "chain_divide",
+    /// The one axis that it joins, indexes or cuts.
+    pub(crate) fn axis(&self) -> Option<usize> {
+        match *self {
+            Self::Stack { axis }
+            | Self::Concat { axis }
+            | Self::Take { axis }
+            | Self::TakeAlongAxis { axis }
+            | Self::ScatterAdd { axis }
+            | Self::Select { axis, .. }
+            | Self::Slice { axis, .. } => Some(axis),
+            _ => None,
         }
     }
-}
 
-impl CompareOp {
-    /// Every comparison.
-    pub const ALL: &[Self] =
-        &[Self::Equal, Self::NotEqual, Self::Less, Self::LessEqual, Self::Greater, Self::GreaterEqual];
-
-    /// How a program's text spells it.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Equal => "==",
-            Self::NotEqual => "!=",
-            Self::Less => "<",
-            Self::LessEqual => "<=",
-            Self::Greater => ">",
-            Self::GreaterEqual => ">=",
-        }
-    }
-}
-
-impl ReduceOp {
-    /// Every reduction.
-    pub const ALL: &[Self] = &[Self::Sum, Self::Max, Self::Min, Self::LogSumExp];
-
-    /// How a program's text spells it.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Sum => "sum",
-            Self::Max => "max",
-            Self::Min => "min",
-            Self::LogSumExp => "logsumexp",
-        }
+    /// Whether its result is its operand under other strides, or may be.
+    pub(crate) fn is_view(&self) -> bool {
+        matches!(
+            self,
+            Self::Reshape { .. }
+                | Self::BroadcastTo { .. }
+                | Self::Transpose { .. }
+                | Self::Select { .. }
+                | Self::Slice { .. }
+        )
     }
 }
 
@@ -280,6 +190,13 @@ impl Semiring {
             Self::Sum => "sum",
             Self::Log => "log",
             Self::Max => "max",
+        }
+    }
+
+    pub(crate) const fn domain(self) -> Domain {
+        match self {
+            Self::Sum => Domain::Any,
+            Self::Log | Self::Max => Domain::Floats,
         }
     }
 }

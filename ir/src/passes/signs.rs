@@ -1,0 +1,114 @@
+//! What is known of a value's sign before the program runs.
+
+use crate::{BackendProgram, BinaryOp, Composite, DType, Instruction, Op, ReduceOp, Semiring, UnaryOp, Value};
+
+/// Which signs a value's entries might have.
+#[derive(Clone, Copy)]
+pub(super) struct Sign {
+    pub positive: bool,
+    pub negative: bool,
+}
+
+const ANY: Sign = Sign { positive: true, negative: true };
+const POSITIVE: Sign = Sign { positive: true, negative: false };
+
+impl Sign {
+    fn or(self, other: Self) -> Self {
+        Self { positive: self.positive || other.positive, negative: self.negative || other.negative }
+    }
+
+    fn times(self, other: Self) -> Self {
+        Self {
+            positive: (self.positive && other.positive) || (self.negative && other.negative),
+            negative: (self.positive && other.negative) || (self.negative && other.positive),
+        }
+    }
+
+    fn negated(self) -> Self {
+        Self { positive: self.negative, negative: self.positive }
+    }
+}
+
+/// The signs of a growing program's values, worked out as far as they have been asked for.
+#[derive(Default)]
+pub(super) struct Signs {
+    known: Vec<Sign>,
+    has_positive_inputs: bool,
+}
+
+impl Signs {
+    /// The signs that hold if no input is negative.
+    pub fn of_positive_inputs() -> Self {
+        Self { known: Vec::new(), has_positive_inputs: true }
+    }
+
+    pub fn of(&mut self, program: &BackendProgram, value: Value) -> Sign {
+        while self.known.len() <= value.index() {
+            self.known.push(self.infer(program, &program.instructions[self.known.len()]));
+        }
+        self.known[value.index()]
+    }
+
+    fn infer(&self, program: &BackendProgram, instruction: &Instruction) -> Sign {
+        let (operands, dtype) = (&instruction.operands, instruction.ty.dtype);
+        let x = |position: usize| self.known[operands[position].index()];
+        let all = || (0..operands.len()).map(x);
+        let product = || if is_square(instruction) { POSITIVE } else { all().fold(POSITIVE, Sign::times) };
+        let unless_it_wraps = |sign| if dtype.is_signed() { ANY } else { sign };
+        match &instruction.op {
+            _ if dtype.is_complex() => ANY,
+            _ if dtype == DType::Bool || dtype.is_unsigned() => POSITIVE,
+            Op::Input { .. } if self.has_positive_inputs => POSITIVE,
+            Op::Constant(constant) => {
+                let values = constant.to_f64s();
+                Sign {
+                    positive: values.iter().any(|value| *value > 0.0 || value.is_nan()),
+                    negative: values.iter().any(|value| *value < 0.0),
+                }
+            }
+            Op::Input { .. }
+            | Op::Unary(UnaryOp::Log | UnaryOp::Sin | UnaryOp::Cos | UnaryOp::Tan)
+            | Op::Einsum { semiring: Semiring::Log | Semiring::Max, .. }
+            | Op::Reduce { op: ReduceOp::LogSumExp, .. } => ANY,
+            Op::Unary(UnaryOp::Exp | UnaryOp::Sqrt) | Op::Softmax { .. } | Op::NonNegative { .. } | Op::Compare(_) => {
+                POSITIVE
+            }
+            Op::Unary(UnaryOp::Abs) => unless_it_wraps(POSITIVE),
+            Op::Unary(UnaryOp::Negate) => unless_it_wraps(x(0).negated()),
+            Op::Binary(BinaryOp::Add) => unless_it_wraps(x(0).or(x(1))),
+            Op::Binary(BinaryOp::Subtract) => unless_it_wraps(x(0).or(x(1).negated())),
+            Op::Binary(BinaryOp::Multiply | BinaryOp::Divide | BinaryOp::ChainMultiply | BinaryOp::ChainDivide)
+            | Op::Einsum { semiring: Semiring::Sum, .. } => unless_it_wraps(product()),
+            Op::Binary(BinaryOp::Power) if x(0).negative && !is_even(program.instruction(operands[1])) => ANY,
+            Op::Binary(BinaryOp::Power) => unless_it_wraps(POSITIVE),
+            Op::Binary(BinaryOp::Maximum) => Sign { negative: x(0).negative && x(1).negative, ..x(0).or(x(1)) },
+            Op::Binary(BinaryOp::Minimum) | Op::Stack { .. } | Op::Concat { .. } => all().fold(x(0), Sign::or),
+            Op::Where => x(1).or(x(2)),
+            Op::ScatterAdd { .. } => unless_it_wraps(x(0).or(x(2))),
+            Op::Cast(_) | Op::Reduce { op: ReduceOp::Sum, .. } => unless_it_wraps(x(0)),
+            Op::Unary(UnaryOp::Tanh | UnaryOp::Conj | UnaryOp::StopGradient)
+            | Op::Composite(Composite::Erf)
+            | Op::Reduce { op: ReduceOp::Max | ReduceOp::Min, .. }
+            | Op::Reshape { .. }
+            | Op::BroadcastTo { .. }
+            | Op::Transpose { .. }
+            | Op::Take { .. }
+            | Op::TakeAlongAxis { .. }
+            | Op::Select { .. }
+            | Op::Slice { .. } => x(0),
+        }
+    }
+}
+
+/// Whether a product's two factors are the same entries.
+fn is_square(product: &Instruction) -> bool {
+    let is_aligned = match &product.op {
+        Op::Einsum { subscripts, .. } => subscripts.inputs.first() == subscripts.inputs.last(),
+        op => matches!(op, Op::Binary(_)),
+    };
+    is_aligned && matches!(product.operands[..], [x, y] if x == y)
+}
+
+fn is_even(exponent: &Instruction) -> bool {
+    matches!(&exponent.op, Op::Constant(constant) if constant.to_f64s().iter().all(|number| number % 2.0 == 0.0))
+}
