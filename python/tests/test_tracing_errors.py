@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pytest
+from scipy import special
 
 import einjit
 
@@ -72,7 +73,13 @@ def reuse_a_buffer(x: Any) -> Any:
         (lambda x: x.swapaxes(0, 2), einjit.InputError, r"\[2\] are not distinct axes"),
         (lambda x: x.astype("f8,,"), einjit.DTypeError, "dtype: "),
         (lambda x: x[:, :1] @ x, einjit.InputError, "equal inner extents"),
-        (lambda x: x**x, einjit.UnsupportedError, "a power needs"),
+        (lambda x: x // 2, einjit.UnsupportedError, "`//` does not take"),
+        (lambda x: x.cumsum(), einjit.UnsupportedError, "`.cumsum` does not work"),
+        (lambda x: x.sum(dim=1), einjit.DTypeError, "`.sum` of a traced array .* 'dim'"),
+        (lambda x: einjit.sum(x, dim=1), einjit.DTypeError, "einjit.sum .* 'dim'"),
+        (lambda x: np.linalg.cholesky(x), einjit.UnsupportedError, "np.linalg.cholesky does not take"),
+        (lambda x: special.digamma(x), einjit.UnsupportedError, "special.digamma does not take"),
+        (lambda x: round(x), einjit.DTypeError, "does not take traced arrays"),
         (lambda x: x & x, einjit.DTypeError, "of bool"),
         (lambda x: x.squeeze(0), einjit.InputError, "extent 1"),
         (lambda x: x.reshape(-2), einjit.InputError, "the extent -2"),
@@ -85,8 +92,13 @@ def reuse_a_buffer(x: Any) -> Any:
     ],
 )
 def test_what_cannot_be_traced(function: Any, error: type[Exception], words: str) -> None:
-    with pytest.raises(error, match=words):
+    with pytest.raises(error, match=words) as caught:
         einjit.jit(function)(X)
+    assert f"--> {__file__}" in str(caught.value) or words in (
+        "at least one array",
+        "not a function",
+        "changed in place",
+    )
     assert einjit.sum(X) == 10
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import opt_einsum
 import pytest
 from helpers import assert_identical, integers
+from scipy import special
 
 import einjit
 
@@ -34,6 +35,9 @@ INTERFACE: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     **{
         name: (getattr(einjit, name), getattr(np, name)) for name in ("exp", "log", "sqrt", "tanh", "sin", "cos", "tan")
     },
+    "erf": (einjit.erf, special.erf),
+    "pow": (lambda x: einjit.pow(x, x), lambda x: x**x),
+    "mean": (lambda x: einjit.mean(x, 1), lambda x: x.mean(1)),
     "abs": (lambda x: einjit.abs(x - 1), lambda x: abs(x - 1)),
     "conj": (lambda x: einjit.conj(x * 1j), lambda x: x * -1j),
     "stop_gradient": (einjit.stop_gradient, np.copy),

@@ -111,8 +111,7 @@ def test_captured_parameters_are_trained() -> None:
         loss(x).backward()
         assert torch.equal(w.grad, x.sum(0) * (2 * w + 1))
         optimizer.step()
-    with pytest.raises(einjit.InputError, match="torch computed from a parameter"):
-        einjit.jit(lambda x: x @ w.exp())(x)
+    assert torch.autograd.gradcheck(lambda w: einjit.jit(lambda x: x @ w.exp())(x), w)
 
 
 @pytest.mark.filterwarnings("error:Dynamo")

@@ -8,41 +8,52 @@ import numpy as np
 
 from .._arguments import read_integer
 from .._errors import IndexRangeError, InputError, UnsupportedError
-from . import derived
 from . import operations as ops
+from .symbols import Kind, view_of
 from .trace import current
 from .trees import is_array
 
 
-def index(x: Any, key: Any) -> Any:
-    items = [_read(item) for item in (key if isinstance(key, tuple) else (key,))]
+def index(x: Any, key: Any, *, as_torch: bool = False) -> Any:
+    x, items = ops.lift(x), [_read(item) for item in (key if isinstance(key, tuple) else (key,))]
     spare = x.ndim - sum(item is not None and item is not ... for item in items)
     if spare < 0 or sum(item is ... for item in items) > 1:
         raise IndexRangeError(f"this index does not fit an array of shape {x.shape}")
 
-    axis, gathered = 0, {}
+    gathered: dict[int, Any] = {}
+    basic = [slice(None) if is_array(item) else item for item in items]
+    basic += [] if any(item is ... for item in items) else [...]
+    x = view_of(x, lambda x: _cut(x, items, spare, gathered), lambda blank: blank[tuple(basic)])
+    if not gathered:
+        # NumPy's scalars are copies.
+        return x if x.ndim or as_torch or x._kind > Kind.NUMPY else ops.cast(x, x._held.dtype)
+
+    # Arrays that stand apart put their axes first. To NumPy integers count as arrays here, and to torch they are gone.
+    places = [at for at, item in enumerate(items) if isinstance(item, int) or is_array(item)]
+    places = list(gathered) if as_torch else places
+    if places[-1] - places[0] < len(places):
+        return _gather(x, min(gathered), list(gathered.values()))
+    x = ops.transpose(x, [*gathered, *(axis for axis in range(x.ndim) if axis not in gathered)])
+    return _gather(x, 0, list(gathered.values()))
+
+
+def _cut(x: Any, items: list[Any], spare: int, gathered: dict[int, Any]) -> Any:
+    """Applies all items but the arrays, which go into `gathered` by the axis that is left for each."""
+    axis = 0
     for item in items:
         if item is ...:
             axis += spare
         elif isinstance(item, int):
-            x = ops.select(x, axis, item)
+            x = ops.rearrange("select", [x], axis, item)
         else:
             if item is None:
-                x = derived.expand_dims(x, axis)
+                x = ops.expand_dims(x, axis)
             elif isinstance(item, slice):
                 x = _slice(x, axis, item)
             else:
                 gathered[axis] = item
             axis += 1
-    if not gathered:
-        return x
-
-    # As in NumPy, integers count as arrays here, and arrays that stand apart put their axes first.
-    places = [at for at, item in enumerate(items) if isinstance(item, int) or is_array(item)]
-    if places[-1] - places[0] < len(places):
-        return _gather(x, min(gathered), list(gathered.values()))
-    x = derived.transpose(x, [*gathered, *(axis for axis in range(x.ndim) if axis not in gathered)])
-    return _gather(x, 0, list(gathered.values()))
+    return x
 
 
 def _read(item: Any) -> Any:
@@ -54,10 +65,12 @@ def _read(item: Any) -> Any:
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return operator.index(item)
     indices = ops.lift(item)
-    if indices.dtype == np.bool_:
+    dtype = indices._held.dtype
+    # To torch, bytes are a mask too.
+    if dtype == "bool" or str(indices.dtype) == "torch.uint8":
         raise UnsupportedError("a mask would make the shape depend on the values; use `where(mask, x, 0)`")
-    if "int" not in str(indices.dtype):
-        raise IndexRangeError(f"an index must be an integer, not {indices.dtype}")
+    if "int" not in dtype:
+        raise IndexRangeError(f"an index must be an integer, not {dtype}")
     return indices
 
 
@@ -68,7 +81,7 @@ def _slice(x: Any, axis: int, bounds: slice) -> Any:
     chosen = range(extent)[bounds]
     if len(chosen) <= 1 or chosen.step == 1:
         first = chosen.start if chosen else 0
-        return x if len(chosen) == extent else ops.slice(x, first, first + len(chosen), axis)
+        return x if len(chosen) == extent else ops.rearrange("slice", [x], first, first + len(chosen), axis)
     window = len(chosen) * chosen.step
     if not 0 < window <= extent:
         return ops.take(x, current().constant(np.arange(chosen.start, chosen.stop, chosen.step)), axis)
@@ -76,7 +89,7 @@ def _slice(x: Any, axis: int, bounds: slice) -> Any:
     start = min(chosen.start, extent - window)
     folded = [*x.shape[:axis], len(chosen), chosen.step, *x.shape[axis + 1 :]]
     x = ops.reshape(_slice(x, axis, slice(start, start + window)), folded)
-    return ops.select(x, axis + 1, chosen.start - start)
+    return ops.rearrange("select", [x], axis + 1, chosen.start - start)
 
 
 def _gather(x: Any, axis: int, indices: list[Any]) -> Any:

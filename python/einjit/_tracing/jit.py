@@ -5,27 +5,24 @@ from __future__ import annotations
 import functools
 import operator
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
-from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
-
-import einjit
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 from .._arguments import read_integer, read_names
 from .._errors import DTypeError
 from .._frameworks import current_trace
-from .bindings import Bindings
-from .cache import Cache
-from .signature import Args, Kwargs, Signature
-from .trace import Trace
+from .._native import Compiled, Program
+from .programs import Programs
+from .recording import record
+from .signature import Signature
 from .transforms import Gradient, Transformed
-from .trees import Filler, split
 
 _TRACING_OPTIONS = ("stability", "static", "params")
 
 
 class Options(TypedDict, total=False):
-    stability: str
+    stability: str | None
     static: str | Sequence[str]
     params: str | Sequence[str]
     backend: str | None
@@ -33,13 +30,6 @@ class Options(TypedDict, total=False):
     fallback: bool
     threads: int | None
     memory_limit: int | None
-
-
-class _Entry(NamedTuple):
-    run: einjit.Compiled
-    captured: list[Any]
-    """The inputs that follow the arguments."""
-    fill: Filler
 
 
 class Jitted:
@@ -57,8 +47,11 @@ class Jitted:
             function = function._traced.function
         functools.update_wrapper(self, function, updated=())
         signature = Signature(function, *(read_names(options.get(each, ()), each) for each in ("static", "params")))
+        mode = "unstable" if options.get("stability") is None else options["stability"]
+        if not isinstance(mode, str):
+            raise DTypeError(f"stability must be the name of a mode, not {mode!r}")
         self._options: Options = options
-        self._traced: Transformed = Transformed(function, signature, options.get("stability", "unstable"), gradient)
+        self._traced: Transformed = Transformed(function, signature, mode, gradient)
         self._describe = signature.describe
         self.clear_cache()
 
@@ -69,48 +62,27 @@ class Jitted:
         if (outer := current_trace.get()) is not None:
             return self._traced.call(outer, args, kwargs)
         inputs: list[Any] = []
-        run, captured, fill = self._entry(args, kwargs, inputs)
+        run, captured, fill = self._programs.find(self._describe(args, kwargs, inputs), args, kwargs, inputs)
         results = run(inputs + captured)
         if fill is next:
             return results
         return fill(iter(results if type(results) is tuple else (results,)))
 
-    def program(self, /, *args: Any, **kwargs: Any) -> einjit.Program:
+    def program(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program for such a call. Its inputs are the arguments' arrays and floats, then any captured arrays."""
         inputs: list[Any] = []
         self._describe(args, kwargs, inputs)
-        return self._trace(args, kwargs, inputs)[0]
+        return record(self._traced, args, kwargs, inputs).program
 
-    def compiled(self, /, *args: Any, **kwargs: Any) -> einjit.Compiled:
+    def compiled(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """What such a call runs, for its `report` and `explain`."""
-        return self._entry(args, kwargs, []).run
+        inputs: list[Any] = []
+        return self._programs.find(self._describe(args, kwargs, inputs), args, kwargs, inputs)[0]
 
     def clear_cache(self) -> None:
         """Makes the next call trace the function again."""
-        self._entries: Cache[_Entry] = Cache()
-        self._bindings = Bindings(None)
-
-    def _entry(self, args: Args, kwargs: Kwargs, inputs: list[Any]) -> _Entry:
-        key = self._describe(args, kwargs, inputs)
-        if not self._bindings.hold():
-            self.clear_cache()
-        return self._entries.get(key) or self._compile(key, args, kwargs, inputs)
-
-    def _compile(self, key: Hashable, args: Args, kwargs: Kwargs, inputs: list[Any]) -> _Entry:
-        program, sources, fill = self._trace(args, kwargs, inputs)
-        # After the trace, which may assign variables itself.
-        self._bindings = Bindings(self._traced.function)
-        options: Any = {name: value for name, value in self._options.items() if name not in _TRACING_OPTIONS}
-        return self._entries.add(key, _Entry(einjit.compile(program, sources, **options), sources[len(inputs) :], fill))
-
-    def _trace(self, args: Args, kwargs: Kwargs, inputs: list[Any]) -> tuple[einjit.Program, list[Any], Filler]:
-        outputs: list[Any] = []
-        with Trace(inputs) as trace:
-            args, kwargs = self._traced.signature.replace_inputs(args, kwargs, trace.declare)
-            fill = split(self._traced.call(trace, args, kwargs), outputs)
-        if not outputs:
-            raise DTypeError("a traced function must return at least one array")
-        return trace.finish([trace.lift(output) for output in outputs]), trace.sources, fill
+        options = {name: value for name, value in self._options.items() if name not in _TRACING_OPTIONS}
+        self._programs = Programs(self._traced, options)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

@@ -1,88 +1,87 @@
 """The NumPy functions that take traced arrays."""
 
-import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-import einjit
-
+from .. import _native
 from .._errors import UnsupportedError
-from . import derived
+from .._tensordot import tensordot
 from . import operations as ops
+from .locations import call_as, spelling
 
-_BINARY = {
-    np.add: "+",
-    np.subtract: "-",
-    np.multiply: "*",
-    np.divide: "/",
-    np.equal: "==",
-    np.not_equal: "!=",
-    np.less: "<",
-    np.less_equal: "<=",
-    np.greater: ">",
-    np.greater_equal: ">=",
+
+def _unary(name: str) -> Callable[..., Any]:
+    return lambda x, /: ops.elementwise(name, x)
+
+
+def _binary(name: str, record: Callable[..., Any] = ops.elementwise) -> Callable[..., Any]:
+    return lambda x, y, /: record(name, x, y)
+
+
+def _einsum(*operands: Any, dtype: Any = None, optimize: Any = False, order: str = "K", casting: str = "safe") -> Any:
+    """A traced array has no order, and a cast is made whether it is safe or not."""
+    return _native.einsum(*operands, dtype=dtype, optimize=optimize)
+
+
+_SAME_NAMES = ("exp", "log", "sqrt", "tanh", "sin", "cos", "tan", "erf", "negative")
+_BINARY = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "pow"}
+_COMPARISONS = {
+    "equal": "==",
+    "not_equal": "!=",
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+}
+
+# By name, so that SciPy's need no import.
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    **{name: _unary(name) for name in _SAME_NAMES},
+    **{name: _binary(name) for name in ("maximum", "minimum", "matmul")},
+    **{name: _binary(symbol) for name, symbol in (_BINARY | _COMPARISONS).items()},
+    "absolute": _unary("abs"),
+    "conjugate": _unary("conj"),
+    "bitwise_and": _binary("*", ops.logical),
+    "bitwise_or": _binary("+", ops.logical),
+    "bitwise_xor": _binary("!=", ops.logical),
+    "square": lambda x, /: ops.elementwise("*", x, x),
 }
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{ufunc: partial(derived.binary, name) for ufunc, name in _BINARY.items()},
-    np.abs: ops.abs,
-    np.bitwise_and: partial(derived.logical, "*"),
-    np.bitwise_or: partial(derived.logical, "+"),
-    np.bitwise_xor: partial(derived.logical, "!="),
     np.broadcast_to: ops.broadcast_to,
-    np.concatenate: ops.concat,
-    np.conj: ops.conj,
-    np.cos: ops.cos,
-    np.einsum: lambda *operands, optimize=False: einjit.einsum(*operands, optimize=optimize),
-    np.exp: ops.exp,
-    np.expand_dims: derived.expand_dims,
-    np.full_like: derived.full_like,
-    np.log: ops.log,
-    np.matmul: derived.matmul,
-    np.max: lambda x, axis=None, *, keepdims=False: ops.max(x, axis, keepdims),
-    np.maximum: ops.maximum,
-    np.mean: derived.mean,
-    np.min: lambda x, axis=None, *, keepdims=False: ops.min(x, axis, keepdims),
-    np.minimum: ops.minimum,
+    np.concatenate: partial(ops.join, "concat"),
+    np.einsum: _einsum,
+    np.expand_dims: ops.expand_dims,
+    np.full_like: ops.full_like,
+    np.max: partial(ops.reduce, "max"),
+    np.mean: partial(ops.reduce, "mean"),
+    np.min: partial(ops.reduce, "min"),
     np.ndim: lambda x: x.ndim,
-    np.negative: lambda x: ops.apply("-", [x]),
-    np.ones_like: lambda x, dtype=None: derived.full_like(x, 1, dtype),
-    np.power: derived.power,
+    np.ones_like: lambda x, dtype=None: ops.full_like(x, 1, dtype),
     np.ravel: lambda x: ops.reshape(x, -1),
     np.reshape: ops.reshape,
     np.shape: lambda x: x.shape,
-    np.sin: ops.sin,
-    np.sqrt: ops.sqrt,
-    np.square: lambda x: derived.binary("*", x, x),
-    np.squeeze: derived.squeeze,
-    np.stack: ops.stack,
-    np.sum: derived.total,
-    np.swapaxes: derived.swapaxes,
-    np.take: derived.take,
-    np.take_along_axis: lambda x, indices, axis=-1: ops.take_along_axis(x, indices, axis),
-    np.tan: ops.tan,
-    np.tanh: ops.tanh,
-    np.tensordot: lambda a, b, axes=2: einjit.tensordot(a, b, axes),
-    np.transpose: derived.transpose,
+    np.squeeze: ops.squeeze,
+    np.stack: partial(ops.join, "stack"),
+    np.sum: ops.total,
+    np.swapaxes: ops.swapaxes,
+    np.take: ops.take,
+    np.take_along_axis: lambda x, indices, axis=-1: ops.rearrange("take_along_axis", [x, indices], axis),
+    np.tensordot: tensordot,
+    np.transpose: ops.transpose,
     np.where: ops.where,
-    np.zeros_like: lambda x, dtype=None: derived.full_like(x, 0, dtype),
+    np.zeros_like: lambda x, dtype=None: ops.full_like(x, 0, dtype),
 }
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    name = f"np.{getattr(function, '__name__', function)}"
-    if function not in _FUNCTIONS:
-        raise UnsupportedError(f"{name} does not take traced arrays")
+    record = _UFUNCS.get(function.__name__) if isinstance(function, np.ufunc) else _FUNCTIONS.get(function)
+    if record is None:
+        raise UnsupportedError(f"{spelling(function)} does not take traced arrays")
     if kwargs.get("out") is not None:
-        raise UnsupportedError(f"{name} cannot write a traced result into an array; write `y = y + x` for `y += x`")
-    try:
-        return _FUNCTIONS[function](*args, **kwargs)
-    except TypeError:
-        try:
-            inspect.signature(_FUNCTIONS[function]).bind(*args, **kwargs)
-        except TypeError as mismatch:
-            raise UnsupportedError(f"{name} does not take traced arrays in this form: {mismatch}") from None
-        raise
+        message = f"{spelling(function)} cannot write a traced result into an array; write `y = y + x` for `y += x`"
+        raise UnsupportedError(message)
+    return call_as(lambda: spelling(function), record, args, kwargs, UnsupportedError)

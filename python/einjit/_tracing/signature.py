@@ -30,7 +30,7 @@ class Signature:
         if not (kwargs or self._static):
             describe(args, inputs, key)
             return tuple(key)
-        for name, arg in [*[(self._name(at), arg) for at, arg in enumerate(args)], *kwargs.items()]:
+        for name, arg in self._named(args, kwargs):
             if name in self._static:
                 key.append(describe_static(arg))
             else:
@@ -50,6 +50,17 @@ class Signature:
 
         replaced = tuple(argument(self._name(at), arg) for at, arg in enumerate(args))
         return replaced, {name: argument(name, arg) for name, arg in kwargs.items()}
+
+    def static_leaves(self, args: Args, kwargs: Kwargs) -> list[Any]:
+        """Whatever in the arguments is neither an input nor a container."""
+        leaves: list[Any] = []
+        for name, arg in self._named(args, kwargs):
+            is_static = name in self._static
+            replace_leaves(arg, lambda leaf, _: leaves.append(leaf) if is_static or not is_input(leaf) else None)  # noqa: B023
+        return leaves
+
+    def _named(self, args: Args, kwargs: Kwargs) -> list[tuple[str, Any]]:
+        return [*[(self._name(at), arg) for at, arg in enumerate(args)], *kwargs.items()]
 
     def _name(self, position: int) -> str:
         return self._positional[position] if position < len(self._positional) else self._rest

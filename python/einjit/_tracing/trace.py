@@ -2,42 +2,72 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _native
 from .._arrays import dtype_name
 from .._errors import DTypeError, Error, InputError
-from .._frameworks import adapter_for, current_trace
-from . import array as arrays
-from .locations import Locator
-from .trees import is_array
+from .._frameworks import current_trace
+from .locations import Locator, Span
+from .symbols import Kind, Symbol
+from .trees import digest, is_array
 
-_NUMBERS = (bool, int, float, complex)
+NUMBERS = (bool, int, float, complex)
 _RESERVED_NAMES = ("inf", "nan", "True", "False", "None")
-# What a Python float becomes beside an array of each type. Beside any other, it stays as it is.
-_FLOAT_BESIDE = {"float16": "float16", "bfloat16": "bfloat16", "float32": "float32", "complex64": "float32"}
+
+
+class Typing(NamedTuple):
+    """The types of one operation. None leaves a type to the builder, which follows NumPy."""
+
+    operands: Sequence[str | None]
+    result: str | None
+    kind: Kind
+
+
+class Dialect(Protocol):
+    """What operations mean in the library that a call's arrays come from."""
+
+    def wrap(self, trace: Trace, value: _native.Value, kind: Kind) -> Symbol: ...
+    def kind_of(self, array: Any) -> Kind: ...
+    def narrow(self, dtype: str) -> str: ...
+    def typing(self, function: str, operands: Sequence[Any], kind: Kind) -> Typing: ...
+    def is_detaching(self) -> bool: ...
+    def can_update(self, x: Symbol, dtype: str) -> bool: ...
+
+
+class Witness(Protocol):
+    """What watches the state that the function reads."""
+
+    reached: dict[int, Any]
+
+    def use(self, operand: Any, site: Span | None) -> None:
+        """Notes that the expression at `site` brings in an array or a NumPy scalar from outside."""
 
 
 class Trace:
     """Records the operations inside a `with` block. It may lie within another, whose arrays it then captures."""
 
-    def __init__(self, inputs: Sequence[Any] = (), *, is_stabilized: bool = False) -> None:
-        """`inputs` decide the framework, which may narrow the NumPy arrays beside its own, as JAX does."""
-        self._outer = current_trace.get()
-        adapters = filter(None, map(adapter_for, map(type, inputs)))
-        self._framework: Any = self._outer._framework if self._outer else next(adapters, None)
-        self.is_stabilized: bool = is_stabilized or (self._outer is not None and self._outer.is_stabilized)
+    def __init__(self, dialect: Dialect, witness: Witness, outer: Trace | None = None) -> None:
+        self.dialect, self._witness, self._outer = dialect, witness, outer
+        self.is_stabilized: bool = outer is not None and outer.is_stabilized
         self.sources: list[Any] = []
         """What each input stands for."""
+        self.length = 0
+        """The operations so far."""
         self._names: dict[_native.Value, str] = {}
         self._suffixes = dict.fromkeys(_RESERVED_NAMES, 0)
-        self._captured: dict[int, tuple[Any, arrays.TracedArray, int | None]] = {}
+        self._captured: dict[int, tuple[Any, Symbol, int | None]] = {}
         self._builder = _native.Builder()
-        self._locator: Locator = self._outer._locator if self._outer else Locator()
+        self.locator: Locator = outer.locator if outer else Locator()
+
+    def nested(self, *, is_stabilized: bool) -> Trace:
+        inner = Trace(self.dialect, self._witness, self)
+        inner.is_stabilized |= is_stabilized
+        return inner
 
     def __enter__(self) -> Self:
         self._token = current_trace.set(self)
@@ -46,85 +76,129 @@ class Trace:
     def __exit__(self, *_: object) -> None:
         current_trace.reset(self._token)
 
-    def declare(self, source: Any, name: str, is_param: bool = False) -> arrays.TracedArray:
+    def declare(self, source: Any, name: str, is_param: bool = False) -> Symbol:
         """Adds an input with the type and shape of `source`, which is an array or a Python float."""
-        if isinstance(source, arrays.TracedArray) and not self._lies_within(source._trace):
-            raise _escaped()
-        is_float = type(source) is float or _is_traced_float(source)
-        source = np.asarray(source) if type(source) is float else source
         name = self._claim(name if name.isidentifier() else "argument")
         self._builder.set_location(None)
-        try:
-            is_converted = self._framework and isinstance(source, np.ndarray | np.generic)
-            dtype = self._framework.input_types([source])[0][0] if is_converted else dtype_name(source.dtype)
-            value = self._builder.declare(name, dtype, source.shape, is_param)
-        except DTypeError:
-            raise DTypeError(f"`{name}` has dtype {source.dtype}, which einjit does not compute in") from None
+        if isinstance(source, Symbol):
+            if not self._lies_within(source._trace):
+                raise _escaped()
+            kind, value = source._kind, self._builder.declare(name, source._held.dtype, source._held.shape, is_param)
+        else:
+            kind = Kind.NUMBER if type(source) is float else self.dialect.kind_of(source)
+            source = np.asarray(source) if type(source) is float else source
+            try:
+                dtype = dtype_name(source.dtype)
+                dtype = dtype if kind > Kind.NUMPY else self.dialect.narrow(dtype)
+                value = self._builder.declare(name, dtype, source.shape, is_param)
+            except DTypeError:
+                raise DTypeError(f"`{name}` has dtype {source.dtype}, which einjit does not compute in") from None
         self.sources.append(source)
         self._names[value] = name
-        return arrays.TracedArray(self, value, is_float)
+        return self.dialect.wrap(self, value, kind)
 
-    def name_of(self, declared: arrays.TracedArray) -> str:
-        return self._names[declared._value]
+    def is_state(self, x: Any) -> bool:
+        """Whether `x` was there before the function ran."""
+        return id(x) in self._witness.reached
 
-    def lift(self, x: Any) -> arrays.TracedArray:
+    def name_of(self, declared: Symbol) -> str:
+        return self._names[declared._held]
+
+    def lift(self, x: Any) -> Symbol:
         """`x` as an array of this trace. Numbers become constants, and arrays become inputs."""
-        if isinstance(x, arrays.TracedArray) and x._trace is self:
+        if isinstance(x, Symbol) and x._trace is self:
             return x
+        if not isinstance(x, Symbol) and is_array(x):
+            self._witness.use(x, self.locator.span())
         if _holds_only_numbers(x):
-            # An empty list is most useful as indices.
             try:
                 constant = np.asarray(x)
             except ValueError as error:
                 raise InputError(f"this list is not an array: {error}") from None
-            return self.constant(constant if constant.size else constant.astype(np.int64), type(x) is float)
+            # An empty list is most useful as indices.
+            constant = constant if constant.size else constant.astype(np.int64)
+            return self.constant(constant, Kind.NUMBER if type(x) in NUMBERS else Kind.NUMPY)
+        if type(x).__module__ == "torch.return_types":
+            raise DTypeError("along an axis, a tensor's `max` and `min` give values and indices; take `.values`")
         if isinstance(x, list | tuple):
-            return self.apply("stack", [self.lift(item) for item in x], 0)
+            return self.apply("stack", [list(x)], 0)
         if not is_array(x):
             raise DTypeError(f"expected an array or a number, not a {type(x).__name__}")
         if id(x) not in self._captured:
-            _refuse_computed_tensor(x)
-            self._captured[id(x)] = x, self.declare(x, "captured"), _fingerprint(x)
+            self._captured[id(x)] = x, self.declare(x, "captured"), _version(x)
         return self._captured[id(x)][1]
 
-    def constant(self, elements: np.ndarray[Any, Any], is_float: bool = False) -> arrays.TracedArray:
+    def constant(self, elements: NDArray[Any], kind: Kind = Kind.NUMPY) -> Symbol:
         self._builder.set_location(None)
         value = self._builder.constant(elements.dtype.name, elements.shape, elements.tobytes())
-        return arrays.TracedArray(self, value, is_float)
+        return self.dialect.wrap(self, value, kind)
 
-    def apply(
-        self, name: str, operands: Sequence[Any], *attributes: Any, promoted: Sequence[int] = ()
-    ) -> arrays.TracedArray:
-        """Adds an operation. The operands at `promoted` share a type, so a number among them takes the other's."""
+    def apply(self, name: str, operands: Sequence[Any], *attributes: Any, shared: Sequence[int] | None = None) -> Any:
+        """Adds a call of the builder's function `name`, on `operands` and then `attributes`.
+
+        The operands at `shared`, or else all, are promoted together, and may be numbers. A sole operand that is a
+        list of arrays stays a list.
+        """
+        is_list = name in ("stack", "concat", "einsum")
+        given = operands[0] if is_list else operands
+        positions = range(len(given)) if shared is None else shared
+        takes_numbers = not is_list and name != "matmul" and len(positions) > 1
         lifted: list[Any] = [
-            x if at in promoted and type(x) in _NUMBERS else self.lift(x) for at, x in enumerate(operands)
+            x if takes_numbers and at in positions and type(x) in NUMBERS else self.lift(x)
+            for at, x in enumerate(given)
         ]
-        values: list[Any] = [x if type(x) in _NUMBERS else x._value for x in lifted]
-        self._builder.set_location(self._locator.here())
-        floats = [at for at in promoted if _is_traced_float(lifted[at])]
-        types = [values[at].dtype for at in promoted if at not in floats and type(values[at]) not in _NUMBERS]
-        if floats and types and types[0] in _FLOAT_BESIDE:
-            values[floats[0]] = self._builder.apply("cast", [values[floats[0]]], _FLOAT_BESIDE[types[0]])
+        kind = max([Kind.NUMPY, *(x._kind for x in lifted if isinstance(x, Symbol))])
+        typing = self.dialect.typing(name, [lifted[at] for at in positions], kind)
+        if any(typing.operands) and not any(isinstance(lifted[at], Symbol) for at in positions):
+            lifted[positions[0]] = self.lift(lifted[positions[0]])
+        values = [x._value if isinstance(x, Symbol) else x for x in lifted]
+        self._builder.set_location(self.locator.here())
+        for at, dtype in zip(positions, typing.operands, strict=True):
+            values[at] = self._cast(values[at], dtype)
+        arguments = [*([values] if is_list else values), *attributes]
+        if name == "einsum":
+            arguments[:2] = arguments[1::-1]
         try:
-            value = self._builder.apply(name, values, *attributes)
+            value = self._builder.apply(name, *arguments)
         except (TypeError, OverflowError) as error:
             raise error if isinstance(error, Error) else DTypeError(f"a bad argument to `{name}`: {error}") from None
-        return arrays.TracedArray(self, value)
+        return self._result(self._cast(value, typing.result), typing.kind)
 
-    def inline(self, program: _native.Program, inputs: Sequence[Any]) -> list[arrays.TracedArray]:
+    def inline(self, program: _native.Program, inputs: Sequence[Any], kinds: Sequence[Kind] = ()) -> list[Any]:
         """Adds what `program` computes from `inputs`, and returns its outputs."""
-        values = [self.lift(x)._value for x in inputs]
-        self._builder.set_location(self._locator.here())
-        return [arrays.TracedArray(self, value) for value in self._builder.inline(program, values)]
+        lifted = [self.lift(x) for x in inputs]
+        values = [x._value for x in lifted]
+        self._builder.set_location(self.locator.here())
+        outputs = self._builder.inline(program, values)
+        usual = Kind.FRAMEWORK if any(x._kind > Kind.NUMPY for x in lifted) else Kind.NUMPY
+        return [self._result(value, kinds[at] if kinds else usual) for at, value in enumerate(outputs)]
 
-    def finish(self, outputs: Sequence[arrays.TracedArray]) -> _native.Program:
-        for source, _, fingerprint in self._captured.values():
-            if _fingerprint(source) != fingerprint:
+    def overlay(self, old: _native.Value, writes: list[tuple[Any, _native.Value]], sources: NDArray[Any]) -> Any:
+        """The elements at `sources`, among those of `old` followed by those of `writes`."""
+        flat = [self._builder.apply("reshape", value, [-1]) for value in (old, *(value for _, value in writes))]
+        return self._builder.apply("take", self._builder.apply("concat", flat), self.constant(sources)._held, 0)
+
+    def finish(self, outputs: Sequence[Symbol]) -> _native.Program:
+        for source, symbol, version in self._captured.values():
+            if _version(source) != version or (symbol._view is not None and symbol._view.writes):
                 raise InputError(
                     f"an array of shape {tuple(source.shape)} was changed in place after the traced function used it; "
                     "make a new array for each use"
                 )
-        return self._builder.finish([output._value for output in outputs])
+        values = [output._value for output in outputs]
+        if self._outer is None:
+            values = [self._cast(value, self.dialect.narrow(value.dtype)) for value in values]
+        return self._builder.finish(values)
+
+    def _cast(self, value: Any, dtype: str | None) -> Any:
+        is_cast = dtype is not None and type(value) not in NUMBERS and value.dtype != dtype
+        return self._builder.apply("cast", value, dtype) if is_cast else value
+
+    def _result(self, value: _native.Value, kind: Kind) -> Symbol:
+        self.length += 1
+        if self.dialect.is_detaching():
+            value = self._builder.apply("stop_gradient", value)
+        return self.dialect.wrap(self, value, kind)
 
     def _claim(self, wanted: str) -> str:
         name = wanted
@@ -139,7 +213,7 @@ class Trace:
 
 
 def current() -> Trace:
-    trace = current_trace.get()
+    trace: Trace | None = current_trace.get()
     if trace is None:
         raise _escaped()
     return trace
@@ -149,26 +223,15 @@ def _escaped() -> InputError:
     return InputError("a traced array is used outside the call that made it; return it from the function instead")
 
 
-def _is_traced_float(x: Any) -> bool:
-    return isinstance(x, arrays.TracedArray) and x._is_float
-
-
 def _holds_only_numbers(x: Any) -> bool:
-    return all(map(_holds_only_numbers, x)) if isinstance(x, list | tuple) else isinstance(x, (*_NUMBERS, np.generic))
+    return all(map(_holds_only_numbers, x)) if isinstance(x, list | tuple) else isinstance(x, (*NUMBERS, np.generic))
 
 
-def _refuse_computed_tensor(x: Any) -> None:
-    """A view of a parameter follows it, but any other result of torch's would stay as it was."""
-    if getattr(x, "grad_fn", None) is not None and (x._base is None or x._base.grad_fn is not None):
-        raise InputError(
-            "a traced function uses a tensor that torch computed from a parameter, and later calls would not "
-            "compute it again; pass the parameter or the tensor as an argument"
-        )
-
-
-def _fingerprint(x: Any) -> int | None:
+def _version(x: Any) -> int | None:
     """Changes when the elements of `x` do."""
+    if isinstance(x, Symbol):
+        return id(x._value)
     if isinstance(x, np.ndarray):
-        return zlib.crc32(np.ascontiguousarray(x).reshape(-1).view(np.uint8).data)
+        return digest(x)
     # Tensors count their changes, except in inference mode.
     return x._version if hasattr(x, "is_inference") and not x.is_inference() else None

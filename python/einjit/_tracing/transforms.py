@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._errors import DTypeError, InputError, UnsupportedError
-from .array import TracedArray
 from .locations import enter
 from .signature import Args, Kwargs, Signature
+from .symbols import Symbol
 from .trace import Trace
 from .trees import is_input, replace_leaves, split
 
@@ -35,10 +35,12 @@ class Transformed:
             args, kwargs = self.signature.replace_inputs(args, kwargs, lambda x, *_: outer.lift(x))
             return enter(self.function, *args, **kwargs)
 
-        with Trace(is_stabilized=self.stability != "unstable") as inner:
+        with outer.nested(is_stabilized=self.stability != "unstable") as inner:
             args, kwargs = self.signature.replace_inputs(args, kwargs, inner.declare)
-            # Before the call, which may change its containers.
-            wanted = self.gradient and _differentiated(self.gradient, args)
+            # Before the call, which may change its containers and arrays.
+            inputs: list[Symbol] = []
+            fill = split(self.gradient and _differentiated(self.gradient, args), inputs)
+            names = [inner.name_of(x) for x in inputs]
             result = enter(self.function, *args, **kwargs)
         if not self.gradient:
             return self._inline(outer, inner, result)
@@ -49,10 +51,8 @@ class Transformed:
         if not is_input(value):
             hint = "; has_aux=True allows a second result" if isinstance(value, tuple) else ""
             raise DTypeError(f"a gradient needs a function that returns one array, not a {type(value).__name__}{hint}")
-        inputs: list[TracedArray] = []
-        fill = split(wanted, inputs)
         program = inner.finish([inner.lift(value)]).stabilize(self.stability)
-        program = program.value_and_grad([inner.name_of(x) for x in inputs])
+        program = program.value_and_grad(names)
         value, *gradients = outer.inline(program, inner.sources)
         return (value, self._inline(outer, inner, aux)) if self.gradient.has_aux else value, fill(iter(gradients))
 
@@ -61,8 +61,9 @@ class Transformed:
         fill = split(result, outputs)
         if not outputs:
             return result
-        program = inner.finish([inner.lift(output) for output in outputs]).stabilize(self.stability)
-        return fill(iter(outer.inline(program, inner.sources)))
+        lifted = [inner.lift(output) for output in outputs]
+        program = inner.finish(lifted).stabilize(self.stability)
+        return fill(iter(outer.inline(program, inner.sources, [x._kind for x in lifted])))
 
 
 def _differentiated(gradient: Gradient, args: Args) -> Any:
@@ -71,7 +72,7 @@ def _differentiated(gradient: Gradient, args: Args) -> Any:
     def argument(position: int) -> Any:
         if not -len(args) <= position < len(args):
             raise InputError(f"the gradient is for argument {position}, but {len(args)} were passed by position")
-        tree = replace_leaves(args[position], lambda leaf, _: leaf if isinstance(leaf, TracedArray) else None)
+        tree = replace_leaves(args[position], lambda leaf, _: leaf if isinstance(leaf, Symbol) else None)
         if tree is None:
             raise DTypeError(f"argument {position} is static, so it has no gradient; pass an array or a float")
         return tree

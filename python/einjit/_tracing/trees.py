@@ -1,6 +1,7 @@
 """Arrays in nested lists, tuples and dicts."""
 
 import enum
+import sys
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _native
 from .._errors import DTypeError
 
 # What cannot change between two calls, and so may be part of a program without being declared static.
@@ -15,7 +17,29 @@ _FIXED = (int, complex, str, bytes, range, type, enum.Enum, np.dtype, np.ufunc, 
 _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType)
 _NDARRAY = np.ndarray
 
+# Of a static argument's own attributes, which may refer to it again.
+_DEEPEST_STATE = 6
+
+_LIBRARIES = sys.stdlib_module_names | {
+    *("einjit", "numpy", "scipy", "torch", "jax", "jaxlib", "opt_einsum", "cotengra", "autoray", "extended_einsum"),
+    *("pandas", "pytest", "_pytest", "coverage", "IPython", "ipykernel", "debugpy", "_pydevd_bundle"),
+}
+
 Filler = Callable[[Iterator[Any]], Any]
+
+
+def is_library(module: Any) -> bool:
+    """Whether the module of this name is one whose own variables are no part of a user's state."""
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
+def digest(array: np.ndarray[Any, Any]) -> int:
+    """Changes when an element does."""
+    distinct = np.asarray(array)[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+    elements = distinct.T if distinct.flags.f_contiguous else distinct
+    if array.dtype.hasobject or not elements.flags.c_contiguous:
+        elements = np.frombuffer(elements.tobytes(), np.uint8)
+    return _native.digest(elements.reshape(-1).view(np.uint8))
 
 
 def is_array(value: Any) -> bool:
@@ -44,12 +68,12 @@ def describe(trees: Iterable[Any], inputs: list[Any], key: list[Any]) -> None:
         elif kind is int:
             key += kind, tree
         elif branches := _branches(tree):
-            key += kind, branches[0], len(tree)
+            key += kind, branches[0] and _describe_keys(branches[0]), len(tree)
             describe(branches[1], inputs, key)
         elif is_array(tree):
             inputs.append(tree)
-            key += kind, tree.shape, tree.dtype, getattr(tree, "device", None)
-        elif isinstance(tree, _FIXED + _FUNCTIONS) or hasattr(tree, "__wrapped__"):
+            key += kind, tree.shape, tree.dtype, getattr(tree, "device", None), getattr(tree, "weak_type", None)
+        elif isinstance(tree, _FIXED + _FUNCTIONS) or hasattr(tree, "__wrapped__") or _is_torch_constant(tree):
             key.append(describe_static(tree))
         else:
             raise DTypeError(
@@ -59,14 +83,58 @@ def describe(trees: Iterable[Any], inputs: list[Any], key: list[Any]) -> None:
 
 
 def describe_static(tree: Any) -> tuple[Any, ...]:
-    """Tells apart what `==` does not, such as 1 and True or 0.0 and -0.0, and makes NaN equal itself."""
+    """A key for an argument that is part of the program."""
     if branches := _branches(tree):
-        return type(tree), branches[0], *map(describe_static, branches[1])
-    if isinstance(tree, float | complex | np.inexact):
-        return type(tree), repr(tree)
+        return type(tree), _describe_keys(branches[0]), *map(describe_static, branches[1])
     if not isinstance(tree, Hashable):
         raise DTypeError(f"a static argument must be hashable, but one holds a {type(tree).__name__}")
-    return type(tree), tree
+    return _describe_state(tree, _DEEPEST_STATE)
+
+
+def _describe_keys(keys: tuple[Any, ...]) -> tuple[Any, ...]:
+    for key in keys:
+        if type(key) is not str:
+            return tuple(map(describe_static, keys))
+    return keys
+
+
+def _describe_state(value: Any, depth: int) -> tuple[Any, ...]:
+    """Tells apart what `==` does not, such as 1 and 1.0 or 0.0 and -0.0, also within objects. NaN equals itself."""
+    kind = type(value)
+    if kind.__eq__ is object.__eq__ or kind is str or kind is int:
+        return kind, value
+    if isinstance(value, float | complex | np.inexact):
+        return kind, repr(value)
+    parts: Iterable[Any] = ()
+    if isinstance(value, tuple | list | frozenset):
+        parts = value
+    elif isinstance(value, dict):
+        parts = value.items()
+    elif isinstance(value, types.MethodType):
+        parts = value.__func__, value.__self__
+    elif not is_library(kind.__module__):
+        parts = [object.__getstate__(value)]
+    try:
+        hash(value)
+    except TypeError:
+        # Its parts stand for it. If it has none, as an array has not, it is only ever equal to itself.
+        value = None if depth and (parts or isinstance(value, tuple | list | dict)) else _Identity(value)
+    return kind, value, *(_describe_state(part, depth - 1) for part in (parts if depth else ()))
+
+
+class _Identity:
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __hash__(self) -> int:
+        return id(self._value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other._value is self._value
+
+
+def _is_torch_constant(value: Any) -> bool:
+    return type(value).__module__ == "torch" and type(value).__name__ in ("dtype", "device")
 
 
 def replace_leaves(tree: Any, replace: Callable[[Any, str], Any], name: str = "") -> Any:
@@ -87,7 +155,7 @@ def split(tree: Any, arrays: list[Any]) -> Filler:
     if is_array(tree):
         arrays.append(tree)
         return next
-    if not isinstance(tree, (float, *_FIXED)):
+    if not (isinstance(tree, (float, *_FIXED)) or _is_torch_constant(tree)):
         raise DTypeError(f"a traced function returns arrays in lists, tuples and dicts, not a {type(tree).__name__}")
     return lambda _: tree
 

@@ -1,0 +1,103 @@
+"""The traces and the compiled programs of one jitted function."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from .._backends import registry
+from .._backends.compiled import compile
+from .._errors import DTypeError
+from .._frameworks import adapter_for
+from .._native import Compiled
+from .guards import Guards
+from .recording import Recording, record
+from .signature import Args, Kwargs
+from .transforms import Transformed
+from .trees import Filler, describe
+
+_T = TypeVar("_T")
+
+# Enough for a batch of every length up to this. Beyond it, the oldest is forgotten.
+_CAPACITY = 256
+# For one kind of call: training or not, with gradients or without.
+_VARIANTS = 4
+# A subclass of NumPy's array that has only these of its own means what its elements mean, as `np.memmap` does.
+_HARMLESS = {"__new__", "__init__", "__array_finalize__", "__array_wrap__", "__array_priority__", "__getitem__"}
+_HARMLESS |= {"__doc__", "__repr__", "__str__", "__reduce__", "__reduce_ex__", "__setstate__"}
+
+Call = tuple[Compiled, list[Any], Filler]
+"""What to run, the inputs that follow the arguments, and how to arrange the results."""
+
+
+class _Entry(NamedTuple):
+    guards: Guards
+    recapture: Callable[[], list[Any] | None] | None
+    call: Call
+
+
+class Programs:
+    """It needs no lock: at worst, two threads do the same work."""
+
+    def __init__(self, traced: Transformed, options: dict[str, Any]) -> None:
+        self._traced, self._options = traced, options
+        self._entries: OrderedDict[Hashable, list[_Entry]] = OrderedDict()
+        self._compiled: OrderedDict[Hashable, Compiled] = OrderedDict()
+        self._newest = Guards()
+
+    def find(self, key: Hashable, args: Args, kwargs: Kwargs, inputs: list[Any]) -> Call:
+        for guards, recapture, call in self._entries.get(key, ()):
+            if guards.hold():
+                if recapture is None:
+                    return call
+                if (captured := recapture()) is not None:
+                    return call[0], captured, call[2]
+        return self._trace(key, args, kwargs, inputs)
+
+    def _trace(self, key: Hashable, args: Args, kwargs: Kwargs, inputs: list[Any]) -> Call:
+        if not self._newest.may_hold_again():
+            entries = {
+                each: [x for x in old if x.guards.may_hold_again()] for each, old in self._entries.copy().items()
+            }
+            self._entries = OrderedDict((each, kept) for each, kept in entries.items() if kept)
+        recording = record(self._traced, args, kwargs, inputs)
+        guards, run, captured = recording.guards, self._compile(recording), recording.sources[len(inputs) :]
+        if not guards.is_volatile:
+            entry = _Entry(guards, recording.recapture, (run, [] if recording.recapture else captured, recording.fill))
+            self._newest = guards
+            _add(self._entries, key, [entry, *self._entries.get(key, ())][:_VARIANTS])
+        return run, captured, recording.fill
+
+    def _compile(self, recording: Recording) -> Compiled:
+        """A function that is traced again mostly gives a program that it has given before."""
+        key: list[Any] = [recording.program]
+        describe(recording.sources, [], key)
+        if (known := self._compiled.get(tuple(key))) is not None:
+            return known
+        if (self._options.get("backend") or registry.detect(recording.sources)) in ("jit", "interpreter", "numpy"):
+            for name, source in zip(recording.program.input_names, recording.sources, strict=True):
+                _check_plain(name, type(source))
+        return _add(self._compiled, tuple(key), compile(recording.program, recording.sources, **self._options))
+
+
+def _add(cache: OrderedDict[Hashable, _T], key: Hashable, value: _T) -> _T:
+    cache[key] = value
+    if len(cache) > _CAPACITY:
+        cache.popitem(last=False)
+    return value
+
+
+def _check_plain(name: str, kind: type) -> None:
+    """Refuses an array whose operations mean more than those of its elements, such as a masked one or a matrix."""
+    if issubclass(kind, np.ndarray):
+        own = {member for base in kind.__mro__ if base not in np.ndarray.__mro__ for member in vars(base)}
+        is_plain = not (own - _HARMLESS) & vars(np.ndarray).keys()
+    else:
+        has_meaning = hasattr(kind, "__array_ufunc__") or hasattr(kind, "__array_function__")
+        is_plain = not has_meaning or issubclass(kind, np.generic) or adapter_for(kind) is not None
+    if not is_plain:
+        raise DTypeError(
+            f"`{name}` is a {kind.__name__}, whose own meaning for operations would be lost in a traced function; "
+            "pass `np.asarray` of it, and a mask as an array of its own"
+        )

@@ -1,0 +1,232 @@
+"""Guards whatever a function can read while it is traced.
+
+Python says which code starts to run, and that code says which names it loads. Before it runs, those names are followed
+from its globals and cells and from every object that has been reached so far, and each step on the way gets a guard.
+"""
+
+import array
+import contextlib
+import gc
+import random
+import sys
+import weakref
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from functools import partial
+from itertools import chain
+from types import CodeType, FrameType, FunctionType, MemberDescriptorType, ModuleType, TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from .bytecode import Names, names_in
+from .contents import Contents
+from .guards import Guards
+from .locations import Span
+from .trees import is_library
+
+_ABSENT = object()
+_ATOMS = frozenset([bool, int, float, complex, str, bytes, type(None), range, CodeType, FrameType, TracebackType])
+# These give something new each time.
+_VOLATILE_MODULES = ("numpy.random", "random", "secrets", "time", "uuid", "os.environ", "os.getenv", "os.urandom")
+
+
+class State:
+    """Watches the code that runs inside a `with` block."""
+
+    def __init__(self, guards: Guards, roots: list[Any]) -> None:
+        self._guards = guards
+        self._contents = Contents(guards)
+        self.reached: dict[int, Any] = {}
+        """By `id`."""
+        self._pending: list[tuple[Any, str | None]] = [(root, None) for root in roots]
+        self._visited: set[tuple[int, str | None]] = set()
+        self._followed: set[tuple[int, str]] = set()
+        self._owners: list[tuple[Any, Mapping[str, Any]]] = []
+        self._attributes: set[str] = set()
+        self._is_reflective = False
+        self._started: dict[int, CodeType] = {}
+        self._scripts: list[tuple[Names, dict[str, Any]]] = []
+        """Of the user's code that has run."""
+        self._closures: set[int] = set()
+        """The code whose cells are guarded, or are made during the trace."""
+        self._needed_closures: set[int] = set()
+        self._walk()
+
+    def __enter__(self) -> Self:
+        # A debugger's or a coverage tool's.
+        self._other_hook = sys.gettrace()
+        self._hook = self._on_call
+        sys.settrace(self._hook)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if sys.gettrace() is self._hook:
+            sys.settrace(self._other_hook)
+        else:
+            self._guards.is_volatile = True
+
+    def use(self, operand: Any, site: Span | None) -> None:
+        if isinstance(operand, np.ndarray | np.generic):
+            self._contents.use(operand, site)
+
+    def finish(self) -> None:
+        for names, namespace in self._scripts:
+            package = str(namespace.get("__package__"))
+            for name in names.modules:
+                self._pending += [(sys.modules.get(each), None) for each in (name, f"{package}.{name}".rstrip("."))]
+        self._walk()
+        scripts = [names for names, _ in self._scripts]
+        read = {name for _, name in self._followed}
+        is_self_changing = any(not read.isdisjoint(names.updated) for names in scripts)
+        self._guards.is_volatile |= is_self_changing or not self._needed_closures <= self._closures
+        self._contents.finish(scripts, self._is_reflective)
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if id(frame.f_code) not in self._started:
+            self._start(frame)
+        if self._other_hook is None:
+            return None
+        local_hook = self._other_hook(frame, event, argument)
+        sys.settrace(self._hook)
+        return local_hook
+
+    def _start(self, frame: FrameType) -> None:
+        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        if not is_library(module):
+            names = names_in(code)
+            self._scripts.append((names, frame.f_globals))
+            self._closures |= names.inner - {id(code)}
+            self._needed_closures.update([id(code)] if code.co_freevars else [])
+            every = {"globals", "eval"} & names.globals
+            for name in list(frame.f_globals) if every else names.globals:
+                self._follow(frame.f_globals, frame.f_globals, name)
+            # Python itself looks up `__call__` and its like.
+            self._learn(names.attributes | {code.co_name}, names.is_reflective)
+        elif code.co_varnames[:1] == ("self",) and not module.startswith("einjit"):
+            # A library's method counts once it runs on the user's state, as those of `torch.nn.Module` do.
+            if id(frame.f_locals.get("self")) not in self.reached:
+                return
+            self._learn(names_in(code).attributes | names_in(code).strings, False)
+        self._started[id(code)] = code
+
+    def _learn(self, attributes: set[str], is_reflective: bool) -> None:
+        new = attributes - self._attributes
+        self._attributes |= new
+        is_now_reflective, self._is_reflective = (
+            is_reflective > self._is_reflective,
+            self._is_reflective | is_reflective,
+        )
+        for owner, namespace in self._owners if new or is_now_reflective else ():
+            self._search(owner, namespace, new)
+        self._walk()
+
+    def _search(self, owner: Any, namespace: Mapping[str, Any], names: set[str]) -> None:
+        if isinstance(owner, ModuleType) and is_library(owner.__name__):
+            self._guards.is_volatile |= any(f"{owner.__name__}.{name}" in _VOLATILE_MODULES for name in names)
+            return
+        is_open = self._is_reflective and not isinstance(owner, FunctionType)
+        every = [name for name in namespace if not str(name).startswith("__")] if is_open else []
+        for name in chain(namespace.keys() & names, every):
+            self._follow(owner, namespace, name)
+
+    def _follow(self, owner: Any, namespace: Mapping[str, Any], name: str) -> None:
+        if (id(owner), name) in self._followed:
+            return
+        self._followed.add((id(owner), name))
+        is_slot = isinstance(namespace.get(name), MemberDescriptorType) and not isinstance(owner, type)
+        read = partial(getattr, owner, name, _ABSENT) if is_slot else partial(namespace.get, name, _ABSENT)
+        self._pending.append((self._guards.same(read), name))
+
+    def _walk(self) -> None:
+        while self._pending:
+            value, name = self._pending.pop()
+            if type(value) in _ATOMS or value is _ABSENT or (id(value), name) in self._visited:
+                continue
+            self._visited.add((id(value), name))
+            is_new = id(value) not in self.reached
+            self.reached[id(value)] = value
+            if isinstance(value, np.ndarray | np.generic):
+                self._contents.reach(value, name)
+            elif isinstance(value, dict | list | tuple | set | frozenset | deque):
+                self._visit_items(value, name, is_new)
+            if is_new and not isinstance(value, np.ndarray | np.generic):
+                self._visit(value)
+
+    def _visit_items(self, container: Any, name: str | None, is_new: bool) -> None:
+        """An item goes by the name of its container."""
+        views = (dict.keys(container), dict.values(container)) if isinstance(container, dict) else (container,)
+        items = list(chain(*views))
+        self._pending += [(item, name) for item in items if type(item) not in _ATOMS]
+        if is_new and not isinstance(container, tuple | frozenset):
+            # The probe holds the items, so that no other object can take the `id` of one.
+            self._guards.equal((lambda _=items: [*map(id, chain(*views))]) if items else partial(len, container))
+
+    def _visit(self, value: Any) -> None:
+        kind, guards = type(value), self._guards
+        if isinstance(value, FunctionType):
+            self._visit_function(value)
+        elif isinstance(value, ModuleType):
+            guards.is_volatile |= value.__name__ in _VOLATILE_MODULES
+            self._add_owner(value, vars(value))
+        elif isinstance(value, type):
+            self._pending += [(base, None) for base in value.__bases__]
+            if not is_library(value.__module__):
+                guards.equal(partial(len, vars(value)))
+                self._add_owner(value, vars(value))
+        elif isinstance(value, Iterator | random.Random) or kind.__module__.startswith("numpy.random"):
+            guards.is_volatile = True
+        elif isinstance(value, bytearray | array.array | memoryview):
+            guards.equal(partial(bytes, value))
+        elif isinstance(value, ContextVar | weakref.ref):
+            self._pending.append((guards.same(partial(value.get, None) if kind is ContextVar else value), None))
+        elif kind.__module__.startswith("einjit") or (is_library(kind.__module__) and hasattr(kind, "dtype")):
+            self._pending.append((getattr(value, "__dict__", {}).get("__wrapped__"), None))
+        else:
+            self._visit_instance(value)
+
+    def _visit_function(self, function: FunctionType) -> None:
+        code, is_users = function.__code__, not is_library(function.__globals__.get("__name__"))
+        self._closures.add(id(code))
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            # A cell may be empty.
+            with contextlib.suppress(ValueError):
+                if is_users and name in names_in(code).cells:
+                    self._followed.add((id(cell), name))
+                    self._pending.append((self._guards.same(partial(getattr, cell, "cell_contents")), name))
+                elif not is_users and callable(cell.cell_contents):
+                    # A library's decorator.
+                    self._pending.append((cell.cell_contents, None))
+        if is_users:
+            for name in "__code__", "__defaults__", "__kwdefaults__":
+                if getattr(function, name) is not None:
+                    self._pending.append((self._guards.same(partial(getattr, function, name)), None))
+            self._add_owner(function, vars(function))
+
+    def _visit_instance(self, instance: Any) -> None:
+        kind = type(instance)
+        self._pending.append((kind, None))
+        if kind.__module__ in ("builtins", "functools") and not isinstance(instance, dict | list | tuple | set):
+            # What a method, a property, a partial or a cache holds.
+            self._pending += [(part, None) for part in gc.get_referents(instance)]
+        slots = {
+            name: member
+            for base in kind.__mro__
+            if "__slots__" in vars(base)
+            for name, member in vars(base).items()
+            if isinstance(member, MemberDescriptorType)
+        }
+        if slots:
+            self._add_owner(instance, slots)
+        if kind.__dictoffset__ or kind.__module__ == "_thread":
+            with contextlib.suppress(AttributeError):
+                namespace = self._guards.same(partial(getattr, instance, "__dict__"))
+                self._guards.same(partial(type, instance))
+                # A new attribute may hide one of the class.
+                self._guards.equal(partial(len, namespace))
+                self._add_owner(instance, namespace)
+
+    def _add_owner(self, owner: Any, namespace: Mapping[str, Any]) -> None:
+        self._owners.append((owner, namespace))
+        self._search(owner, namespace, self._attributes)

@@ -1,0 +1,168 @@
+"""PyTorch's meaning: its promotion, and the methods that its tensors spell or mean differently from NumPy's arrays."""
+
+import functools
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from .._arguments import read_axes, read_integer
+from .._arrays import dtype_name
+from .._errors import DTypeError, UnsupportedError
+from .._native import Value
+from . import indexing
+from . import operations as ops
+from .array import TracedArray
+from .dialects import FrameworkDialect, category, is_within
+from .locations import is_augmenting
+from .symbols import Kind, Symbol
+from .trace import Trace, Typing
+
+_HALVES = ("float16", "bfloat16")
+
+
+class TorchDialect(FrameworkDialect):
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self._records_gradients = torch.is_grad_enabled()
+
+    def wrap(self, trace: Trace, value: Value, kind: Kind) -> Symbol:
+        return (TracedTensor if kind is Kind.FRAMEWORK else TracedArray)(trace, value, kind)
+
+    def kind_of(self, array: Any) -> Kind:
+        return Kind.FRAMEWORK if isinstance(array, torch.Tensor) else Kind.NUMPY
+
+    def is_detaching(self) -> bool:
+        """Within a `no_grad` of the function's own."""
+        return self._records_gradients and not torch.is_grad_enabled()
+
+    def can_update(self, x: Symbol, dtype: str) -> bool:
+        return is_within(dtype, x._held.dtype) if x._kind is Kind.FRAMEWORK else super().can_update(x, dtype)
+
+    def sample(self, x: Symbol) -> Hashable | None:
+        if x._kind is Kind.FRAMEWORK:
+            return x._held.dtype, bool(x._held.shape)
+        return None if x._held.shape else category(x._held.dtype)
+
+    def ask(self, model: str, samples: tuple[Hashable, ...]) -> tuple[str, Kind] | None:
+        dtype = _ask(model, samples, torch.get_default_dtype())
+        return None if dtype is None else (dtype, Kind.FRAMEWORK)
+
+    def typing(self, function: str, operands: Sequence[Any], kind: Kind) -> Typing:
+        # torch refuses to contract different types.
+        if function in ("einsum", "matmul"):
+            return Typing([None] * len(operands), None, kind)
+        typing = super().typing(function, operands, kind)
+        # A number keeps its digits in a product with a half type.
+        if function in ("*", "/") and typing.result in _HALVES and not all(getattr(x, "ndim", 0) for x in operands):
+            return typing._replace(operands=["float32"] * len(operands))
+        return typing
+
+
+@functools.cache
+def _ask(model: str, samples: tuple[Any, ...], _default: torch.dtype) -> str | None:
+    def operand(sample: Any) -> Any:
+        if isinstance(sample, type):
+            return sample(1)
+        return torch.ones([1] * sample[1], dtype=getattr(torch, sample[0]), device="cpu")
+
+    # No tracer, transform or autocast of the caller's should see this.
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
+        try:
+            operands = [operand(sample) for sample in samples]
+            with torch.autocast("cpu", enabled=False):
+                if model == "add":
+                    return dtype_name(functools.reduce(torch.add, operands[1:] or operands, operands[0]).dtype)
+                return dtype_name(getattr(torch, model)(*operands).dtype)
+        except (RuntimeError, TypeError):
+            return None
+
+
+def _reduction(dim: Any, keepdim: Any, axis: Any, keepdims: Any) -> tuple[Any, bool]:
+    """torch takes NumPy's keywords too. To it, no axes mean all of them."""
+    if not isinstance(keepdim or keepdims, bool):
+        raise DTypeError(f"keepdim must be True or False, not {keepdim or keepdims!r}")
+    dim = axis if dim is None else dim
+    return None if isinstance(dim, Sequence) and not dim else dim, keepdim or keepdims
+
+
+class TracedTensor(TracedArray):
+    """Stands for a PyTorch tensor."""
+
+    __slots__ = ()
+    _plain_class = torch.Tensor
+
+    @property
+    def shape(self) -> Any:
+        return torch.Size(self._held.shape)
+
+    @property
+    def dtype(self) -> Any:
+        return getattr(torch, self._held.dtype)
+
+    @property
+    def device(self) -> Any:
+        return self._trace.dialect.device
+
+    @property
+    def astype(self) -> NoReturn:  # type: ignore[override]
+        raise AttributeError
+
+    def _reflect(self, left: Any) -> None:
+        # torch has declined `left += self`, and Python would quietly bind the name to a new array.
+        if isinstance(left, torch.Tensor) and is_augmenting() and self._trace.is_state(left):
+            raise UnsupportedError("a traced result cannot be written into a tensor from outside; return it instead")
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    def __getitem__(self, key: Any) -> Any:  # type: ignore[override]
+        return indexing.index(self, key, as_torch=True)
+
+    def sum(  # type: ignore[override]
+        self, dim: Any = None, keepdim: Any = False, *, dtype: Any = None, axis: Any = None, keepdims: bool = False
+    ) -> Any:
+        dim, keepdim = _reduction(dim, keepdim, axis, keepdims)
+        return ops.total(self, dim, dtype, keepdims=keepdim)
+
+    def mean(  # type: ignore[override]
+        self, dim: Any = None, keepdim: Any = False, *, dtype: Any = None, axis: Any = None, keepdims: bool = False
+    ) -> Any:
+        dim, keepdim = _reduction(dim, keepdim, axis, keepdims)
+        return ops.reduce("mean", self if dtype is None else ops.cast(self, dtype_name(dtype)), dim, keepdims=keepdim)
+
+    def max(self, dim: Any = None, keepdim: Any = False, *, axis: Any = None, keepdims: bool = False) -> Any:  # type: ignore[override]
+        return self._extreme("max", *_reduction(dim, keepdim, axis, keepdims))
+
+    def min(self, dim: Any = None, keepdim: Any = False, *, axis: Any = None, keepdims: bool = False) -> Any:  # type: ignore[override]
+        return self._extreme("min", *_reduction(dim, keepdim, axis, keepdims))
+
+    def _extreme(self, name: str, dim: Any, keepdim: bool) -> Any:
+        """Along an axis it gives values and indices, and the gradient goes to the first of equal entries."""
+        if dim is None:
+            return ops.reduce(name, self, keepdims=keepdim)
+        if isinstance(dim, Symbol | torch.Tensor):
+            return ops.elementwise(f"{name}imum", self, dim)
+        dim = read_integer(dim, "dim")
+        indices = ops.first_position(self, ops.reduce(name, self, dim, keepdims=True), dim)
+        pair = ops.rearrange("take_along_axis", [self, indices], dim), indices
+        return getattr(torch.return_types, name)([x if keepdim else ops.squeeze(x, dim) for x in pair])
+
+    def squeeze(self, dim: Any = None, *, axis: Any = None) -> Any:  # type: ignore[override]
+        dim = axis if dim is None else dim
+        return ops.squeeze(
+            self, None if dim is None else [at for at in read_axes(dim, self.ndim) if self.shape[at] == 1]
+        )
+
+    def take(self, index: Any) -> Any:  # type: ignore[override]
+        return ops.take(self, index)
+
+    def transpose(self, dim0: int, dim1: int) -> Any:  # type: ignore[override]
+        return ops.swapaxes(self, dim0, dim1)
