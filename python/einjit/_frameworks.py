@@ -13,8 +13,22 @@ if TYPE_CHECKING:
 
 current_trace: "ContextVar[Trace | None]" = ContextVar("einjit_trace", default=None)
 
+# Linux's PF_FORKNOEXEC.
+_FORKED_WITHOUT_EXEC = 0x40
+
+
+def _was_forked() -> bool:
+    """Whether this process is a fork that has started no program of its own. Only Linux says."""
+    try:
+        with open("/proc/self/stat", "rb") as status:
+            # The flags are the seventh field after the process's name, which is in parentheses.
+            return bool(int(status.read().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC)
+    except (OSError, IndexError, ValueError):
+        return False
+
+
 # A forked child has none of its parent's OpenMP threads, and would wait for them for ever.
-is_forked = False
+is_forked = _was_forked()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: globals().update(is_forked=True))
 

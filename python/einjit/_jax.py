@@ -1,9 +1,10 @@
 """JAX: arrays through DLPack, traced calls through XLA's foreign function interface, and reverse-mode autodiff."""
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,16 @@ _TARGET = "einjit_run"
 _DLPACK_HOST = (1, 0)
 _DLPACK_CUDA = 2
 
+_Axes: TypeAlias = frozenset[Hashable]
+"""Names of the axes of a mesh."""
+
+
+class _Part(NamedTuple):
+    function: _native.Function
+    varying: _Axes
+    inputs: list[int]
+    outputs: list[int]
+
 
 class JaxAdapter(Adapter):
     array_classes = (jax.Array, jax.core.Tracer)
@@ -30,7 +41,11 @@ class JaxAdapter(Adapter):
         return _run(function, arrays, progress)
 
     def _convert(self, operands: Sequence[Any], position: int) -> jax.Array:
-        return jnp.asarray(as_numpy(operands, position))
+        array = as_numpy(operands, position)
+        if not _is_traced(operands) and not _is_traced([converted := jnp.asarray(array)]):
+            return converted
+        # JAX may share the array's memory, and a traced call reads it only later, when it may have been refilled.
+        return jnp.asarray(array.copy())
 
     def _types(self, arrays: Sequence[jax.Array]) -> Types:
         return _types(arrays)
@@ -54,14 +69,68 @@ def _types(arrays: Sequence[jax.Array]) -> Types:
 
 def _run(function: _native.Function, arrays: Sequence[jax.Array], progress: Progress = None) -> Sequence[jax.Array]:
     if _is_traced(arrays):
-        results: Sequence[jax.Array] = _differentiable(function, *arrays)
-        return results
+        return _run_traced(function, arrays)
     _check_outputs(function, _types(arrays), jax.config.jax_enable_x64)
     capsules = function.run(_lend(arrays), progress, False, None)
+    # As in JAX's own operations, results are committed to a device only if an operand is.
+    leader = next((x for x in arrays if x.committed), arrays[0])
     # To DLPack all of JAX's CPU devices are one, and results are never pinned.
-    (device,), place = arrays[0].devices(), arrays[0].__dlpack_device__()
+    (device,), place = leader.devices(), leader.__dlpack_device__()
     place = place if place[0] == _DLPACK_CUDA else _DLPACK_HOST
-    return [jax.dlpack.from_dlpack(_Result(capsule, place), device=device) for capsule in capsules]
+    results = [jax.dlpack.from_dlpack(_Result(capsule, place), device=device) for capsule in capsules]
+    return results if leader.committed else [_uncommitted(y) for y in results]
+
+
+def _uncommitted(array: jax.Array) -> jax.Array:
+    """The same buffer. JAX's public functions give that only by a copy through NumPy."""
+    return type(array)(array.aval, array.sharding, [array], committed=False, _skip_checks=True)
+
+
+def _run_traced(function: _native.Function, arrays: Sequence[jax.Array]) -> list[jax.Array]:
+    """Under `shard_map`, an output varies over the axes of the mesh that its own sources vary over."""
+    arrays, axes = [_gathered(x) for x in arrays], tuple(map(_varying_axes, arrays))
+    if not any(axes):
+        return _bind(function, frozenset(), arrays)
+    # A part could not name an operand that does not fit.
+    _check_outputs(function, _types(arrays), jax.config.jax_enable_x64)
+    results: dict[int, jax.Array] = {}
+    for part, varying, inputs, outputs in _parts(function, axes):
+        # The gradient of this cast is the sum over the shards, which a replicated operand needs.
+        operands = [_vary(arrays[position], varying - axes[position]) for position in inputs]
+        results.update(zip(outputs, _bind(part, varying, operands), strict=True))
+    return [results[position] for position in range(len(results))]
+
+
+@functools.lru_cache(maxsize=1024)
+def _parts(function: _native.Function, axes: tuple[_Axes, ...]) -> list[_Part]:
+    """A function for each set of outputs that vary alike, if the inputs vary over `axes`."""
+    sources = function.sources()
+    varying = [frozenset().union(*(axes[position] for position in each)) for each in sources]
+    parts = []
+    for kind in dict.fromkeys(varying):
+        outputs = [position for position, each in enumerate(varying) if each == kind]
+        inputs = sorted({position for output in outputs for position in sources[output]})
+        parts.append(_Part(function.part([each == kind for each in varying]), kind, inputs, outputs))
+    return parts
+
+
+def _gathered(array: jax.Array) -> jax.Array:
+    """A call reads whole arrays. If the type has a sharding, this step gives the gradient that sharding again."""
+    sharding = jax.typeof(array).sharding
+    return jax.sharding.reshard(array, sharding.update(spec=jax.P())) if any(sharding.spec) else array
+
+
+def _varying_axes(array: jax.Array) -> _Axes:
+    # Older versions of JAX call these `vma`, and have `pvary` for `pcast`.
+    aval = jax.typeof(array)
+    return frozenset(aval.manual_axis_type.varying if hasattr(aval, "manual_axis_type") else aval.vma)
+
+
+def _vary(array: jax.Array, axes: _Axes) -> jax.Array:
+    if not axes:
+        return array
+    names = tuple(sorted(axes, key=str))
+    return jax.lax.pcast(array, names, to="varying") if hasattr(jax.lax, "pcast") else jax.lax.pvary(array, names)
 
 
 def _is_traced(arrays: Sequence[jax.Array]) -> bool:
@@ -110,36 +179,56 @@ def _key(function: _native.Function) -> str:
     return key
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _differentiable(function: _native.Function, *arrays: jax.Array) -> list[jax.Array]:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _differentiable(function: _native.Function, varying: _Axes, *arrays: jax.Array) -> list[jax.Array]:
+    """All of `arrays` and of the outputs vary over the same axes."""
     outputs = _check_outputs(function, _types(arrays), jax.config.jax_enable_x64)
+    if varying:
+        outputs = [jax.typeof(_vary(jnp.zeros(y.shape, y.dtype), varying)) for y in outputs]
     return list(jax.ffi.ffi_call(_TARGET, outputs, vmap_method="sequential")(*arrays, key=_key(function)))
 
 
-def _forward(function: _native.Function, *primals: CustomVJPPrimal) -> tuple[list[jax.Array], Callable[..., Any]]:
+_staged = jax.jit(_differentiable, static_argnums=(0, 1))
+
+
+def _bind(function: _native.Function, varying: _Axes, arrays: Sequence[jax.Array]) -> list[jax.Array]:
+    # Outside of `jit`, `shard_map` refuses a custom derivative that takes symbolic zeros.
+    call = _staged if jax.sharding.get_abstract_mesh().manual_axes else _differentiable
+    return list(call(function, varying, *arrays))
+
+
+def _run_alike(function: _native.Function, varying: _Axes, arrays: Sequence[jax.Array]) -> list[jax.Array]:
+    return _bind(function, varying, arrays) if varying else list(_run(function, arrays))
+
+
+def _forward(
+    function: _native.Function, varying: _Axes, *primals: CustomVJPPrimal
+) -> tuple[list[jax.Array], Callable[..., Any]]:
     inputs = [primal.value for primal in primals]
-    wanted = tuple(primal.perturbed and jnp.issubdtype(primal.value.dtype, jnp.inexact) for primal in primals)
-    forward, backward, count = function.pullback(wanted)
-    results = list(_run(forward, inputs))
-    outputs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in results[:count]]
-    gradients = functools.partial(_gradients, backward, wanted, outputs)
-    return results[:count], jax.tree_util.Partial(gradients, inputs + results[count:])
+    wanted = [primal.perturbed and jnp.issubdtype(primal.value.dtype, jnp.inexact) for primal in primals]
+    if not any(wanted):
+        return _run_alike(function, varying, inputs), jax.tree_util.Partial(lambda _: (None,) * len(wanted))
+    forward, count, kept, constants = function.pullback(wanted)
+    results = _run_alike(forward, varying, inputs)
+    gradients = functools.partial(_gradients, function, varying, wanted, frozenset(constants))
+    return results[:count], jax.tree_util.Partial(gradients, [inputs[position] for position in kept] + results[count:])
 
 
 def _gradients(
-    backward: _native.Function,
+    function: _native.Function,
+    varying: _Axes,
     wanted: Sequence[bool],
-    outputs: Sequence[jax.ShapeDtypeStruct],
-    kept: list[jax.Array],
+    constants: frozenset[int],
+    saved: list[jax.Array],
     cotangents: Sequence[Any],
 ) -> tuple[jax.Array | None, ...]:
-    arrays = [
-        jnp.zeros(output.shape, output.dtype) if isinstance(g, SymbolicZero) or g.dtype == jax.dtypes.float0 else g
-        for g, output in zip(cotangents, outputs, strict=True)
-    ]
-    gradients = iter(_run(backward, kept + arrays))
-    return tuple(next(gradients) if is_wanted else None for is_wanted in wanted)
+    seeded = [position not in constants and not isinstance(g, SymbolicZero) for position, g in enumerate(cotangents)]
+    backward, given = function.backward(wanted, seeded)
+    if backward is None:
+        return (None,) * len(given)
+    gradients = iter(_run_alike(backward, varying, [*saved, *itertools.compress(cotangents, seeded)]))
+    return tuple(next(gradients) if is_given else None for is_given in given)
 
 
-_differentiable.defvjp(_forward, lambda _, gradients, cotangents: gradients(cotangents), symbolic_zeros=True)
+_differentiable.defvjp(_forward, lambda _, __, gradients, cotangents: gradients(cotangents), symbolic_zeros=True)
 jax.ffi.register_ffi_target(_TARGET, _native.xla_handler(), platform="cpu")

@@ -1,12 +1,19 @@
-"""PyTorch: tensors through DLPack, and autograd by the compiled backward."""
+"""PyTorch: tensors through DLPack, and autograd by the compiled backward.
+
+A call on plain tensors runs directly. Any other goes through the operator `einjit::run`, so that PyTorch's dispatcher
+applies its tracers and transforms, in any order, as it does to its own operators.
+"""
 
 import functools
-from collections.abc import Sequence
-from typing import Any, NoReturn
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C import _has_storage
+from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
@@ -14,6 +21,7 @@ from . import _frameworks, _native
 from ._adapter import Adapter, Types, as_numpy, digest
 from ._errors import DTypeError, InputError, UnsupportedError
 from ._progress import Progress
+from ._torch_batches import Call, map_batch, map_legacy_batch
 
 _NAMES = {
     getattr(torch, name): name
@@ -24,6 +32,10 @@ _NAMES = {
     for name in names
 }
 _PLAIN_CLASSES = (Tensor, torch.nn.Parameter)
+_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
+
+_Call: TypeAlias = tuple[_native.Function, list[bool], tuple[_native.Function, int, list[int], list[int]], Progress]
+"""A function, which of its inputs require gradients, its pullback for those, and the caller's `progress`."""
 
 _native.find_openmp(torch._C.__file__)
 
@@ -33,15 +45,16 @@ class TorchAdapter(Adapter):
 
     def lend_from_gpu(self, inputs: Sequence[Any]) -> tuple[list[Any], int | None] | None:
         tensors = self._arrays(inputs)
-        has_data = not (torch._C._are_functorch_transforms_active() or _is_traced(tensors))
-        return _lend(tensors) if has_data and any(x.is_cuda for x in tensors) else None
+        is_on_gpu = any(x.is_cuda for x in tensors) and _are_plain(tensors)
+        return _lend(tensors) if is_on_gpu else None
 
     def _run(self, function: _native.Function, arrays: list[Any], progress: Progress) -> Sequence[Tensor]:
         return _run(function, arrays, progress)
 
     def _convert(self, operands: Sequence[Any], position: int) -> Tensor:
         array = as_numpy(operands, position)
-        is_shareable = array.flags.writeable and min(array.strides, default=0) >= 0
+        # Autograd cannot see that an array was refilled before the backward pass, so it gets a copy.
+        is_shareable = array.flags.writeable and min(array.strides, default=0) >= 0 and not _may_be_saved(operands)
         tensor = torch.from_numpy(array if is_shareable else np.array(array, order="C"))
         # As in PyTorch's own operations, a number goes to the device of the tensors beside it.
         devices = (x.device for x in operands if isinstance(x, Tensor))
@@ -65,30 +78,44 @@ def _types(tensors: Sequence[Tensor]) -> Types:
     )
 
 
+def _may_be_saved(operands: Sequence[Any]) -> bool:
+    if not torch.is_grad_enabled():
+        return False
+    # A batched tensor hides whether it requires a gradient.
+    is_hidden = torch._C._are_functorch_transforms_active()
+    return bool(is_hidden) or any([isinstance(x, Tensor) and x.requires_grad for x in operands])
+
+
 def _run(function: _native.Function, tensors: Sequence[Tensor], progress: Progress = None) -> Sequence[Tensor]:
     """The outputs of `function`, with whatever gradients are being recorded."""
-    outputs: Sequence[Tensor]
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        outputs = _Transformed.apply(function, *tensors)
-    elif torch.is_grad_enabled() and any([x.requires_grad for x in tensors]):
-        outputs = _Recorded.apply(function, progress, *tensors)
-    else:
-        outputs = _evaluate(function, tensors, progress)
-    return outputs
-
-
-def _evaluate(function: _native.Function, tensors: Sequence[Tensor], progress: Progress = None) -> list[Tensor]:
-    """The outputs alone."""
-    if _is_traced(tensors):
-        outputs: list[Tensor] = torch.ops.einjit.run(_key(function), list(tensors))
-        return outputs
+    if not _are_plain(tensors) or forward_ad._current_level >= 0:
+        return _dispatch(function, tensors)
+    if torch.is_grad_enabled() and True in (wanted := [x.requires_grad for x in tensors]):
+        pullback = function.pullback(wanted)
+        outputs: Sequence[Tensor] = _Recorded.apply((function, wanted, pullback, progress), *tensors)
+        return outputs[: pullback[1]]
     return _launch(function, tensors, progress)
 
 
-def _is_traced(tensors: Sequence[Tensor]) -> bool:
-    """Whether a tracer, or a tensor without plain data, has to see a call as an operator."""
-    has_tracer = torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
-    return bool(has_tracer) or any([type(x) not in _PLAIN_CLASSES or x.is_meta for x in tensors])
+def _are_plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether their elements are in memory, and no tracer or transform has to see the call."""
+    if torch._C._are_functorch_transforms_active() or _has_tracer():
+        return False
+    # Batched and sparse tensors have no storage, and that of meta tensors and lazy zeros holds nothing.
+    return not any(
+        [type(x) not in _PLAIN_CLASSES or not _has_storage(x) or x.is_meta or x._is_zerotensor() for x in tensors]
+    )
+
+
+def _has_tracer() -> bool:
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or (
+            torch._C._is_torch_function_mode_enabled()
+            and torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
+        )
+    )
 
 
 def _launch(function: _native.Function, tensors: Sequence[Tensor], progress: Progress = None) -> list[Tensor]:
@@ -105,53 +132,45 @@ def _lend(tensors: Sequence[Tensor]) -> tuple[list[Any], int | None]:
     return capsules, torch.cuda.current_stream(tensors[0].device).cuda_stream if tensors[0].is_cuda else None
 
 
+def _keep(ctx: Any, call: _Call, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+    """Keeps what a backward program reads. The saved values are outputs too, so a second derivative passes them."""
+    ctx.function, ctx.wanted, (_, count, kept, constants), _ = call
+    ctx.save_for_backward(*[inputs[position] for position in kept], *results[count:])
+    ctx.set_materialize_grads(False)
+    if constants:
+        ctx.mark_non_differentiable(*[results[position] for position in constants])
+
+
 class _Recorded(torch.autograd.Function):
-    """Saves what the backward program needs of the forward one."""
+    """The node of a call on plain tensors."""
 
     @staticmethod
-    def forward(ctx: Any, function: _native.Function, progress: Progress, *inputs: Tensor) -> tuple[Tensor, ...]:
-        ctx.function, ctx.wanted = function, ctx.needs_input_grad[2:]
-        forward, _, count = function.pullback(ctx.wanted)
-        results = _evaluate(forward, inputs, progress)
-        ctx.save_for_backward(*inputs, *results[count:])
-        return tuple(results[:count])
+    def forward(ctx: Any, call: _Call, *inputs: Tensor) -> tuple[Tensor, ...]:
+        _, _, pullback, progress = call
+        results = _launch(pullback[0], inputs, progress)
+        _keep(ctx, call, inputs, results)
+        return tuple(results)
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
-        tensors, count = ctx.saved_tensors, len(ctx.wanted)
-        # The saved values are not in the graph, so a second derivative could not pass through them.
-        saved = None if torch.is_grad_enabled() else tensors[count:]
-        return None, None, *_gradients(ctx.function, ctx.wanted, tensors[:count], saved, cotangents)
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, *_gradients(ctx.function, ctx.wanted, (), ctx.saved_tensors, cotangents)
 
 
-class _Transformed(torch.autograd.Function):
-    """The form that `torch.func` asks for, which is slower to call and can save only inputs."""
+class _Dispatched(torch.autograd.function._SingleLevelFunction):
+    """The node of the operator, at one level of `torch.func.grad` or in plain autograd."""
 
     @staticmethod
-    def forward(function: _native.Function, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(_evaluate(function, inputs))
+    def forward(call: _Call, *inputs: Tensor) -> tuple[Tensor, ...]:
+        _, _, pullback, _ = call
+        # Inside a node both modes are off, which would hide the call from the levels further out.
+        with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True), torch._C._AutoDispatchBelowAutograd():
+            return tuple(_dispatch(pullback[0], inputs))
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.function = inputs[0]
-        ctx.save_for_backward(*inputs[1:])
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        _keep(ctx, inputs[0], inputs[1:], output)
 
-    @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *_gradients(ctx.function, ctx.needs_input_grad[1:], ctx.saved_tensors, None, cotangents)
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Any:
-        raise UnsupportedError("einjit has no forward-mode derivatives; use reverse mode, such as torch.func.jacrev")
-
-    @staticmethod
-    def vmap(info: Any, axes: tuple[int | None, ...], function: _native.Function, *inputs: Tensor) -> Any:
-        def entry(index: int) -> list[Tensor]:
-            return [x if axis is None else x.select(axis, index) for x, axis in zip(inputs, axes[1:], strict=True)]
-
-        results = [_run(function, entry(index)) for index in range(info.batch_size)]
-        outputs = tuple(map(torch.stack, zip(*results, strict=True)))
-        return outputs, (0,) * len(outputs)
+    backward = staticmethod(_Recorded.backward)
 
 
 def _gradients(
@@ -159,14 +178,18 @@ def _gradients(
     wanted: Sequence[bool],
     inputs: Sequence[Tensor],
     saved: Sequence[Tensor] | None,
-    cotangents: Sequence[Tensor],
+    cotangents: Sequence[Tensor | None],
 ) -> list[Tensor | None]:
-    forward, backward, count = function.pullback(wanted)
+    """`saved` is what the forward pass kept. If there was none, it is made from `inputs`."""
     if saved is None:
-        saved = _run(forward, inputs)[count:]
+        forward, count, kept, _ = function.pullback(wanted)
+        saved = [*(inputs[position] for position in kept), *_run(forward, inputs)[count:]]
+    backward, given = function.backward(wanted, [g is not None for g in cotangents])
+    if backward is None:
+        return [None] * len(given)
     # Complex cotangents and gradients in PyTorch are the conjugates of einjit's.
-    gradients = map(_conjugate, _run(backward, [*inputs, *saved, *map(_conjugate, cotangents)]))
-    return [next(gradients) if is_wanted else None for is_wanted in wanted]
+    gradients = map(_conjugate, _run(backward, [*saved, *[_conjugate(g) for g in cotangents if g is not None]]))
+    return [next(gradients) if is_given else None for is_given in given]
 
 
 def _conjugate(x: Tensor) -> Tensor:
@@ -175,6 +198,19 @@ def _conjugate(x: Tensor) -> Tensor:
 
 # The functions that graphs refer to. A graph does not say when it is dropped, so they stay.
 _functions: dict[str, _native.Function] = {}
+_call_numbers = itertools.count()
+
+
+def _dispatch(function: _native.Function, tensors: Sequence[Tensor]) -> list[Tensor]:
+    if _has_tracer() or any(type(x) not in _PLAIN_CLASSES for x in tensors):
+        return _operator(_key(function), list(tensors))
+    # No graph records this call, so the function need not stay.
+    key = str(next(_call_numbers))
+    _functions[key] = function
+    try:
+        return _operator(key, list(tensors))
+    finally:
+        del _functions[key]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -198,6 +234,33 @@ def _empty_outputs(key: str, inputs: list[Tensor]) -> list[Tensor]:
     return [inputs[0].new_empty(shape, dtype=getattr(torch, name)) for name, shape in types]
 
 
+def _run_under_autograd(key: str, inputs: list[Tensor]) -> list[Tensor]:
+    """The dispatcher comes here for each level of `torch.func.grad`, and then for plain autograd."""
+    if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(x).tangent is not None for x in inputs):
+        raise UnsupportedError("einjit has no forward-mode derivatives; use reverse mode, such as torch.func.jacrev")
+    wanted = [x.requires_grad for x in inputs]
+    if not (torch.is_grad_enabled() and any(wanted)):
+        with torch._C._AutoDispatchBelowAutograd():
+            return _operator(key, inputs)
+    function = _function(key)
+    pullback = function.pullback(wanted)
+    with enable_single_level_autograd_function():
+        return list(_Dispatched.apply((function, wanted, pullback, None), *inputs)[: pullback[1]])
+
+
+def _run_under_vmap(info: Any, axes: tuple[None, list[int | None]], key: str, inputs: list[Tensor]) -> Any:
+    outputs = map_batch(*_for_entries(key), inputs, axes[1], info.batch_size)
+    return outputs, [0] * len(outputs)
+
+
+def _for_entries(key: str) -> tuple[Call, Call]:
+    return functools.partial(_operator, key), functools.partial(_empty_outputs, key)
+
+
 torch.library.define("einjit::run", "(str key, Tensor[] inputs) -> Tensor[]")
-torch.library.impl("einjit::run", ("cpu", "cuda"), lambda key, inputs: _launch(_function(key), inputs))
+_operator: Callable[[str, list[Tensor]], list[Tensor]] = torch.ops.einjit.run.default
+torch.library.impl("einjit::run", "default", lambda key, inputs: _launch(_function(key), inputs))
+torch.library.impl("einjit::run", "Autograd", _run_under_autograd)
+torch.library.impl("einjit::run", "Batched", lambda key, inputs: map_legacy_batch(*_for_entries(key), inputs))
 torch.library.register_fake("einjit::run", _empty_outputs)
+torch.library.register_vmap("einjit::run", _run_under_vmap)

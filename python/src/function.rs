@@ -4,18 +4,20 @@ use std::hash::BuildHasher;
 use std::sync::OnceLock;
 
 use einjit::internal::Cache;
-use einjit::{Compiled, ErrorKind, GpuTensor, Options, Specialized, Tensor, Value};
+use einjit::{Compiled, GpuTensor, Options, Specialized, Tensor, Value};
+use einjit_ir::{Builder, Op};
 use einjit_runtime::memory::Block;
 use einjit_runtime::{Strides, element_count, row_major_strides};
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyList, PyTuple};
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use crate::adapters::{NamedTypes, borrowed, parse_types};
 use crate::call;
+use crate::derivatives::Derivatives;
 use crate::dlpack::{self, Lent, Place};
-use crate::errors::{OrRaise, exception};
+use crate::errors::OrRaise;
 use crate::gpu::GpuOperands;
 use crate::openmp::on_openmp;
 use crate::operands::Operands;
@@ -25,8 +27,6 @@ use crate::progress::Progress;
 
 /// Cotangents come in more layouts than inputs do.
 const LAYOUTS: usize = 16;
-/// Few callers freeze and thaw more sets of inputs than this.
-const PULLBACKS: usize = 8;
 
 /// A compiled program, and the inputs that follow the caller's.
 pub type Code = (Compiled, Vec<Tensor>);
@@ -39,7 +39,7 @@ pub struct Function {
     code: OnceLock<Code>,
     gpu_code: OnceLock<Compiled<GpuTensor>>,
     layouts: Cache<Prepared>,
-    pullbacks: Cache<(Vec<bool>, Py<PyTuple>)>,
+    derivatives: Derivatives,
 }
 
 #[pymethods]
@@ -74,26 +74,49 @@ impl Function {
         Ok(outputs.map(|(dtype, shape)| (dtype.numpy_name().to_owned(), shape.to_vec())).collect())
     }
 
-    /// The functions of `Program.forward_backward` for the `wanted` inputs, and the number of this one's outputs.
+    /// `(forward, count, kept, constants)` for the gradients of the `wanted` inputs. The results of `forward` are this
+    /// function's `count` outputs and then the saved values. `kept` lists the inputs that a backward function takes,
+    /// and `constants` the results that no gradient passes through.
     fn pullback(&self, py: Python<'_>, wanted: Vec<bool>) -> PyResult<Py<PyTuple>> {
-        let make = || {
-            let program = self.program.program();
-            if wanted.len() != program.inputs().len() {
-                let message =
-                    format!("wrong number of inputs: expected {}, got {}", program.inputs().len(), wanted.len());
-                return Err(exception(ErrorKind::Value, message));
-            }
-            let names: Vec<_> = program.input_names().zip(&wanted).filter(|pair| *pair.1).map(|pair| pair.0).collect();
-            let function = |program| Specialized::of(program).map(|program| Self::new(program, &self.options, None));
-            let pair = py.detach(|| {
-                let (forward, backward) = self.program.forward_backward(&names)?;
-                Ok((function(forward)?, function(backward)?))
-            });
-            let (forward, backward) = pair.or_raise()?;
-            Ok((wanted.clone(), (forward, backward, program.outputs().len()).into_pyobject(py)?.unbind()))
+        Ok(self.derivatives.get(py, &self.program, &self.options, &wanted)?.forward.clone_ref(py))
+    }
+
+    /// `(backward, given)`, where `seeded` says which results of the forward function have a cotangent. `backward` takes
+    /// the kept inputs, the saved values and those cotangents. `given` says which inputs it returns a gradient for,
+    /// and if there are none, it is `None`.
+    fn backward(&self, py: Python<'_>, wanted: Vec<bool>, seeded: Vec<bool>) -> PyResult<Py<PyTuple>> {
+        self.derivatives.get(py, &self.program, &self.options, &wanted)?.backward(py, &self.options, &seeded)
+    }
+
+    /// For each output, the positions of the inputs that it is computed from.
+    fn sources(&self) -> Vec<Vec<usize>> {
+        let (program, inputs) = (self.program.program(), self.program.program().inputs());
+        let sources = |&output| {
+            let is_needed = program.needed_by(&[output]);
+            (0..inputs.len()).filter(|&at| is_needed[inputs[at].index()]).collect()
         };
-        let pullback = self.pullbacks.get_or_make(FxBuildHasher.hash_one(&wanted), |known| known.0 == wanted, make)?;
-        Ok(pullback.1.clone_ref(py))
+        program.outputs().iter().map(sources).collect()
+    }
+
+    /// The function that gives the outputs that are `chosen`, from their sources alone.
+    fn part(&self, chosen: Vec<bool>) -> PyResult<Self> {
+        let program = self.program.program();
+        let outputs: Vec<_> = program.outputs().iter().zip(chosen).filter(|pair| pair.1).map(|pair| *pair.0).collect();
+        let (is_needed, mut builder) = (program.needed_by(&outputs), Builder::deriving(program));
+        let mut copies = FxHashMap::default();
+        for (value, instruction) in program.instructions().filter(|(value, _)| is_needed[value.index()]) {
+            builder.set_origin(value);
+            let operands: Vec<Value> = instruction.operands.iter().map(|operand| copies[operand]).collect();
+            let copy = match instruction.op {
+                Op::Input { role, .. } => {
+                    builder.declare(program.name(value).unwrap_or_default(), role, instruction.ty.clone())
+                }
+                _ => builder.push(instruction.op.clone(), &operands),
+            };
+            copies.insert(value, copy.or_raise()?);
+        }
+        let outputs: Vec<Value> = outputs.iter().map(|output| copies[output]).collect();
+        Ok(Self::new(builder.finish(&outputs).and_then(Specialized::of).or_raise()?, &self.options, None))
     }
 
     /// What it computes.
@@ -110,14 +133,13 @@ impl Function {
 impl Function {
     /// `code`, if there is some already, computes the same as `program`.
     pub fn new(program: Specialized, options: &Options, code: Option<Code>) -> Self {
-        let (layouts, pullbacks) = (Cache::new(LAYOUTS), Cache::new(PULLBACKS));
         Self {
             program,
             options: options.clone(),
             code: code.map(OnceLock::from).unwrap_or_default(),
             gpu_code: OnceLock::new(),
-            layouts,
-            pullbacks,
+            layouts: Cache::new(LAYOUTS),
+            derivatives: Derivatives::new(),
         }
     }
 

@@ -11,6 +11,7 @@ mod builder;
 #[allow(unsafe_code)]
 mod call;
 mod compiled;
+mod derivatives;
 #[allow(unsafe_code)]
 mod dlpack;
 mod einsum;

@@ -1,5 +1,6 @@
 """JAX's arrays and transformations."""
 
+import pathlib
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -155,3 +156,39 @@ def test_a_result_is_on_the_device_of_its_operands() -> None:
             print(y, y.devices() == {device})
     """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "3.0 True\n" * 2
+
+
+def test_several_devices() -> None:
+    tests = pathlib.Path(__file__).with_name("on_four_devices.py")
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", tests], check=True)
+
+
+@each_mode
+def test_an_unused_output_takes_no_part_in_a_gradient(mode: Callable[..., Any]) -> None:
+    heads = mode(einjit.jit(lambda x, a, table: ((x * x).sum(), (x * a) @ table, table.max())))
+    x, table = jnp.array([1.0, 2.0]), jnp.array([[0.0, -np.inf], [-1.0, -2.0]])
+    assert_close(jax.grad(lambda x, a: heads(x, a, table)[0], (0, 1))(x, x), (2 * x, 0 * x))
+    assert_close(jax.grad(lambda x: heads(x, x, table)[2])(x), 0 * x)
+    assert_close(jax.jacrev(jax.grad(lambda x: heads(x, x, table)[0]))(x), 2 * jnp.eye(2))
+
+
+@each_mode
+def test_a_numpy_operand_may_be_refilled(mode: Callable[..., Any]) -> None:
+    # JAX shares the memory of an array that is aligned like this.
+    memory = np.empty(1024 + 16, np.float32)
+    batch = memory[-memory.ctypes.data % 64 // 4 :][:1024]
+
+    def loss(w: jax.Array) -> Any:
+        total = 0
+        for value in 1, 10:
+            batch[:] = value
+            total += einjit.einsum("i,i->", batch, w)
+        batch[:] = np.nan
+        return total
+
+    assert_close(mode(jax.value_and_grad(loss))(jnp.ones(1024)), (jnp.float32(11 * 1024), jnp.full(1024, 11.0)))
+
+
+def test_only_what_the_backward_program_reads_is_saved() -> None:
+    x, w = whole(2, 3), whole(3, 4)
+    assert_close(jax.tree.leaves(jax.vjp(lambda x: einjit.einsum("ij,jk", x, w), x)[1]), [w])

@@ -11,6 +11,7 @@ mod stability;
 pub(crate) use composite::decompose;
 
 use crate::{Result, Specialized, Transform};
+pub use gradient::Pullback;
 
 /// Carries out one transform.
 pub(crate) fn apply(program: Specialized, transform: &Transform) -> Result<Specialized> {

@@ -7,6 +7,7 @@
 mod cotangents;
 mod einsum;
 mod pair;
+mod pullback;
 mod rules;
 
 use rustc_hash::FxHashMap;
@@ -17,6 +18,7 @@ use super::signs::Signs;
 use crate::subscripts::distinct;
 use crate::{BinaryOp, Op, ReduceOp, Result, Semiring, Specialized, UnaryOp, Value};
 use cotangents::Cotangents;
+pub use pullback::Pullback;
 
 pub(super) fn value_and_grad(program: Specialized, names: &[String]) -> Result<Specialized> {
     let program = split_einsums(program, Purpose::Gradient)?;
