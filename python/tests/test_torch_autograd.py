@@ -10,9 +10,10 @@ import pytest
 import torch
 from helpers import integers
 from torch import func
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.autograd.functional import hessian, jacobian
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.jit._trace import trace as trace_script  # Newer versions no longer export it.
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -113,8 +114,8 @@ USES = {
     "grad of make_fx": lambda f: func.grad(loss_of(make_fx(f)(X + 1, W + 1)), 1)(X, W),
     "export": lambda f: gradients(exported(f).module()),
     "export, decomposed": lambda f: gradients(exported(f).run_decompositions().module()),
-    "jit.trace": lambda f: gradients(torch.jit.trace(lambda x, w: f(x, w), (X + 1, W + 1))),
-    "jit.trace with gradients": lambda f: gradients(torch.jit.trace(lambda x, w: f(x, w), leaves(X + 1, W + 1))),
+    "jit.trace": lambda f: gradients(trace_script(lambda x, w: f(x, w), (X + 1, W + 1))),
+    "jit.trace with gradients": lambda f: gradients(trace_script(lambda x, w: f(x, w), leaves(X + 1, W + 1))),
     "functionalize": lambda f: gradients(func.functionalize(lambda x, w: f((x * 1).add_(1), w).mul_(2))),
     "functionalize of grad": lambda f: func.functionalize(func.grad(loss_of(f)))(X, W),
     "grad of functionalize": lambda f: func.grad(func.functionalize(loss_of(f)))(X, W),
@@ -126,6 +127,7 @@ USES = {
     "vectorized hessian": lambda f: hessian(loss_of(f), (X, W), vectorize=True),
     "through a vectorized jacobian": second_derivative_of_a_batched_gradient,
     "third derivative": third_derivative,
+    "output changed in place": lambda f: [gradients(g := lambda x, w: f(x, w).mul_(2)), func.grad(loss_of(g))(X, W)],
     "checkpoint": lambda f: gradients(lambda x, w: checkpoint(f, x, w, use_reentrant=False)),
     "empty vmap": over_no_entries,
     "empty vmap of grad": lambda f: func.vmap(func.grad(loss_of(f), 1), (0, None))(X.expand(0, 2, 3), W),
@@ -169,6 +171,18 @@ def test_an_unused_output_takes_no_part_under_transforms():
     assert_close(func.vmap(func.grad(first))(X[None]), 2 * X[None])
     assert_close(func.grad(lambda x: func.vmap(first)(x).sum())(X[None]), 2 * X[None])
     assert_close(hessian(first, X).reshape(6, 6), 2 * torch.eye(6, dtype=X.dtype))
+
+
+@pytest.mark.parametrize("stability", ["unstable", "logspace_max", "scaled_sum"])
+def test_second_derivatives_pass_through_the_saved_values(stability):
+    @einjit.jit(stability=stability)
+    def outputs(x, w):
+        chain = einjit.log(einjit.exp(x) @ einjit.softmax(w, 0) @ w)
+        return chain, einjit.logsumexp(x @ w, 1), einjit.exp(x), x
+
+    inputs = leaves(X + 1, W + 1)
+    assert gradcheck(outputs, inputs, check_batched_grad=True)
+    assert gradgradcheck(outputs, inputs, check_batched_grad=True)
 
 
 def test_an_input_that_adds_nothing_gets_zeros():
