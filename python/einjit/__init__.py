@@ -1,9 +1,11 @@
 """A JIT compiler that lowers einsum programs to native code."""
 
+from . import _einsum as _einsum  # It keeps `np.einsum` before a program can replace that.
 from . import _frameworks as _frameworks  # It must see every fork.
 from . import _pickling as _pickling  # It tells pickle about the native classes.
+from ._autoray import array, log10
 from ._backends.check import CheckSummary, check_backend
-from ._backends.compiled import compile
+from ._backends.compiled import compile, explain
 from ._backends.functions import BackendArray, BackendFunctions
 from ._backends.interpret import BackendCompiler, DefaultCompiler, run_program
 from ._backends.registry import register_backend, registered_backends
@@ -17,7 +19,7 @@ from ._errors import (
     ParseError,
     UnsupportedError,
 )
-from ._native import Compiled, ContractExpression, Program, __version__, einsum, explain
+from ._native import Compiled, ContractExpression, Program, __version__, einsum
 from ._paths import PathInfo, contract_expression, contract_path
 from ._tensordot import tensordot, transpose
 from ._tracing import Jitted, TracedArray, jit, value_and_grad
@@ -77,6 +79,7 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "abs",
+    "array",
     "broadcast_to",
     "cast",
     "check_backend",
@@ -92,6 +95,7 @@ __all__ = [
     "explain",
     "jit",
     "log",
+    "log10",
     "logsumexp",
     "max",
     "maximum",

@@ -6,9 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._arguments import read_text
 from ._arrays import as_readable, dtype_name
 from ._errors import DTypeError
 from ._frameworks import adapter_for
@@ -57,7 +59,21 @@ class Adapter(ABC):
 
     def contract(self, expression: _native.ContractExpression, operands: Sequence[Any], progress: Progress) -> Any:
         arrays = self._arrays(operands)
-        return self._run(expression._function(self._types(arrays)), arrays, progress)[0]
+        types, constants = self._types(arrays), expression._constant_dtypes()
+        is_mixed = len({*constants, *(name for name, _ in types)}) > 1
+        computed_in = self._promote_with(arrays, set(constants)) if is_mixed else None
+        return self._run(expression._function(types, computed_in), arrays, progress)[0]
+
+    def _promote_with(self, arrays: list[Any], constants: set[str]) -> str | None:
+        """`_promote`, as if the constants of an expression, which have these types, stood beside `arrays`."""
+        arrays = arrays + [self._stand_in(name) for name in sorted(constants)]
+        names = {name for name, _ in self._types(arrays)}
+        return names.pop() if len(names) == 1 else self._promote(arrays)
+
+    def _stand_in(self, dtype: str) -> Any:
+        """An array of the type that this framework gives to a constant of `dtype`. JAX narrows 64 bits."""
+        x = self._convert([[np.dtype("float32" if dtype == "bfloat16" else dtype).type(0)]], 0)
+        return self._einsum([x], "i->i", self._types([x]), "sum", dtype, None) if dtype == "bfloat16" else x
 
     def einsum(
         self, *arguments: Any, dtype: Any = None, optimize: Any = False, semiring: str = "sum", **others: Any
@@ -67,6 +83,7 @@ class Adapter(ABC):
                 raise DTypeError(f"einsum() got an unexpected keyword argument {keyword!r}")
             if not isinstance(value, str | None) or value not in _NUMPY_DEFAULTS[keyword]:
                 raise DTypeError(f"einsum() takes `{keyword}` only with NumPy arrays")
+        read_text(semiring, "semiring")
         subscripts, operands = split_arguments(arguments)
         arrays = self._arrays(operands)
         types = self._types(arrays)

@@ -66,7 +66,7 @@ class Compiled:
 
 @final
 class ContractExpression:
-    def __call__(self, *arrays: ArrayLike, progress: Progress = None) -> Any: ...
+    def __call__(self, *arrays: ArrayLike, out: NDArray[Any] | None = None, progress: Progress = None) -> Any: ...
     @property
     def path(self) -> list[list[int]]: ...
     def slices(self, dtype: DTypeLike) -> Slices: ...
@@ -74,7 +74,11 @@ class ContractExpression:
         self, slice: Mapping[str, Sequence[int]], *arrays: ArrayLike, progress: Progress = None
     ) -> tuple[tuple[builtins.slice, ...], NDArray[Any]]: ...
     def explain(self, dtype: DTypeLike, emit: _Stage = "plan") -> str: ...
-    def _function(self, types: _Types) -> Function: ...
+    @property
+    def _held(self) -> dict[int, Any] | None: ...
+    def _constant_dtypes(self) -> list[str]: ...
+    def _contraction(self) -> tuple[str, list[list[int]], str]: ...
+    def _function(self, types: _Types, dtype: str | None = None) -> Function: ...
 
 @final
 class Slices:
@@ -102,11 +106,10 @@ def compile(
 ) -> Compiled: ...
 def explain(
     program: Program,
-    inputs: Sequence[ArrayLike] | None = None,
-    emit: _Stage = "plan",
-    *,
-    threads: int | None = None,
-    memory_limit: int | None = None,
+    inputs: Sequence[ArrayLike] | None,
+    emit: str,
+    threads: int | None,
+    memory_limit: int | None,
 ) -> str: ...
 
 # For the package's own modules.
@@ -163,7 +166,8 @@ def contract(
 def expression(
     subscripts: str,
     shapes: list[list[int]],
-    constants: dict[int, NDArray[Any]],
+    constants: dict[int, tuple[NDArray[Any], str]],
+    held: dict[int, Any] | None,
     semiring: str,
     path: list[list[int]] | None,
     memory_limit: int | None,
@@ -192,7 +196,7 @@ def compile_for_types(
 def compiled_recipe(run: Compiled) -> tuple[Program, list[tuple[str, list[int]]], dict[str, Any]]: ...
 def expression_recipe(
     expression: ContractExpression,
-) -> tuple[str, list[list[int]], dict[int, NDArray[Any]], dict[str, Any]]: ...
+) -> tuple[str, list[list[int]], dict[int, tuple[NDArray[Any], str]], dict[str, Any]]: ...
 def may_fall_back(
     backend: str | None, device: str, fallback: bool, threads: int | None, memory_limit: int | None
 ) -> bool: ...

@@ -1,5 +1,6 @@
 """Contraction orders, and expressions that keep to one."""
 
+import copy
 import functools
 import sys
 from collections.abc import Hashable, Iterable, Sequence
@@ -7,11 +8,13 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _native
-from ._arguments import read_integer, read_naturals
-from ._arrays import as_readable, shape_of
+from ._arguments import read_count, read_integer, read_limit, read_naturals, read_real, read_text
+from ._arrays import NUMPY_ONLY_CODES, as_array, as_readable, check_unmasked, dtype_name, overrides_numpy, shape_of
 from ._errors import DTypeError, InputError
+from ._frameworks import adapter_for
 from ._network import Network
 from ._progress import Progress
 from ._subscripts import split_arguments
@@ -48,7 +51,7 @@ def contract_path(
     seed: int = 0,
     threads: int | None = None,
     objective: str = "flops",
-    max_elements: int | None = None,
+    max_elements: float | None = None,
     constants: Iterable[int] | None = None,
     progress: Progress = None,
 ) -> tuple[list[tuple[int, ...]], PathInfo]:
@@ -61,19 +64,27 @@ def contract_path(
     `progress` is a function that gets the share of the time that is spent, or True for a bar on a terminal.
     """
     subscripts, operands = split_arguments(arguments)
+    if isinstance(shapes, str) or np.iterable(shapes):
+        raise DTypeError("shapes must be True or False; the shapes themselves stand in the place of the operands")
     extents = _read_shapes(operands if shapes else (shape_of(x, at) for at, x in enumerate(operands)))
-    search = None if seconds is None else (seconds, read_integer(seed, "seed") % 2**64, threads, objective)
+    settings = (
+        read_integer(0 if seed is None else seed, "seed") % 2**64,
+        read_count(threads, "threads"),
+        read_text(objective, "objective"),
+    )
+    search = None if seconds is None else (read_real(seconds, "seconds"), *settings)
+    limit = read_limit(max_elements, "max_elements", "elements")
     fixed = _read_constants(constants, len(extents))
     given = explicit_path(optimize, subscripts, extents)
-    path, costs = _native.find_path(subscripts, extents, given, search, max_elements, fixed, progress)
+    path, costs = _native.find_path(subscripts, extents, given, search, limit, fixed, progress)
     return [tuple(step) for step in path], PathInfo(**costs)
 
 
 def contract_expression(
-    subscripts: str,
+    subscripts: Any,
     *shapes: Any,
     optimize: Any = "auto",
-    memory_limit: int | None = None,
+    memory_limit: float | None = None,
     constants: Iterable[int] | None = None,
     semiring: str = "sum",
     threads: int | None = None,
@@ -82,11 +93,63 @@ def contract_expression(
 
     `optimize` takes a path or an optimizer, as in opt_einsum. `memory_limit` bounds all scratch memory, in bytes, by
     slicing. At each position in `constants` stands an array in place of a shape. It is copied, and calls leave it out.
+    As in `einsum`, each shape may be followed by a sublist, in place of `subscripts`.
     """
-    arrays = {at: as_readable(shapes[at], at).copy() for at in _read_constants(constants, len(shapes))}
-    extents = _read_shapes(arrays[at].shape if at in arrays else shape for at, shape in enumerate(shapes))
+    first = subscripts
+    if not isinstance(first, str):
+        subscripts, operands = split_arguments((first, *shapes))
+        shapes = tuple(operands)
+    copies = {at: _copy_constant(shapes[at], at) for at in _read_constants(constants, len(shapes))}
+    if not isinstance(first, str | bytes) and 0 not in copies:
+        read_naturals(first, "the subscripts are no string, so they are taken as the shape of operand 0, which")
+    extents = [shape_of(copies[at][0], at) if at in copies else shape for at, shape in enumerate(shapes)]
+    options = {"optimize": optimize, "memory_limit": memory_limit, "semiring": semiring, "threads": threads}
+    return make_expression(subscripts, extents, copies, **options)
+
+
+def make_expression(
+    subscripts: str,
+    shapes: Shapes,
+    constants: dict[int, tuple[Any, str | None]],
+    *,
+    optimize: Any,
+    memory_limit: Any,
+    semiring: Any,
+    threads: Any,
+) -> _native.ContractExpression:
+    """`constants` are its to keep. Each has the name of its type, or None if only NumPy can compute with it."""
+    extents, semiring = _read_shapes(shapes), read_text(semiring, "semiring")
+    limits = read_limit(memory_limit, "memory_limit", "bytes"), read_count(threads, "threads")
     path = explicit_path(optimize, subscripts, extents)
-    return _native.expression(subscripts, extents, arrays, semiring, path, memory_limit, threads)
+    typed = {at: (array, name) for at, (array, name) in constants.items() if name is not None}
+    if len(typed) == len(constants):
+        return _native.expression(subscripts, extents, typed, None, semiring, path, *limits)
+    held = {at: array for at, (array, _) in constants.items()}
+    return _native.expression(subscripts, extents, {}, held, semiring, path, *limits)
+
+
+def _copy_constant(operand: Any, position: int) -> tuple[Any, str | None]:
+    if adapter_for(type(operand)) is not None:
+        return _copy_from_framework(operand, position)
+    check_unmasked(operand, position)
+    if overrides_numpy(operand):
+        return operand.copy() if isinstance(operand, np.ndarray) else copy.deepcopy(operand), None
+    array = as_array(operand, position)
+    if array.dtype.char in NUMPY_ONLY_CODES:
+        return array.copy(), None
+    return as_readable(array, position).copy(), array.dtype.name
+
+
+def _copy_from_framework(x: Any, position: int) -> tuple[NDArray[Any], str]:
+    """NumPy has no `bfloat16`, so that travels as `float32`."""
+    name = dtype_name(x.dtype)
+    if isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ())):
+        if x.is_meta:
+            raise DTypeError(f"operand {position} is a constant, but a meta tensor has no elements")
+        x = x.detach().cpu().resolve_conj().resolve_neg()
+        x = x.float() if name == "bfloat16" else x
+    array = as_array(x, position)
+    return as_readable(array.astype(np.float32) if name == "bfloat16" else array, position).copy(), name
 
 
 def _read_constants(constants: Iterable[int] | None, operands: int) -> list[int]:
@@ -104,7 +167,7 @@ def explicit_path(optimize: Any, subscripts: str, shapes: Shapes, remember: bool
     match optimize:
         case None | bool() | np.bool_() | []:
             return None
-        case ["einsum_path", *steps]:
+        case [str("einsum_path"), *steps]:
             return _read_path(steps)
         case str(name) | [str(name), _]:
             return (

@@ -2,6 +2,8 @@
 
 A pickle is the call `load(version, checksum, description, *buffers)`, so that name must stay. In version 1 the
 description is JSON, the buffers are the little-endian elements of arrays, and the checksum is the CRC-32 of them all.
+`bfloat16` is stored as `float32`. An expression whose constants only NumPy can compute with, such as objects, is
+pickled as a call of `contract_expression`.
 """
 
 import copyreg
@@ -16,10 +18,10 @@ import numpy as np
 
 from . import _native
 from ._arguments import read_naturals
-from ._arrays import dtype_name
+from ._arrays import as_readable, dtype_name
 from ._backends.compiled import BackendCompiled, compile_for_types
 from ._errors import InputError, InternalError
-from ._paths import contract_expression
+from ._paths import contract_expression, make_expression
 
 _VERSION = 1
 
@@ -68,11 +70,13 @@ def _decode(version: object, payload: tuple[Any, ...]) -> Callable[[], Any]:
 
 
 def _load_expression(description: dict[str, Any], buffers: list[bytes]) -> _native.ContractExpression:
-    operands, constants = description["shapes"], description["constants"]
-    for (at, dtype), buffer in zip(constants, buffers, strict=True):
-        operands[at] = np.frombuffer(buffer, _little_endian(dtype)).reshape(operands[at])
-    positions = [at for at, _ in constants]
-    return contract_expression(description["subscripts"], *operands, constants=positions, **description["options"])
+    shapes, constants = description["shapes"], dict[int, tuple[Any, str | None]]()
+    for (at, dtype), buffer in zip(description["constants"], buffers, strict=True):
+        elements = np.frombuffer(buffer, _little_endian("float32" if dtype == "bfloat16" else dtype))
+        constants[at] = as_readable(elements.reshape(shapes[at]), at).copy(), dtype_name(dtype)
+    if not all(at >= 0 for at in constants):
+        raise ValueError("a constant has a negative position")
+    return make_expression(description["subscripts"], shapes, constants, **description["options"])
 
 
 def _reduce_program(program: _native.Program) -> _Reduced:
@@ -87,10 +91,14 @@ def _reduce_compiled(compiled: _native.Compiled | BackendCompiled) -> _Reduced:
 
 def _reduce_expression(expression: _native.ContractExpression) -> _Reduced:
     subscripts, shapes, arrays, options = _native.expression_recipe(expression)
-    constants = [(at, array.dtype.name) for at, array in arrays.items()]
+    options |= {"optimize": expression.path}
+    if held := expression._held:
+        operands = [held.get(at, shape) for at, shape in enumerate(shapes)]
+        return functools.partial(contract_expression, constants=list(held), **options), (subscripts, *operands)
+    constants = [(at, name) for at, (_, name) in arrays.items()]
     description = {"kind": "expression", "subscripts": subscripts, "shapes": shapes, "constants": constants}
-    buffers = [array.astype(_little_endian(array.dtype), copy=False).tobytes() for array in arrays.values()]
-    return _reduced(description | {"options": options | {"optimize": expression.path}}, *buffers)
+    buffers = [array.astype(_little_endian(array.dtype), copy=False).tobytes() for array, _ in arrays.values()]
+    return _reduced(description | {"options": options}, *buffers)
 
 
 def _reduced(description: dict[str, Any], *buffers: bytes) -> _Reduced:

@@ -21,7 +21,13 @@ def split_arguments(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
         return first if isinstance(first, str) else first.decode("latin-1"), arguments[1:]
 
     count = len(arguments) // 2
-    sublists = [_read_sublist(sublist) for sublist in (*arguments[1::2], *arguments[2 * count :])]
+    try:
+        sublists = [_read_sublist(sublist) for sublist in (*arguments[1::2], *arguments[2 * count :])]
+    except DTypeError as error:
+        kind = type(first).__name__
+        raise DTypeError(
+            f"the subscripts are no string but a {kind}, so each operand needs a sublist: {error}"
+        ) from None
     numbers = sorted({label for sublist in sublists for label in sublist if label is not None})
     # Labels that NumPy accepts get the letters that NumPy gives them, so that errors read alike.
     ranks = numbers if max(numbers, default=0) < len(_LETTERS) else range(len(numbers))

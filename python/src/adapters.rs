@@ -1,10 +1,11 @@
 //! Hands calls with the arrays of a framework, such as PyTorch, to its adapter in the package.
 
 use einjit::{DType, Result};
+use numpy::PyUntypedArray;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyList;
+use pyo3::types::{PyList, PyString, PyTuple};
 
 use crate::dlpack::Lent;
 use crate::errors::OrRaise;
@@ -20,6 +21,14 @@ pub fn adapter_for<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py
     static FIND: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let adapter = FIND.import(object.py(), "einjit._frameworks", "adapter_for")?.call1((object.get_type(),))?;
     Ok((!adapter.is_none()).then_some(adapter))
+}
+
+/// The adapter for the first of `arguments` that has one.
+pub fn first_adapter<'py>(arguments: &Bound<'py, PyTuple>) -> PyResult<Option<Bound<'py, PyAny>>> {
+    let is_plain = |item: &Bound<'_, PyAny>| {
+        item.is_instance_of::<PyUntypedArray>() || item.is_instance_of::<PyString>() || item.is_instance_of::<PyList>()
+    };
+    arguments.iter().filter(|item| !is_plain(item)).find_map(|item| adapter_for(&item).transpose()).transpose()
 }
 
 /// The types of `inputs`, which need have no data.

@@ -15,6 +15,24 @@ pub fn text<'a>(string: &'a Bound<'_, PyString>, what: &str) -> PyResult<&'a str
     string.to_str().map_err(|_| exception(ErrorKind::Syntax, format!("there is a lone surrogate in {what}")))
 }
 
+/// The text of the argument `name`, which must be a string.
+pub fn string<'a>(argument: &'a Bound<'_, PyAny>, name: &str) -> PyResult<&'a str> {
+    argument.cast::<PyString>().map_or_else(|_| Err(wrong_type(argument, name, "a string")), |it| text(it, name))
+}
+
+/// The argument `emit`, which names a stage.
+pub fn emit<'a>(argument: &'a Bound<'_, PyAny>) -> PyResult<&'a str> {
+    string(argument, "emit")
+}
+
+/// The error for the argument `name`, which is not what is `wanted`.
+pub fn wrong_type(argument: &Bound<'_, PyAny>, name: &str, wanted: &str) -> PyErr {
+    match argument.get_type().name() {
+        Ok(given) => exception(ErrorKind::Type, format!("{name} must be {wanted}, not {given}")),
+        Err(error) => error,
+    }
+}
+
 /// The default options, with these limits.
 pub fn options(threads: Option<i128>, memory_limit: Option<i128>) -> PyResult<Options> {
     let mut options = Options::default().warn(false);

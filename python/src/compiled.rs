@@ -86,7 +86,11 @@ impl Compiled {
 
     /// Shows one stage of its compilation, as `einjit.explain` does.
     #[pyo3(signature = (emit = "plan"))]
-    fn explain<'py>(&self, py: Python<'py>, emit: &str) -> PyResult<Bound<'py, PyAny>> {
+    fn explain<'py>(
+        &self,
+        py: Python<'py>,
+        #[pyo3(from_py_with = arguments::emit)] emit: &str,
+    ) -> PyResult<Bound<'py, PyAny>> {
         crate::explain::show(py, emit, |stage| match &self.code {
             Code::Host(code) => code.explain(stage),
             Code::Gpu(code) => code.explain(stage),

@@ -13,7 +13,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 use rustc_hash::FxBuildHasher;
 
-use crate::adapters::{NamedTypes, adapter_for, parse_types};
+use crate::adapters::{NamedTypes, first_adapter, parse_types};
 use crate::arguments::{self, Path};
 use crate::call::{self, Call};
 use crate::errors::{OrRaise, exception};
@@ -101,6 +101,7 @@ impl Choices {
 /// The first call with given subscripts, types, shapes and strides compiles native code, and later calls reuse it.
 /// The result is always a new array, row-major unless `order` or `out` says otherwise, or a scalar if it has no axes.
 /// PyTorch tensors and JAX arrays give their own kind, and gradients flow through.
+/// NumPy computes with `object` and `longdouble` operands, and with those that override `__array_function__`.
 /// `optimize` takes a path, or an optimizer of opt_einsum or cotengra; any other setting leaves the order to einjit.
 /// `semiring` is "sum", "log" for the log-sum-exp of sums, or "max" for the maximum of sums.
 #[pyfunction]
@@ -120,22 +121,15 @@ pub fn einsum<'py>(
     {
         let contraction =
             Contraction { subscripts: arguments::text(&subscripts, "the subscripts")?.into(), choices: None };
-        let mut operands = Operands::or_adapter();
-        operands.read(items)?;
-        return match operands.adapter() {
-            None => contraction.cached(py, &operands)?.1.run_as_einsum(py, &operands, None),
-            Some(adapter) => adapter.call_method1(intern!(py, "einsum"), arguments),
-        };
-    }
-    let is_plain = |item: &Bound<'_, PyAny>| {
-        item.is_instance_of::<PyUntypedArray>() || item.is_instance_of::<PyString>() || item.is_instance_of::<PyList>()
-    };
-    for item in arguments.iter().filter(|item| !is_plain(item)) {
-        if let Some(adapter) = adapter_for(&item)? {
-            return adapter.call_method(intern!(py, "einsum"), arguments, keywords);
+        let mut operands = Operands::default();
+        if operands.read_plain(items) {
+            return contraction.cached(py, &operands)?.1.run_as_einsum(py, &operands, None);
         }
     }
-    GENERAL_FORM.import(py, "einjit._einsum", "einsum")?.call(arguments, keywords)
+    match first_adapter(arguments)? {
+        Some(adapter) => adapter.call_method(intern!(py, "einsum"), arguments, keywords),
+        None => GENERAL_FORM.import(py, "einjit._einsum", "einsum")?.call(arguments, keywords),
+    }
 }
 
 /// `einsum` with its keywords checked. Returns `out` if it could write there, and otherwise a new result.

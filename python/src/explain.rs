@@ -8,11 +8,8 @@ use crate::arguments;
 use crate::errors::OrRaise;
 use crate::program::{Program, input_types};
 
-/// Shows one stage of compiling `program` for row-major inputs: "ir", "plan", "json", "svg", "clif", "asm", "cuda" or "ptx".
-///
-/// `inputs` are needed only to bind named extents.
+/// `explain` with the types of its arguments checked.
 #[pyfunction]
-#[pyo3(signature = (program, inputs = None, emit = "plan", *, threads = None, memory_limit = None))]
 pub fn explain<'py>(
     py: Python<'py>,
     program: &Program,

@@ -10,14 +10,15 @@ use einjit::{
     BackendProgram, Builder, Constant, DType, ErrorKind, Expression, ExpressionOperand, ExpressionOptions, PathOptions,
     PathStrategy, RunOptions, Specialized, Tensor, TensorType,
 };
-use numpy::PyArrayDescr;
+use einjit_runtime::interpreter::cast;
+use numpy::{PyArrayDescr, PyUntypedArray};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyIterator, PySlice, PyString, PyTuple};
 use rustc_hash::FxBuildHasher;
 
-use crate::adapters::{NamedTypes, Types, parse_types};
+use crate::adapters::{NamedTypes, Types, first_adapter, parse_types};
 use crate::allocate::ResultType;
 use crate::arguments::{self, Path};
 use crate::call::{self, Call};
@@ -33,18 +34,23 @@ const LAYOUTS: usize = 16;
 const TYPES: usize = 8;
 
 /// A contraction of operands with fixed shapes, made by `contract_expression`. Call it with those that are not
-/// constant. `progress` is a function that gets the share that is done, or True for a bar on a terminal.
+/// constant. `out` is a NumPy array to fill. `progress` is a function that gets the share that is done, or True for a bar on a terminal.
 #[pyclass(frozen, weakref, module = "einjit")]
 pub struct ContractExpression {
     pub subscripts: String,
     pub shapes: Vec<Vec<usize>>,
     pub constants: BTreeMap<usize, Tensor>,
+    /// Every constant by position, in place of `constants`, if only NumPy can compute with one of them.
+    #[pyo3(get, name = "_held")]
+    held: Option<Py<PyDict>>,
     /// The order over all operands, as a list of lists. `optimize` takes it back.
     #[pyo3(get)]
     path: Path,
     pub options: ExpressionOptions,
     typed: Cache<Typed>,
     calls: Cache<Call>,
+    /// For the types of variable operands, and a type that a framework promotes them to where NumPy would not.
+    promoted: Cache<((Vec<DType>, DType), Py<Function>)>,
 }
 
 /// The expression for variable operands of certain types.
@@ -54,12 +60,15 @@ struct Typed {
     function: PyOnceLock<Py<Function>>,
 }
 
-/// `contract_expression` with its shapes and path checked, and its constants copied.
+/// `contract_expression` with its shapes and path checked, and its constants copied. Each comes with the name of its
+/// type, since `bf16` travels as `f32`.
 #[pyfunction]
+#[allow(clippy::too_many_arguments)]
 pub fn expression(
     subscripts: &Bound<'_, PyString>,
     shapes: Vec<Vec<usize>>,
-    constants: BTreeMap<usize, Bound<'_, PyAny>>,
+    constants: BTreeMap<usize, (Bound<'_, PyAny>, String)>,
+    held: Option<Py<PyDict>>,
     semiring: &str,
     path: Option<Path>,
     memory_limit: Option<i128>,
@@ -79,38 +88,52 @@ pub fn expression(
     let (path, _) = py.detach(|| einjit::contract_path(&subscripts, &shapes, &ordering)).or_raise()?;
     options.strategy = PathStrategy::Given(path.clone());
     let mut arrays = Operands::default();
-    arrays.read(constants.into_values())?;
-    let constants = ordering.constants.into_iter().zip(arrays.tensors()?).collect();
-    let (typed, calls) = (Cache::new(TYPES), Cache::new(LAYOUTS));
-    Ok(ContractExpression { subscripts, shapes, constants, path, options, typed, calls })
+    arrays.read(constants.values().map(|(array, _)| array.clone()))?;
+    let constants = constants.iter().zip(arrays.tensors()?).map(|((&at, (_, name)), tensor)| {
+        let dtype: DType = name.parse()?;
+        Ok((at, if dtype == tensor.dtype() { tensor } else { cast(&tensor, dtype)? }))
+    });
+    let constants = constants.collect::<einjit::Result<_>>().or_raise()?;
+    let (typed, calls, promoted) = (Cache::new(TYPES), Cache::new(LAYOUTS), Cache::new(TYPES));
+    Ok(ContractExpression { subscripts, shapes, constants, held, path, options, typed, calls, promoted })
 }
 
 #[pymethods]
 impl ContractExpression {
-    #[pyo3(signature = (*arrays, progress = None))]
+    #[pyo3(signature = (*arrays, out = None, progress = None))]
     fn __call__<'py>(
         this: &Bound<'py, Self>,
         arrays: &Bound<'py, PyTuple>,
+        out: Option<&Bound<'py, PyAny>>,
         progress: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, mut operands) = (arrays.py(), Operands::or_adapter());
-        operands.read(arrays)?;
-        if let Some(adapter) = operands.adapter() {
-            return adapter.call_method1(intern!(py, "contract"), (this, arrays, progress));
+        static GENERAL_FORM: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let (py, expression, mut operands) = (arrays.py(), this.get(), Operands::default());
+        if expression.held.is_none() && operands.read_plain(arrays) {
+            let prepare = || {
+                let typed = expression.for_inputs(py, &operands.types())?;
+                let (compiled, constants) = compiled_with_constants(&typed.expression);
+                Call::of(py, Prepared::new(py, compiled.clone(), &operands, constants.to_vec())?, false)
+            };
+            let hash = FxBuildHasher.hash_one(operands.layouts());
+            let call = || expression.calls.get_or_make(hash, |call| call.fits(&operands), prepare);
+            let Some(out) = out else {
+                let progress = Progress::new(progress, "running")?;
+                return call()?.run_as_einsum(py, &operands, progress.as_ref());
+            };
+            if let (Ok(array), None) = (out.cast_exact::<PyUntypedArray>(), progress)
+                && call()?.try_run_into(&operands, array)?
+            {
+                return Ok(out.clone());
+            }
         }
-        let this = this.get();
-        let progress = Progress::new(progress, "running")?;
-        let prepare = || {
-            let typed = this.for_inputs(py, &operands.types())?;
-            let (compiled, constants) = compiled_with_constants(&typed.expression);
-            Call::of(py, Prepared::new(py, compiled.clone(), &operands, constants.to_vec())?, false)
-        };
-        let hash = FxBuildHasher.hash_one(operands.layouts());
-        this.calls.get_or_make(hash, |call| call.fits(&operands), prepare)?.run_as_einsum(
-            py,
-            &operands,
-            progress.as_ref(),
-        )
+        match first_adapter(arrays)? {
+            Some(_) if out.is_some() => {
+                Err(exception(ErrorKind::Type, "an expression takes `out` only with NumPy arrays"))
+            }
+            Some(adapter) => adapter.call_method1(intern!(py, "contract"), (this, arrays, progress)),
+            None => GENERAL_FORM.import(py, "einjit._einsum", "call_expression")?.call1((this, arrays, out, progress)),
+        }
     }
 
     /// The slices that keep row-major operands of this type to the memory limit. Each maps labels to `[start, stop]`.
@@ -146,17 +169,43 @@ impl ContractExpression {
 
     /// Shows one stage of compiling a call with row-major operands of this type, as `einjit.explain` does.
     #[pyo3(signature = (dtype, emit = "plan"))]
-    fn explain<'py>(&self, dtype: &Bound<'py, PyAny>, emit: &str) -> PyResult<Bound<'py, PyAny>> {
+    fn explain<'py>(
+        &self,
+        dtype: &Bound<'py, PyAny>,
+        #[pyo3(from_py_with = arguments::emit)] emit: &str,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let typed = self.for_dtype(dtype)?;
         crate::explain::show(dtype.py(), emit, |stage| typed.expression.explain(stage))
     }
 
-    /// What an adapter runs for operands of these types.
-    fn _function(&self, py: Python<'_>, types: NamedTypes) -> PyResult<Py<Function>> {
-        let typed = self.for_inputs(py, &parse_types(types)?)?;
+    /// NumPy's names for the types of the constants.
+    fn _constant_dtypes(&self) -> Vec<&str> {
+        self.constants.values().map(|constant| constant.dtype().numpy_name()).collect()
+    }
+
+    /// The subscripts, the shapes of all operands, and the semiring.
+    fn _contraction(&self) -> (&str, Vec<Vec<usize>>, &str) {
+        (&self.subscripts, self.shapes.clone(), self.options.semiring.name())
+    }
+
+    /// What an adapter runs for operands of these types. `dtype` is the type to compute in, in place of promotion.
+    #[pyo3(signature = (types, dtype = None))]
+    fn _function(&self, py: Python<'_>, types: NamedTypes, dtype: Option<&str>) -> PyResult<Py<Function>> {
+        let dtypes = self.dtypes_of(&parse_types(types)?)?;
+        let usual = DType::promote_all(dtypes.iter().copied().chain(self.constants.values().map(Tensor::dtype)));
+        if let Some(dtype) = dtype.map(str::parse).transpose().or_raise()?.filter(|&dtype| dtype != usual) {
+            let key = (dtypes, dtype);
+            let make = || -> PyResult<_> {
+                let program = self.program(&key.0, Some(dtype)).or_raise()?;
+                Ok((key.clone(), Py::new(py, Function::new(program, &self.options.compile, None))?))
+            };
+            let entry = self.promoted.get_or_make(FxBuildHasher.hash_one(&key), |entry| entry.0 == key, make)?;
+            return Ok(entry.1.clone_ref(py));
+        }
+        let typed = self.for_types(py, dtypes)?;
         let make = || {
             let (program, (compiled, constants)) =
-                (self.program(&typed.dtypes), compiled_with_constants(&typed.expression));
+                (self.program(&typed.dtypes, None), compiled_with_constants(&typed.expression));
             let code = (compiled.clone(), constants.to_vec());
             Py::new(py, Function::new(program.or_raise()?, &self.options.compile, Some(code)))
         };
@@ -174,7 +223,7 @@ impl ContractExpression {
     }
 
     /// The whole contraction for variable operands of these types, with nothing folded or packed.
-    fn program(&self, dtypes: &[DType]) -> einjit::Result<Specialized> {
+    fn program(&self, dtypes: &[DType], computed_in: Option<DType>) -> einjit::Result<Specialized> {
         let (mut builder, mut operands) = (Builder::new(), Vec::new());
         for (position, (&dtype, shape)) in dtypes.iter().zip(self.variable_shapes()).enumerate() {
             operands.push(builder.input(format!("operand{position}"), TensorType::new(dtype, shape))?);
@@ -183,11 +232,25 @@ impl ContractExpression {
             let constant = Constant::new(tensor.dtype(), tensor.shape(), tensor.to_bytes()?)?;
             operands.insert(position, builder.constant(constant));
         }
+        if let Some(dtype) = computed_in {
+            for operand in &mut operands {
+                if builder.ty(*operand).dtype != dtype {
+                    *operand = builder.cast(*operand, dtype)?;
+                }
+            }
+        }
         let result = builder.einsum_with(&self.subscripts, &operands, self.options.semiring, Some(&self.path))?;
         Specialized::of(builder.finish_named(&[("result", result)])?)
     }
 
-    fn for_inputs(&self, py: Python<'_>, inputs: &Types) -> PyResult<Arc<Typed>> {
+    fn check_compilable(&self) -> PyResult<()> {
+        let message = "a constant of this expression leaves it to NumPy, so it can only be called, with NumPy's arrays";
+        self.held.as_ref().map_or(Ok(()), |_| Err(exception(ErrorKind::Type, message)))
+    }
+
+    /// The element types of `inputs`, whose shapes must fit.
+    fn dtypes_of(&self, inputs: &Types) -> PyResult<Vec<DType>> {
+        self.check_compilable()?;
         let expected = self.variable_shapes().count();
         let mut pairs = inputs.iter().map(|input| &input.1).zip(self.variable_shapes()).enumerate();
         let message = if inputs.len() != expected {
@@ -195,14 +258,20 @@ impl ContractExpression {
         } else if let Some((position, (given, wanted))) = pairs.find(|(_, (given, wanted))| given != wanted) {
             format!("operand {position} has shape {given:?}, but the expression was made for {wanted:?}")
         } else {
-            return self.for_types(py, inputs.iter().map(|input| input.0).collect());
+            return Ok(inputs.iter().map(|input| input.0).collect());
         };
         Err(exception(ErrorKind::Value, message))
     }
 
+    fn for_inputs(&self, py: Python<'_>, inputs: &Types) -> PyResult<Arc<Typed>> {
+        self.for_types(py, self.dtypes_of(inputs)?)
+    }
+
     fn for_dtype(&self, dtype: &Bound<'_, PyAny>) -> PyResult<Arc<Typed>> {
+        self.check_compilable()?;
         let known = PyArrayDescr::new(dtype.py(), dtype).ok().and_then(|descriptor| dtype_of(&descriptor));
-        let known = known.ok_or_else(|| exception(ErrorKind::Type, format!("einjit cannot compute in {dtype}")))?;
+        let known =
+            known.ok_or_else(|| exception(ErrorKind::Type, format!("einjit cannot compute in the dtype {dtype}")))?;
         self.for_types(dtype.py(), self.variable_shapes().map(|_| known).collect())
     }
 
@@ -232,7 +301,8 @@ impl Slices {
         self.0.expression.report().slices
     }
 
-    fn __getitem__<'py>(&self, py: Python<'py>, index: i128) -> PyResult<Bound<'py, PyDict>> {
+    fn __getitem__<'py>(&self, py: Python<'py>, index: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+        let index: i128 = index.extract().map_err(|_| arguments::wrong_type(index, "a slice's index", "an integer"))?;
         let from_start = if index < 0 { index + self.__len__() as i128 } else { index };
         let missing = |_| {
             exception(ErrorKind::Index, format!("there is no slice {index}: the expression has {}", self.__len__()))

@@ -58,6 +58,12 @@ impl<'py> Operands<'py> {
         Ok(())
     }
 
+    /// Adds `objects` if generated code can read them all as they are. Otherwise it stops and returns false.
+    #[inline]
+    pub fn read_plain(&mut self, objects: impl IntoIterator<Item = Bound<'py, PyAny>>) -> bool {
+        objects.into_iter().all(|object| self.push(object).is_ok())
+    }
+
     /// Adds the items of a sequence. A lone array is not one here: its rows would pass for the inputs.
     #[inline]
     pub fn read_inputs(&mut self, inputs: &Bound<'py, PyAny>) -> PyResult<()> {
@@ -75,7 +81,8 @@ impl<'py> Operands<'py> {
 
     #[inline]
     fn push(&mut self, object: Bound<'py, PyAny>) -> Result<(), Bound<'py, PyAny>> {
-        let array = object.cast_into::<PyUntypedArray>().map_err(|error| error.into_inner())?;
+        // A subclass may mean more than its elements, as a mask does, so the package looks at it first.
+        let array = object.cast_into_exact::<PyUntypedArray>().map_err(|error| error.into_inner())?;
         let Some(dtype) = dtype_of(&array.dtype()) else {
             return Err(array.into_any());
         };

@@ -2,7 +2,6 @@
 
 use einjit::{BackendProgram, ErrorKind};
 use pyo3::prelude::*;
-use pyo3::types::PyString;
 
 use crate::adapters::{Types, borrowed, types_of};
 use crate::arguments;
@@ -18,16 +17,16 @@ pub struct Program(pub BackendProgram);
 impl Program {
     /// Reads the text of a `.ein` file.
     #[staticmethod]
-    fn parse(text: &Bound<'_, PyString>) -> PyResult<Self> {
+    fn parse(text: &Bound<'_, PyAny>) -> PyResult<Self> {
         let _mode = einjit_runtime::StandardFloats::enter();
-        arguments::text(text, "the program")?.parse().map(Self).or_raise()
+        arguments::string(text, "the text of the program")?.parse().map(Self).or_raise()
     }
 
     /// The same function, computed in a safer representation.
     ///
     /// `mode` is "scaled_max", "scaled_min", "scaled_sum", "logspace_max", "logspace_min" or "unstable".
-    fn stabilize(&self, mode: &str) -> PyResult<Self> {
-        Ok(Self(self.0.stabilize(mode.parse().or_raise()?)))
+    fn stabilize(&self, mode: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self(self.0.stabilize(arguments::string(mode, "mode")?.parse().or_raise()?)))
     }
 
     /// A program that gives this one's only output, a scalar, and then its gradient for each named input.

@@ -7,14 +7,14 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::adapters::{NamedTypes, parse_types};
-use crate::allocate::ResultType;
 use crate::arguments;
+use crate::backend::{Typed, to_typed};
 use crate::compiled::Compiled;
 use crate::expression::ContractExpression;
 use crate::program::Program;
 
-/// The subscripts, the shapes, the constants by position, and the keywords of `contract_expression` but the path.
-type ExpressionRecipe<'py> = (String, Vec<Vec<usize>>, BTreeMap<usize, Bound<'py, PyAny>>, Bound<'py, PyDict>);
+/// The subscripts, the shapes, the compiled constants by position, and the keywords of `contract_expression` but the path.
+type ExpressionRecipe<'py> = (String, Vec<Vec<usize>>, BTreeMap<usize, Typed<'py>>, Bound<'py, PyDict>);
 
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(compile_for_types, module)?)?;
@@ -53,7 +53,7 @@ fn compiled_recipe<'py>(py: Python<'py>, run: &Compiled) -> PyResult<(Py<Program
 fn expression_recipe<'py>(py: Python<'py>, expression: &ContractExpression) -> PyResult<ExpressionRecipe<'py>> {
     let keywords = limits(py, &expression.options.compile)?;
     keywords.set_item("semiring", expression.options.semiring.name())?;
-    let arrays = expression.constants.iter().map(|(&at, tensor)| Ok((at, ResultType::copy_of(py, tensor)?.into_any())));
+    let arrays = expression.constants.iter().map(|(&at, tensor)| Ok((at, to_typed(py, tensor)?)));
     Ok((expression.subscripts.clone(), expression.shapes.clone(), arrays.collect::<PyResult<_>>()?, keywords))
 }
 

@@ -93,6 +93,41 @@ def test_as_a_backend_of_cotengra(used: list[str]) -> None:
     assert_identical(tree.contract(OPERANDS, backend="einjit"), RESULT)
 
 
+@pytest.mark.parametrize("sliced", ["", "b", "fz", "bfz"])
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_cotengra_strips_exponents(sliced: str, dtype: Any) -> None:
+    tree = cotengra.einsum_tree(NETWORK[0], *NETWORK[1])
+    for label in sliced:
+        tree = tree.remove_ind(label)
+    operands = [(abs(x) + 1).astype(dtype) for x in OPERANDS]
+    mantissa, exponent = tree.contract(operands, backend="einjit", strip_exponent=True, check_zero=True)
+    assert mantissa.dtype == dtype
+    np.testing.assert_allclose(mantissa * 10**exponent, np.einsum(NETWORK[0], *operands), rtol=1e-5)
+
+
+def test_cotengra_with_one_tensor_or_with_constants() -> None:
+    x = integers(3, 3)
+    for subscripts in "ij->ij", "ij->ji", "ii->":
+        assert_identical(cotengra.einsum(subscripts, x, backend="einjit"), np.einsum(subscripts, x))
+    expression = cotengra.einsum_expression(NETWORK[0], *NETWORK[1][:3], *OPERANDS[3:], constants=[3, 4])
+    assert_identical(expression(*OPERANDS[:3], backend="einjit"), RESULT)
+
+
+def test_array_copies() -> None:
+    x = integers(2, 3).T
+    assert_identical(einjit.array(x), x)
+    assert not np.shares_memory(einjit.array(x), x)
+    assert_identical(einjit.array(2.0), np.array(2.0))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.float16, np.float32, np.float64, np.complex64])
+def test_log10(dtype: Any) -> None:
+    x = np.arange(2, 120).astype(dtype)
+    want = np.log10(x)
+    for got in einjit.log10(x), einjit.jit(lambda x: einjit.log10(x))(x):
+        np.testing.assert_allclose(got, want, rtol=2 * np.finfo(want.dtype).eps, strict=True)
+
+
 @pytest.mark.filterwarnings("ignore:Couldn't import", "ignore:Couldn't find")
 @pytest.mark.parametrize(
     "make",

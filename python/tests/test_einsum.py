@@ -165,7 +165,7 @@ def test_semirings() -> None:
         (("\ud800", np.ones(2)), ValueError, "subscripts"),
         (("i,ij", np.ones(2), [[1], [2, 3]]), ValueError, "operand 1"),
         (("i", ["a"]), TypeError, "operand 0"),
-        (("i", np.ones(2, object)), TypeError, "object"),
+        (("i,", np.ones(2), None), TypeError, "operand 1 must be an array"),
         (("i", np.ones(2, "m8[s]")), TypeError, "timedelta"),
         (("i", np.array(["a"], np.dtypes.StringDType())), TypeError, "operand 0"),
         (("i->" + "i" * 65, np.ones(1)), ValueError, "65"),

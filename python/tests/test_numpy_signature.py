@@ -112,7 +112,7 @@ def test_bad_sublists(sublist: Any, kind: type[Exception]) -> None:
     [
         ({"dtype": np.float32}, TypeError, "operand 0 from float64 to float32 .*safe"),
         ({"dtype": complex, "casting": "no"}, TypeError, "'no'"),
-        ({"dtype": object}, TypeError, "object"),
+        ({"dtype": "m8[s]"}, TypeError, "timedelta"),
         ({"dtype": "nonsense"}, TypeError, "nonsense"),
         ({"out": np.zeros((3, 5), np.float32)}, TypeError, "out's float32"),
         ({"out": np.zeros((5, 3))}, ValueError, r"\(5, 3\).*\(3, 5\)"),

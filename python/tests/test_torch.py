@@ -189,8 +189,7 @@ def test_gradients_of_an_expression_with_a_constant() -> None:
     assert_close(expression(a.detach(), c.detach()), a @ b @ c)
     assert_close(expression(a, c), a @ b @ c)
     assert gradcheck(expression, (a, c))
-    with pytest.raises(einjit.DTypeError, match=r"operand 0.*detach"):
-        einjit.contract_expression("ij,jk", a, b.shape, constants=[0])
+    assert_close(einjit.contract_expression("ij,jk", a, b.shape, constants=[0])(b), a.detach() @ b)
 
 
 def test_gradients_in_bfloat16() -> None:

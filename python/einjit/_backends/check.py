@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from .. import _native
-from .._arguments import read_names
+from .._arguments import read_flag, read_names, read_real
 from . import registry
 from .functions import from_host, to_host
 from .interpret import Specialized
@@ -45,7 +45,8 @@ def check_backend(
     backend = registry.named(name)
     compile = None if backend is None else functools.partial(_compile, backend)
     types, chosen = read_names(dtypes, "dtypes"), None if modes is None else read_names(modes, "modes")
-    return CheckSummary(*_native.check_backend(name, compile, (rtol, atol), types, chosen, gradients))
+    tolerances, gradients = (read_real(rtol, "rtol"), read_real(atol, "atol")), read_flag(gradients, "gradients")
+    return CheckSummary(*_native.check_backend(name, compile, tolerances, types, chosen, gradients))
 
 
 def _compile(

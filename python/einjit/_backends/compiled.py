@@ -1,4 +1,4 @@
-"""`compile`, which chooses a backend, and the callable that it gives for one that is written in Python."""
+"""`compile`, which chooses a backend, `explain`, and the callable for a backend that is written in Python."""
 
 import time
 import warnings
@@ -8,6 +8,7 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from .. import _native
+from .._arguments import read_count, read_flag, read_limit, read_text
 from .._errors import DTypeError, InternalError, OutOfMemoryError, UnsupportedError
 from .._progress import Progress
 from . import registry
@@ -22,7 +23,7 @@ def compile(
     device: Literal["auto", "cpu", "gpu"] = "auto",
     fallback: bool = True,
     threads: int | None = None,
-    memory_limit: int | None = None,
+    memory_limit: float | None = None,
 ) -> _native.Compiled:
     """Compiles `program` for inputs with the types and shapes of `inputs`, and returns a callable.
 
@@ -30,19 +31,44 @@ def compile(
     `fallback`, the interpreter runs what the compiler cannot take, with a warning. `memory_limit` bounds scratch
     memory, in bytes.
     """
+    _check_program(program)
     name = registry.detect(inputs) if backend is None else backend
     found = registry.named(name)
-    if found is None:
-        return _native.compile(program, inputs, name, device, fallback, threads, memory_limit)
-    options = {
+    options: dict[str, Any] = {
         "backend": name,
-        "device": device,
-        "fallback": fallback,
-        "threads": threads,
-        "memory_limit": memory_limit,
+        "device": read_text(device, "device"),
+        "fallback": read_flag(fallback, "fallback"),
+        "threads": read_count(threads, "threads"),
+        "memory_limit": read_limit(memory_limit, "memory_limit", "bytes"),
     }
+    if found is None:
+        return _native.compile(program, inputs, **options)
     # It has every member of `Compiled`, and callers should not have to tell the two apart.
     return cast(_native.Compiled, BackendCompiled(program, inputs, found, options))
+
+
+def explain(
+    program: _native.Program,
+    inputs: Sequence[Any] | None = None,
+    emit: Literal["ir", "plan", "json", "svg", "clif", "asm", "cuda", "ptx"] = "plan",
+    *,
+    threads: int | None = None,
+    memory_limit: float | None = None,
+) -> str:
+    """Shows one stage of compiling `program` for row-major inputs.
+
+    `emit` is "ir", "plan", "json", "svg", "clif", "asm", "cuda" or "ptx". `inputs` are needed only to bind named
+    extents.
+    """
+    _check_program(program)
+    limits = read_count(threads, "threads"), read_limit(memory_limit, "memory_limit", "bytes")
+    return _native.explain(program, inputs, read_text(emit, "emit"), *limits)
+
+
+def _check_program(program: object) -> None:
+    if not isinstance(program, _native.Program):
+        hint = "; `Program.parse` reads text" if isinstance(program, str) else ""
+        raise DTypeError(f"program must be an einjit.Program, not {type(program).__name__}{hint}")
 
 
 def compile_for_types(program: _native.Program, types: list[Type], **options: Any) -> Any:
@@ -114,7 +140,7 @@ class BackendCompiled:
 
     def explain(self, emit: str = "plan") -> str:
         """Shows the specialized program, for the stage "ir". There is no other."""
-        if emit != "ir":
+        if read_text(emit, "emit") != "ir":
             raise UnsupportedError(f'the `{self._report["backend"]}` backend has only the stage "ir" to show')
         return str(self._specialized.native.program)
 

@@ -113,11 +113,18 @@ def read_inputs(functions: BackendFunctions[Array], inputs: Sequence[Any]) -> li
     """`inputs` as the backend's arrays. NumPy arrays, lists and numbers are converted."""
     if not isinstance(inputs, Sequence):
         raise DTypeError(f"inputs must be a list or tuple of arrays, not {type(inputs).__name__}")
-    foreign = [type(x) is np.ndarray or isinstance(x, np.generic) or not hasattr(x, "shape") for x in inputs]
+    foreign = [_is_numpy(functions, x) or not hasattr(x, "shape") for x in inputs]
     if not any(foreign):
         return list(inputs)
     with functions.context([x for x, convert in zip(inputs, foreign, strict=True) if not convert]):
         return [functions.from_numpy(as_readable(x, at)) if foreign[at] else x for at, x in enumerate(inputs)]
+
+
+def _is_numpy(functions: BackendFunctions[Array], x: Any) -> bool:
+    """A subclass may be a backend's own kind of array, unless the backend is a bundled one."""
+    return isinstance(x, np.ndarray | np.generic) and (
+        type(x) is np.ndarray or isinstance(x, np.generic) or type(functions).__module__.startswith(f"{__package__}.")
+    )
 
 
 def common_device(functions: BackendFunctions[Array], inputs: Sequence[Array]) -> str:

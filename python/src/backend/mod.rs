@@ -30,9 +30,9 @@ fn may_fall_back(
 }
 
 /// A NumPy array, and the name of the type that it stands for. NumPy has no `bf16`, so that travels as `f32`.
-type Typed<'py> = (Bound<'py, PyAny>, &'static str);
+pub type Typed<'py> = (Bound<'py, PyAny>, &'static str);
 
-fn to_typed<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Typed<'py>> {
+pub fn to_typed<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Typed<'py>> {
     let carrier = if tensor.dtype() == DType::BF16 { DType::F32 } else { tensor.dtype() };
     let dense = cast(tensor, carrier).and_then(|tensor| tensor.to_row_major()).or_raise()?;
     Ok((ResultType::copy_of(py, &dense)?.into_any(), tensor.dtype().numpy_name()))

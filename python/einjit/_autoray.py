@@ -1,0 +1,35 @@
+"""`array` and `log10`, which only cotengra and quimb ask of a backend, through autoray."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._arrays import as_array, dtype_name, overrides_numpy
+from ._frameworks import adapter_for
+from ._tracing import jit
+from ._tracing.operations import cast, log
+
+
+def array(x: Any) -> Any:
+    """A row-major copy of `x`. An array keeps its kind, and lists and numbers become a NumPy array."""
+    if adapter_for(type(x)) is not None:
+        return _native.einsum("...->...", x)
+    if isinstance(x, np.ndarray):
+        return x.copy()
+    return np.copy(x) if overrides_numpy(x) else as_array(x, 0).copy()
+
+
+def log10(x: Any) -> Any:
+    """The logarithm to base 10. It is a multiple of `log(x)`, so it can be inexact at powers of ten."""
+    return _log10(x)
+
+
+@jit
+def _log10(x: Any) -> Any:
+    natural = log(x)
+    name = dtype_name(natural.dtype)
+    if name in ("float16", "bfloat16"):
+        return cast(log(cast(x, "float32")) * math.log10(math.e), name)
+    return natural * math.log10(math.e)
