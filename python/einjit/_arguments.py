@@ -71,8 +71,10 @@ def read_naturals(items: Any, what: str) -> list[int]:
 
 def read_axes(axes: Any, rank: int) -> list[int]:
     """One axis or several, counted from the start."""
+    # `torch.compile` cannot trace `np.iterable`.
+    is_several = isinstance(axes, list | tuple | range) or (not isinstance(axes, int) and np.iterable(axes))
     try:
-        numbers = [operator.index(axis) for axis in (axes if np.iterable(axes) else [axes])]
+        numbers = [operator.index(axis) for axis in (axes if is_several else [axes])]
     except TypeError:
         raise DTypeError(f"axes must be integers, not {axes!r}") from None
     from_start = [axis % rank for axis in numbers if -rank <= axis < rank]

@@ -37,7 +37,7 @@ def check_dtype(dtype: np.dtype[Any], owner: str) -> None:
 def shape_of(operand: Any, position: int) -> tuple[int, ...]:
     """Converts only what has no shape, so the arrays of a framework may be anywhere."""
     shape = getattr(operand, "shape", None)
-    if shape is not None and np.iterable(shape):
+    if isinstance(shape, tuple) or np.iterable(shape):
         return tuple(shape)
     array = as_array(operand, position)
     if array.dtype.char not in NUMPY_ONLY_CODES:
@@ -49,6 +49,11 @@ def overrides_numpy(operand: Any) -> bool:
     """Whether its class has its own meaning for NumPy's functions, as arrays with units do."""
     usual = np.ndarray.__array_function__
     return getattr(type(operand), "__array_function__", usual) is not usual
+
+
+def is_tensor(operand: Any) -> bool:
+    """Whether it is PyTorch's. `torch.compile` can trace this test."""
+    return "torch" in sys.modules and isinstance(operand, sys.modules["torch"].Tensor)
 
 
 def has_mask(operand: Any) -> bool:

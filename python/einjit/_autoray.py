@@ -8,7 +8,7 @@ import numpy as np
 from . import _native
 from ._arrays import as_array, dtype_name, overrides_numpy
 from ._frameworks import adapter_for
-from ._tracing import jit
+from ._tracing.jit import jit
 from ._tracing.operations import cast, log
 
 

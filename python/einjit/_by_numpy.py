@@ -64,7 +64,7 @@ def contract(
 
 
 class _Functions(NumpyFunctions):
-    def logsumexp(self, x: Any, axes: tuple[int, ...], keepdims: bool, /) -> Any:
+    def logsumexp(self, x: Any, axes: tuple[int, ...], keepdims: Any, /) -> Any:
         return np.logaddexp.reduce(x, axes, keepdims=keepdims)
 
     def einsum(self, subscripts: str, /, *operands: Any) -> NDArray[Any]:

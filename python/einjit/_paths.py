@@ -12,7 +12,16 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arguments import read_count, read_integer, read_limit, read_naturals, read_real, read_text
-from ._arrays import NUMPY_ONLY_CODES, as_array, as_readable, check_unmasked, dtype_name, overrides_numpy, shape_of
+from ._arrays import (
+    NUMPY_ONLY_CODES,
+    as_array,
+    as_readable,
+    check_unmasked,
+    dtype_name,
+    is_tensor,
+    overrides_numpy,
+    shape_of,
+)
 from ._errors import DTypeError, InputError
 from ._frameworks import adapter_for
 from ._network import Network
@@ -143,7 +152,7 @@ def _copy_constant(operand: Any, position: int) -> tuple[Any, str | None]:
 def _copy_from_framework(x: Any, position: int) -> tuple[NDArray[Any], str]:
     """NumPy has no `bfloat16`, so that travels as `float32`."""
     name = dtype_name(x.dtype)
-    if isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if is_tensor(x):
         if x.is_meta:
             raise DTypeError(f"operand {position} is a constant, but a meta tensor has no elements")
         x = x.detach().cpu().resolve_conj().resolve_neg()

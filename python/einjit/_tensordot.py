@@ -11,7 +11,7 @@ from numpy import transpose as numpy_transpose
 
 from . import _native
 from ._arguments import read_axes, read_integer
-from ._arrays import NUMPY_ONLY_CODES, TYPE_CODES, as_array, overrides_numpy, shape_of
+from ._arrays import NUMPY_ONLY_CODES, TYPE_CODES, as_array, is_tensor, overrides_numpy, shape_of
 from ._errors import DTypeError, InputError
 from ._frameworks import adapter_for
 from ._subscripts import spell
@@ -32,12 +32,12 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
             return numpy_tensordot(a, b, axes)
         a, b = as_array(a, 0), as_array(b, 1)
     left, right = shape_of(a, 0), shape_of(b, 1)
-    if hasattr(axes, "__index__") and not np.iterable(axes):
+    if isinstance(axes, int | np.integer) or (isinstance(axes, np.ndarray) and not axes.ndim):
         axes = read_integer(axes, "axes")
         if not 0 <= axes <= min(len(left), len(right)):
             raise InputError(f"cannot sum over {axes} axes of shapes {left} and {right}")
         axes = range(-axes, 0), range(axes)
-    if not np.iterable(axes) or len(axes := tuple(axes)) != 2:
+    if not hasattr(axes, "__len__") or len(axes := tuple(axes)) != 2:
         raise DTypeError(f"axes must be a count, or a pair with the axes of each operand, not {axes!r}")
     in_left, in_right = map(read_axes, axes, (len(left), len(right)))
     if [left[axis] for axis in in_left] != [right[axis] for axis in in_right]:
@@ -69,4 +69,4 @@ def transpose(a: Any, axes: Sequence[int] | None = None) -> Any:
 
 
 def _has_adapter(x: Any) -> bool:
-    return type(x) is not np.ndarray and adapter_for(type(x)) is not None
+    return type(x) is not np.ndarray and (is_tensor(x) or adapter_for(type(x)) is not None)

@@ -49,9 +49,11 @@ pub struct ContractExpression {
     pub options: ExpressionOptions,
     typed: Cache<Typed>,
     calls: Cache<Call>,
-    /// For the types of variable operands, and a type that a framework promotes them to where NumPy would not.
-    promoted: Cache<((Vec<DType>, DType), Py<Function>)>,
+    promoted: Cache<(Promotion, Py<Function>)>,
 }
+
+/// The types of variable operands, and a type that a framework promotes them to where NumPy would not.
+type Promotion = (Vec<DType>, DType);
 
 /// The expression for variable operands of certain types.
 struct Typed {
@@ -269,7 +271,9 @@ impl ContractExpression {
 
     fn for_dtype(&self, dtype: &Bound<'_, PyAny>) -> PyResult<Arc<Typed>> {
         self.check_compilable()?;
-        let known = PyArrayDescr::new(dtype.py(), dtype).ok().and_then(|descriptor| dtype_of(&descriptor));
+        // The `numpy` crate panics on None.
+        let descriptor = (!dtype.is_none()).then(|| PyArrayDescr::new(dtype.py(), dtype).ok()).flatten();
+        let known = descriptor.and_then(|descriptor| dtype_of(&descriptor));
         let known =
             known.ok_or_else(|| exception(ErrorKind::Type, format!("einjit cannot compute in the dtype {dtype}")))?;
         self.for_types(dtype.py(), self.variable_shapes().map(|_| known).collect())

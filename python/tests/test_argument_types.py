@@ -68,3 +68,9 @@ def test_the_error_names_the_argument(function: Any, good: Any, keywords: Any, w
 def test_near_misses(options: Any) -> None:
     with pytest.raises(einjit.Error, match=next(iter(options))):
         einjit.contract_expression("ij", X.shape, **options)
+
+
+def test_none_is_no_dtype() -> None:
+    for method in EXPRESSION.slices, EXPRESSION.explain:
+        with pytest.raises(einjit.DTypeError, match="dtype None"):
+            method(None)

@@ -83,6 +83,16 @@ def test_constants_in_a_traced_function() -> None:
     assert_identical(einjit.jit(lambda x: expression(x) + 1)(np.float32(A)), np.float32(A @ B + 1))
 
 
+def test_tensordot_and_transpose_stay_in_one_compiled_graph() -> None:
+    import einjit.torch
+
+    def function(a: Any, b: Any) -> Any:
+        return einjit.transpose(einjit.tensordot(a, b, 1), (1, 0))
+
+    got = torch.compile(function, fullgraph=True, backend="aot_eager")(torch.tensor(A), torch.tensor(B))
+    assert_identical(got.numpy(), (A @ B).T)
+
+
 def test_operands_in_one_list() -> None:
     a, b = torch.tensor(A, requires_grad=True), torch.tensor(B)
     for subscripts, operands in ("ij,jk", [a, b]), ("ij,jk", (a, b)), ("ij->j", [a]), ("...j->...", [a]):

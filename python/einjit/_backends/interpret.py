@@ -93,6 +93,8 @@ class Specialized(Generic[Array]):
     def __init__(self, functions: BackendFunctions[Array], program: _native.Program, inputs: Sequence[Array]) -> None:
         if not isinstance(program, _native.Program):
             raise DTypeError(f"expected an einjit.Program, not {type(program).__name__}")
+        if not np.iterable(inputs):
+            raise DTypeError(f"inputs must be a list or tuple of arrays, not {type(inputs).__name__}")
         self._functions = functions
         self.types = [type_of(functions, x) for x in inputs]
         self.native = _native.Schedule(program, self.types)
