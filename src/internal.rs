@@ -4,7 +4,7 @@ pub use crate::backend::{Schedule, check_compiler};
 pub use crate::bugs::catch_bugs;
 pub use crate::cache::Cache;
 #[cfg(feature = "cli")]
-pub use crate::cli::{main, read_arrays};
+pub use crate::cli::main;
 pub use crate::compile::compile_for_strides;
 pub use crate::device::cpu::cpu_executable;
 pub use crate::expression::compiled_with_constants;

@@ -47,6 +47,7 @@ mod options;
 mod paths;
 mod report;
 #[cfg(all(feature = "cli", unix))]
+#[allow(unsafe_code)]
 mod selftest;
 mod watch;
 

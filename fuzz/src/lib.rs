@@ -5,6 +5,7 @@
 use std::io::Write;
 
 use einjit::{BackendProgram, DType, ErrorKind, Options, Result, Semiring, Specialized, Stage, Subscripts, TensorType};
+use einjit_files::ArrayFile;
 
 /// Text is refused with a reason, or is a program that can be planned or refused with one.
 pub fn text(bytes: &[u8]) -> bool {
@@ -37,7 +38,12 @@ pub fn subscripts(bytes: &[u8]) -> bool {
 pub fn arrays(bytes: &[u8]) -> bool {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(bytes).unwrap();
-    let arrays = accepted(einjit::internal::read_arrays(file.path())).into_iter().flatten().filter_map(accepted);
+    let arrays = match accepted(ArrayFile::open(file.path())) {
+        None => Vec::new(),
+        Some(ArrayFile::Single(array)) => vec![Ok(array)],
+        Some(ArrayFile::Archive(mut archive)) => archive.names().iter().map(|name| archive.read(name)).collect(),
+    };
+    let arrays = arrays.into_iter().filter_map(accepted);
     arrays.inspect(|array| assert_eq!(array.to_bytes().unwrap().len(), array.len() * array.dtype().size())).count() > 0
 }
 

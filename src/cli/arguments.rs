@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::files;
 use super::inputs::Inputs;
 use crate::{BackendProgram, Device, Options, Result, Stability};
 
@@ -30,7 +29,7 @@ pub(super) struct Job {
 impl Job {
     /// The program, with its stability mode and gradients.
     pub fn load(&self) -> Result<BackendProgram> {
-        let program = files::read_program(&self.program)?.stabilize(self.stability);
+        let program = einjit_files::read_program(&self.program)?.stabilize(self.stability);
         if self.grad.is_empty() { Ok(program) } else { program.value_and_grad(&self.grad) }
     }
 

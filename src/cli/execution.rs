@@ -1,9 +1,10 @@
 //! Running a program, and delivering its results.
 
 use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
+use einjit_files::Destination;
 
 use super::arguments::Target;
-use super::files::Destination;
 use super::progress::Bar;
 use super::{check, display};
 use crate::{BackendProgram, Result, RunOptions, Tensor, compile_with};
@@ -12,7 +13,7 @@ use crate::{BackendProgram, Result, RunOptions, Tensor, compile_with};
 #[derive(Args)]
 pub(super) struct Execution {
     /// Write the results to a .npy, .npz or .safetensors file instead of printing them
-    #[arg(short, long, value_name = "FILE", value_parser = Destination::parser())]
+    #[arg(short, long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(Destination::new))]
     pub output: Option<Destination>,
     /// Compare the results with the interpreter's
     #[arg(long)]

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use einjit_files::ArrayFile;
 use einjit_ir::Shape;
 use einjit_ir::internal::unknown_name;
 
-use super::files::ArrayFile;
 use super::{bad_input, random};
 use crate::{BackendProgram, DType, Extent, Result, Tensor, Value};
 

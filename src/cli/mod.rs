@@ -6,7 +6,6 @@ mod commands;
 mod console;
 mod display;
 mod execution;
-mod files;
 mod inputs;
 mod progress;
 mod random;
@@ -16,7 +15,6 @@ use std::ffi::OsString;
 use clap::Parser;
 
 use crate::{Error, ErrorKind};
-pub use files::read_arrays;
 
 /// Runs the command line `args`, of which the first is the program's name.
 ///

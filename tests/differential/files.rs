@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use einjit::internal::selftest::{Case, Tally, in_child_process, shrink};
+use einjit::internal::selftest::{Case, INTERPRETER, Tally, in_child_process, shrink};
 use einjit::{Op, ReduceOp, Specialized, Tensor};
 
 use crate::search::search;
@@ -69,7 +69,7 @@ fn a_failure_shrinks_to_what_it_needs() {
     let text = "input a: f32[40, 100]\ninput b: f32[100, 100]
         c = einsum('ik,kj->ij', exp(a), b)\nd = tanh(sum(c * a + 1, axis=1))\noutput d, c
         #: threads = 8\n#: a.shift = 1\n#: a.strides = 100, -1\n#: a.elements = 1, 4, 5, 6, 9, 7, 8";
-    let small = shrink(&Case::parse(text, "large.ein").unwrap(), "it is wrong", faulty);
+    let small = shrink(&Case::parse(text, "large.ein").unwrap(), "it is wrong", INTERPRETER, &faulty);
     let expected = "# the sum\n# is wrong\ninput x0: f32[1, 9]\noutput0 = sum(x0, axis=1)\noutput output0\n\
         #: x0.strides = 100, -1\n#: x0.elements = 9.0\n";
     assert_eq!(small, expected);

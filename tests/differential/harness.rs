@@ -3,11 +3,13 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use einjit::internal::selftest::{Case, Expectation, Tally, apply};
+use einjit::internal::selftest::{Case, Expectation, INTERPRETER, Tally};
 use einjit::{
     BackendFunctions, BinaryOp, CompareOp, DType, Op, ReduceOp, ReferenceFunctions, Result, Semiring, Subscripts,
     Tensor, UnaryOp,
 };
+
+use crate::apply;
 
 type Implementation<'a> = &'a dyn Fn(&Op, &[Tensor], DType) -> Result<Tensor>;
 
@@ -33,7 +35,7 @@ fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
 fn accepts(count: u32, implementation: Implementation<'_>) -> Result<(), String> {
     crate::search::search(count, 0, |choices| {
         let case = Case::generate(choices, DType::ALL);
-        let outcome = Expectation::of(&case).check(&evaluate(&case, implementation));
+        let outcome = Expectation::of(&case, INTERPRETER).check(&evaluate(&case, implementation));
         outcome.map(drop).map_err(|failure| format!("{failure}\n{case}"))
     })
 }
@@ -63,7 +65,7 @@ fn the_generator_reaches_everything_and_most_elements_are_decided() {
             ];
             traits.iter().filter(|pair| pair.0).for_each(|pair| reach(pair.1));
         }
-        let expectation = Expectation::of(&case);
+        let expectation = Expectation::of(&case, INTERPRETER);
         reach(if expectation.is_error() { "error" } else { "success" });
         let Tally { elements, decisive, .. } =
             expectation.check(&evaluate(&case, &|op, operands, _| apply(op, operands)))?;

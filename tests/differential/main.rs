@@ -1,4 +1,4 @@
-//! Random programs from `einjit::internal::selftest`, file tests, and the fuzz targets. docs/testing.md describes them.
+//! Random programs from `einjit-selftest`, file tests, and the fuzz targets. docs/testing.md describes them.
 #![cfg(unix)]
 
 mod compiler;
@@ -14,6 +14,14 @@ mod targets;
 mod transforms;
 
 use std::path::{Path, PathBuf};
+
+use einjit::internal::selftest;
+use einjit::{Op, Result, Tensor};
+
+/// Interprets one operation.
+fn apply(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
+    selftest::apply(op, operands, selftest::INTERPRETER)
+}
 
 /// The files in a folder of the repository, in order. There is at least one.
 fn files_in(folder: &str) -> Vec<PathBuf> {

@@ -125,7 +125,7 @@ fn every_entry_gives_the_interpreters_results() {
 #[test]
 #[cfg(all(feature = "cli", unix))]
 fn random_programs_agree_with_the_interpreter() {
-    use einjit::internal::selftest::{Case, Expectation, Random};
+    use einjit::internal::selftest::{Case, Expectation, INTERPRETER, Random};
 
     let mut random = Random(1);
     for _ in 0..200 {
@@ -138,7 +138,7 @@ fn random_programs_agree_with_the_interpreter() {
                 .map(|(&output, bytes)| Tensor::from_bytes(program.dtype(output), &bytes, program.shape(output)))
                 .collect()
         });
-        Expectation::of(&case).check(&results).unwrap_or_else(|failure| panic!("{failure}\n{case}"));
+        Expectation::of(&case, INTERPRETER).check(&results).unwrap_or_else(|failure| panic!("{failure}\n{case}"));
     }
 }
 

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Args;
+use einjit_files::ArrayFile;
 
+use crate::cli::console;
 use crate::cli::execution::Execution;
 use crate::cli::progress::Bar;
-use crate::cli::{console, files};
 use crate::{
     Builder, Objective, PathOptions, PathStrategy, Result, SearchOptions, Semiring, Tensor, TensorType, contract_path,
 };
@@ -35,7 +36,7 @@ pub(in crate::cli) struct Einsum {
 impl Einsum {
     pub fn execute(self) -> Result<()> {
         let Self { subscripts, operands: paths, semiring, order, execution } = self;
-        let arrays = paths.iter().map(|path| files::ArrayFile::open(path)?.only_array()).collect::<Result<Vec<_>>>()?;
+        let arrays = paths.iter().map(|path| ArrayFile::open(path)?.only_array()).collect::<Result<Vec<_>>>()?;
         let (mut builder, mut operands) = (Builder::new(), Vec::new());
         for (position, (path, array)) in paths.iter().zip(&arrays).enumerate() {
             // Errors call an operand by its file's name, if that can be a name and is not yet taken.

@@ -4,10 +4,10 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
+use einjit_files::Draft;
 
 use crate::cli::arguments::{Job, Target};
 use crate::cli::console;
-use crate::cli::files::Draft;
 use crate::{Result, Stage};
 
 /// Show what a program compiles to

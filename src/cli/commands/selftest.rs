@@ -4,13 +4,13 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
+use einjit_files::{Draft, read_text};
 use serde_json::json;
 
 use crate::cli::console;
-use crate::cli::files::{Draft, read_text};
 use crate::cli::progress::Bar;
 use crate::selftest::{
-    Case, PROGRAMS, Random, Tally, check_compiler, check_on_gpu, in_child_process, report_crashes, shrink,
+    Case, INTERPRETER, PROGRAMS, Random, Tally, check_compiler, check_on_gpu, in_child_process, report_crashes, shrink,
 };
 use crate::{BackendProgram, Device, Error, ErrorKind, Options, Result, Tensor, compile_with};
 
@@ -94,7 +94,7 @@ impl Selftest {
 
     fn failed(&self, name: &str, case: &Case, failure: &str) -> Error {
         let save = |path| {
-            let text = shrink(case, failure, |case| self.check(case));
+            let text = shrink(case, failure, INTERPRETER, &|case| self.check(case));
             Draft::new(path)?.write(|out| out.write_all(text.as_bytes()))?.publish()
         };
         let details = match &self.shrink {

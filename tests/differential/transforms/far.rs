@@ -1,6 +1,6 @@
 //! Each mode in `f32`, on values far outside its range, against the program as written in `f64`.
 
-use einjit::internal::selftest::rewrite::{outputs, pruned, pullback, real_inputs, replay, traced};
+use einjit::internal::selftest::rewrite::{outputs, pruned, real_inputs, replay, traced};
 use einjit::internal::selftest::{Case, Random, Scope};
 use einjit::{
     BackendProgram, BinaryOp, Builder, DType, Op, ReduceOp, Semiring, Stability, Tensor, TensorType, UnaryOp,
@@ -8,7 +8,7 @@ use einjit::{
 
 use super::modes::{compare, sensitivity};
 use super::numbers::{BACKENDS, all_numbers, cast, cotangent, interpret, map, numbers, run, seeded};
-use super::{MODES, holds};
+use super::{MODES, holds, pullback};
 
 /// The rounding of an `f32` logarithm of a few hundred.
 const NOISE: f64 = 3e-5;

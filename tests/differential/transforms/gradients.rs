@@ -1,11 +1,11 @@
 //! Gradients against central finite differences, in `f64`.
 
-use einjit::internal::selftest::rewrite::{copy, pruned, pullback, real_inputs, rewritten, traced};
+use einjit::internal::selftest::rewrite::{copy, pruned, real_inputs, rewritten, traced};
 use einjit::internal::selftest::{Case, Random, Scope};
 use einjit::{BackendProgram, Constant, DType, Op, Stability, Tensor, TensorType, UnaryOp};
 
 use super::numbers::{BACKENDS, all_numbers, cotangent, interpret, map, numbers, run, seeded};
-use super::{MODES, holds};
+use super::{MODES, holds, pullback};
 
 const DTYPES: &[DType] = &[DType::F64, DType::C128, DType::F64, DType::F64, DType::C128, DType::I64];
 const STEP: f64 = 1e-6;

@@ -9,7 +9,8 @@ mod numbers;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use einjit::{BackendProgram, Op, Stability};
+use einjit::internal::selftest::rewrite::{pruned, real_inputs};
+use einjit::{BackendProgram, Builder, Op, Specialized, Stability, Value};
 
 /// `logspace_min` gives the same program as `logspace_max`.
 const MODES: [Stability; 4] =
@@ -40,4 +41,20 @@ fn holds(
     println!("{decisive} of {cases} cases were decisive");
     assert!(decisive >= share * cases, "only {decisive} of {cases} cases were decisive");
     seen
+}
+
+/// The forward and the backward half of `program` as one, from its inputs and a cotangent per output to the gradients
+/// for its [`real_inputs`].
+fn pullback(program: &BackendProgram) -> BackendProgram {
+    let specialized = Specialized::of(program.clone()).unwrap();
+    let (forward, backward) = specialized.forward_backward(&real_inputs(program)).unwrap();
+    let mut builder = Builder::new();
+    let mut declare = |(position, &value): (usize, &Value)| {
+        builder.input(format!("x{position}"), program.instruction(value).ty.clone()).unwrap()
+    };
+    let all: Vec<Value> = program.inputs().iter().chain(program.outputs()).enumerate().map(&mut declare).collect();
+    let (inputs, cotangents) = all.split_at(program.inputs().len());
+    let saved = builder.inline(&forward, inputs).unwrap().split_off(cotangents.len());
+    let gradients = builder.inline(&backward, &[inputs, &saved, cotangents].concat()).unwrap();
+    pruned(&builder.finish(&gradients).unwrap())
 }

@@ -1,11 +1,12 @@
 //! Each mode against the program as written, on values of ordinary size.
 
 use einjit::internal::selftest::rewrite::pruned;
-use einjit::internal::selftest::{Case, Random, Scope, apply};
+use einjit::internal::selftest::{Case, Random, Scope};
 use einjit::{BackendProgram, DType, Op, Stability, Tensor};
 
 use super::numbers::{BACKENDS, all_numbers, interpret, map, numbers, run, seeded};
 use super::{MODES, holds};
+use crate::apply;
 
 /// How far each number of the outputs moves when every step errs by a random fraction of `noise`. Infinite for one
 /// that can jump, as the comparison of two equal numbers does.

@@ -10,10 +10,10 @@ use clap::builder::{PathBufValueParser, RangedU64ValueParser, TypedValueParser};
 use cranelift_module::{Linkage, default_libcall_names};
 use cranelift_object::{ObjectBuilder, ObjectModule};
 use einjit_codegen::cpu::position_independent_target;
+use einjit_files::Draft;
 
 use crate::cli::arguments::Job;
 use crate::cli::bad_input;
-use crate::cli::files::Draft;
 use crate::embed::{LowerOptions, lower};
 use crate::options::MOST_THREADS;
 use crate::{Error, ErrorKind, Isa, Options, Result};

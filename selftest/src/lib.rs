@@ -1,15 +1,13 @@
-//! Random programs, and a comparison of einjit's compiler with its interpreter.
+//! Random programs, error bounds for their results, and a shrinker for those that fail. None of it is stable.
 //!
 //! Any string of bytes describes a [`Case`], so property tests and the fuzzer share one generator. [`Expectation`]
 //! holds what the interpreter computes for it, with a bound on each element's error.
-//!
-//! It is part of the library so that `einjit selftest` can run it on any machine.
+#![cfg(unix)]
+#![deny(unsafe_code)]
 
 mod bounds;
 mod case;
 mod choices;
-#[allow(unsafe_code)]
-mod compiler;
 #[allow(unsafe_code)]
 mod crash;
 mod expectation;
@@ -21,12 +19,18 @@ pub mod rewrite;
 mod schedules;
 mod shrink;
 
+use einjit_ir::*;
+use einjit_runtime::Tensor;
+
 pub use bounds::apply;
 pub use case::{Case, Setup};
 pub use choices::{CHOICES, Random};
-pub use compiler::{check_compiler, check_on_gpu};
-pub use crash::{in_child_process, report_crashes};
+pub use crash::{in_child_process, report_crashes, while_running};
 pub use expectation::{Expectation, Tally};
 pub use generate::Scope;
+pub use guarded::{Edge, Guarded};
 pub use schedules::PROGRAMS;
-pub use shrink::{check_and_shrink, shrink};
+pub use shrink::shrink;
+
+/// What runs a program as the oracle. The caller brings it, because the `einjit` crate depends on this one.
+pub type Interpreter = fn(&BackendProgram, &[Tensor]) -> Result<Vec<Tensor>>;

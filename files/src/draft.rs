@@ -4,12 +4,13 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use einjit_ir::{Error, ErrorKind, Result};
+
 use super::invalid;
 use super::signals::RemoveOnSignal;
-use crate::{Error, ErrorKind, Result};
 
 /// A new file beside the one that it is to replace. It is deleted unless it is published.
-pub(in crate::cli) struct Draft<'a> {
+pub struct Draft<'a> {
     path: &'a Path,
     /// Where `path` leads, so that a symbolic link stays one.
     target: PathBuf,
@@ -19,6 +20,7 @@ pub(in crate::cli) struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
+    /// Creates it, empty.
     pub fn new(path: &'a Path) -> Result<Self> {
         let create = || {
             let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
@@ -42,6 +44,7 @@ impl<'a> Draft<'a> {
         create().map_err(|error| unwritable(path, error))
     }
 
+    /// Fills it, and waits until the disk has it.
     pub fn write(self, contents: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<Self> {
         let write = || {
             let mut writer = BufWriter::new(self.file.as_file());
@@ -53,6 +56,7 @@ impl<'a> Draft<'a> {
         Ok(self)
     }
 
+    /// Puts it in the place of the old file.
     pub fn publish(self) -> Result<()> {
         self.file.persist(self.target).map(drop).map_err(|failure| unwritable(self.path, failure.error))
     }

@@ -1,40 +1,45 @@
-//! A file of named arrays. An array is read only when it is asked for.
+//! What `.npz` and `.safetensors` files have in common.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+use einjit_ir::{Error, ErrorKind, Result};
+use einjit_runtime::Tensor;
+
 use super::unreadable;
-use crate::cli::bad_input;
-use crate::{Error, Result, Tensor};
 
 /// An error lists no more of an archive's arrays than this.
 const MOST_LISTED: usize = 12;
 
 /// What each format provides.
-pub(super) trait Members {
+pub(crate) trait Members {
     fn names(&self) -> Vec<String>;
     fn holds(&self, name: &str) -> bool;
     fn read(&mut self, name: &str) -> io::Result<Tensor>;
 }
 
-pub(in crate::cli) struct Archive {
+/// A file of named arrays. An array is read only when it is asked for.
+pub struct Archive {
     members: Box<dyn Members>,
     path: PathBuf,
 }
 
 impl Archive {
-    pub(super) fn new(members: impl Members + 'static, path: &Path) -> Self {
+    pub(crate) fn new(members: impl Members + 'static, path: &Path) -> Self {
         Self { members: Box::new(members), path: path.to_owned() }
     }
 
+    /// The arrays, in the order of the file.
     pub fn names(&self) -> Vec<String> {
         self.members.names()
     }
 
+    /// Whether there is an array called `name`.
     pub fn holds(&self, name: &str) -> bool {
         self.members.holds(name)
     }
 
+    /// Reads the array called `name`.
     pub fn read(&mut self, name: &str) -> Result<Tensor> {
         self.members.read(name).map_err(|error| unreadable(format_args!("`{name}` in {}", self.path.display()), error))
     }
@@ -45,6 +50,7 @@ impl Archive {
         if names.len() > MOST_LISTED {
             names.splice(MOST_LISTED.., ["...".to_owned()]);
         }
-        bad_input(format!("{} has {nothing}; it holds [{}]", self.path.display(), names.join(", ")))
+        let (path, names) = (self.path.display(), names.join(", "));
+        Error::new(ErrorKind::Value, format!("{path} has {nothing}; it holds [{names}]"))
     }
 }

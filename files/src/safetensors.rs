@@ -6,12 +6,12 @@ use std::cmp::Reverse;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 
-use einjit_runtime::element_count;
+use einjit_ir::DType;
+use einjit_runtime::{Tensor, element_count};
 use serde_json::{Map, Value, json};
 
 use super::archive::Members;
 use super::{invalid, read_up_to, row_major_bytes, swap_bytes};
-use crate::{DType, Tensor};
 
 /// The format's own limit.
 const LONGEST_HEADER: u64 = 100_000_000;
@@ -20,11 +20,11 @@ const LENGTH_BYTES: u64 = 8;
 const METADATA: &str = "__metadata__";
 
 /// The format has no magic number, but its header starts with a brace and is far shorter than 4 GB.
-pub(super) fn is_start(bytes: &[u8]) -> bool {
+pub(crate) fn is_start(bytes: &[u8]) -> bool {
     matches!(bytes, [_, _, _, _, 0, 0, 0, 0, b'{', ..])
 }
 
-pub(super) struct Reader {
+pub(crate) struct Reader {
     file: BufReader<File>,
     header: Map<String, Value>,
     /// Where the arrays start in the file, and their length together.
@@ -83,7 +83,7 @@ impl Members for Reader {
     }
 }
 
-pub(super) fn write(writer: &mut dyn Write, names: &[String], arrays: &[Tensor]) -> io::Result<()> {
+pub(crate) fn write(writer: &mut dyn Write, names: &[String], arrays: &[Tensor]) -> io::Result<()> {
     // The widest elements first, so that every array is aligned with no gap before it.
     let mut members: Vec<(&String, &Tensor)> = names.iter().zip(arrays).collect();
     members.sort_by_key(|(_, array)| Reverse(array.dtype().size()));
@@ -107,7 +107,7 @@ pub(super) fn write(writer: &mut dyn Write, names: &[String], arrays: &[Tensor])
 }
 
 /// The name of the type of an array that is to be written, or why the format cannot hold that array.
-pub(super) fn code_for(name: &str, dtype: DType) -> io::Result<String> {
+pub(crate) fn code_for(name: &str, dtype: DType) -> io::Result<String> {
     if name == METADATA {
         return Err(invalid(format!("safetensors reserves the name `{name}`")));
     }

@@ -3,8 +3,8 @@
 use crate::{Constant, DType, Tensor, TensorType, Value};
 
 use super::Generator;
-use crate::selftest::Random;
-use crate::selftest::case::{Input, converted};
+use crate::Random;
+use crate::case::{Input, converted};
 
 /// What a case's arrays hold.
 #[derive(Clone, Copy, PartialEq)]

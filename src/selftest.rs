@@ -1,19 +1,23 @@
-//! Checking a compiler on one case.
+//! Checking the compiler against the interpreter, on one case from `einjit-selftest`.
 
-use crate::{Compiled, Device, Error, ErrorKind, Isa, Options, Result, Tensor, compile_with};
+pub use einjit_selftest::*;
 
 use crate::device::cpu::cpu_executable;
-use crate::selftest::crash::while_running;
-use crate::selftest::guarded::{Edge, Guarded};
-use crate::selftest::{Case, Expectation, Tally};
+use crate::embed::SCRATCH_ALIGNMENT;
+use crate::{Compiled, Device, Error, ErrorKind, Isa, Options, ReferenceFunctions, Result, Tensor, compile_with};
 
-/// What generated code asks of its scratch memory.
-const SCRATCH_ALIGNMENT: usize = 64;
+/// The oracle of every comparison.
+pub const INTERPRETER: Interpreter = |program, inputs| crate::run_program(&ReferenceFunctions, program, inputs);
+
+/// Like [`check_compiler`], but the error is a small file test.
+pub fn check_and_shrink(case: &Case) -> Result<Tally, String> {
+    check_compiler(case).map_err(|failure| shrink(case, &failure, INTERPRETER, &check_compiler) + &case.rerun_hint())
+}
 
 /// Compiles `case` for each instruction set of this machine, without fallback. Results must be within the
 /// interpreter's bounds, and the same on one thread and on several. The error says what went wrong.
 pub fn check_compiler(case: &Case) -> Result<Tally, String> {
-    let (expectation, mut tally) = (Expectation::of(case), Tally::default());
+    let (expectation, mut tally) = (Expectation::of(case, INTERPRETER), Tally::default());
     while_running(case, || {
         for isa in Isa::available() {
             tally += check_isa(case, &expectation, isa).map_err(|failure| format!("with {isa}, {failure}"))?;
@@ -29,7 +33,7 @@ pub fn check_on_gpu(case: &Case) -> Result<Tally, String> {
         let (inputs, options) = (case.inputs(), Options::default().backend("jit").device(Device::Gpu).fallback(false));
         let compiled = compile_with(&case.program, &inputs, &options).map_err(refused)?;
         let first = compiled.run(&inputs);
-        let tally = Expectation::of(case).check(&first)?;
+        let tally = Expectation::of(case, INTERPRETER).check(&first)?;
         let is_repeated = |_| bytes_of(&compiled.run(&inputs)) == bytes_of(&first);
         if (0..2).all(is_repeated) { Ok(tally) } else { Err("the bits differ between calls".to_owned()) }
     })

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::selftest::case::{Case, Input, Setup};
-use crate::selftest::guarded::Edge;
+use crate::case::{Case, Input, Setup};
+use crate::guarded::Edge;
 use crate::{BackendProgram, Constant, DType, Error, ErrorKind, Op, Result, Specialized, Value};
 
 /// Keeps a mistyped number from asking for all the machine's memory.
@@ -60,7 +60,8 @@ impl Case {
         text
     }
 
-    pub(in crate::selftest) fn rerun_hint(&self) -> String {
+    /// A comment on how to generate the case again, if it was generated.
+    pub fn rerun_hint(&self) -> String {
         let seed: String = self.choices.iter().map(|byte| format!("{byte:02x}")).collect();
         if seed.is_empty() { seed } else { format!("# To generate the case again, set EINJIT_TEST_CASE=0x{seed}\n") }
     }

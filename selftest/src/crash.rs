@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, PoisonError};
 
-use crate::selftest::{Case, Tally};
+use crate::{Case, Tally};
 
 static RUNNING: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
@@ -27,7 +27,7 @@ pub fn report_crashes() {
 }
 
 /// Calls `run`, with `case` on record meanwhile.
-pub(in crate::selftest) fn while_running<T>(case: &Case, run: impl FnOnce() -> T) -> T {
+pub fn while_running<T>(case: &Case, run: impl FnOnce() -> T) -> T {
     let lock = || RUNNING.lock().unwrap_or_else(PoisonError::into_inner);
     let text =
         format!("\n# The process crashed on this case. `einjit selftest FILE --shrink SMALLER` reduces it.\n{case}");

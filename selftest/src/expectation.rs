@@ -2,11 +2,9 @@
 
 use std::ops::AddAssign;
 
-use crate::{ReferenceFunctions, Result, Specialized, Tensor, run_program};
-
-use crate::selftest::Case;
-use crate::selftest::bounds::{self, Enclosure, complex_elements, same};
-use crate::selftest::rewrite::traced;
+use crate::bounds::{self, Enclosure, complex_elements, same};
+use crate::rewrite::traced;
+use crate::{Case, Interpreter, Result, Specialized, Tensor};
 
 /// A bound below this fraction of an element's size, or of 1, still tells right from wrong.
 const TIGHT: f64 = 1.0 / 16.0;
@@ -35,12 +33,11 @@ impl AddAssign for Tally {
 
 impl Expectation {
     /// Interprets `case`, and carries error bounds through it.
-    pub fn of(case: &Case) -> Self {
+    pub fn of(case: &Case, interpret: Interpreter) -> Self {
         // Specializing writes composites out, so only primitives need bounds.
         Self(Specialized::of(case.program.clone()).and_then(|specialized| {
             let program = specialized.program();
-            let values = run_program(&ReferenceFunctions, &traced(program), &case.inputs())?;
-            let enclosures = bounds::propagate(program, values);
+            let enclosures = bounds::propagate(program, interpret(&traced(program), &case.inputs())?, interpret);
             Ok(program.outputs().iter().map(|output| enclosures[output.index()].clone()).collect())
         }))
     }

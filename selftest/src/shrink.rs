@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use crate::selftest::case::{Case, Input, Setup};
-use crate::selftest::rewrite::traced;
-use crate::selftest::{Tally, check_compiler};
-use crate::{Builder, Extent, Op, ReferenceFunctions, Tensor, TensorType, Value, run_program};
+use crate::case::{Case, Input, Setup};
+use crate::rewrite::traced;
+use crate::{Builder, Extent, Interpreter, Op, Tally, Tensor, TensorType, Value};
 
 /// It settles for what it has after this long.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -25,18 +24,13 @@ enum Edit {
     Input(usize, Input),
 }
 
-/// Like [`check_compiler`], but the error is a small file test.
-pub fn check_and_shrink(case: &Case) -> Result<Tally, String> {
-    check_compiler(case).map_err(|failure| format!("{}{}", shrink(case, &failure, check_compiler), case.rerun_hint()))
-}
-
 /// The text of the simplest file test that edits of `case` lead to while `check` fails. It opens with the failure.
-pub fn shrink(case: &Case, failure: &str, check: impl Fn(&Case) -> Result<Tally, String>) -> String {
-    let (deadline, mut case, mut failure) = (Instant::now() + PATIENCE, case.clone(), failure.to_owned());
-    let is_error = values(&case).is_none();
+pub fn shrink(case: &Case, fault: &str, oracle: Interpreter, check: &dyn Fn(&Case) -> Result<Tally, String>) -> String {
+    let (deadline, mut case, mut failure) = (Instant::now() + PATIENCE, case.clone(), fault.to_owned());
+    let is_error = values(&case, oracle).is_none();
     // Which of two errors comes first is open, so an edit must not bring one in.
     let attempt = |case: &Case, edit: &Edit| {
-        let edited = edited(case, edit).filter(|edited| values(edited).is_none() == is_error)?;
+        let edited = edited(case, edit, oracle).filter(|edited| values(edited, oracle).is_none() == is_error)?;
         check(&edited).err().map(|failure| (edited, failure))
     };
     let mut has_shrunk = true;
@@ -56,8 +50,8 @@ pub fn shrink(case: &Case, failure: &str, check: impl Fn(&Case) -> Result<Tally,
 }
 
 /// Every value of the program, unless it ends in an error.
-fn values(case: &Case) -> Option<Vec<Tensor>> {
-    run_program(&ReferenceFunctions, &traced(&case.program), &case.inputs()).ok()
+fn values(case: &Case, oracle: Interpreter) -> Option<Vec<Tensor>> {
+    oracle(&traced(&case.program), &case.inputs()).ok()
 }
 
 /// The earliest values come first, since they leave the shortest program.
@@ -113,21 +107,22 @@ fn plainer_inputs(case: &Case) -> Vec<Edit> {
 }
 
 /// `None` if the edit leaves no valid program.
-fn edited(case: &Case, edit: &Edit) -> Option<Case> {
+fn edited(case: &Case, edit: &Edit, oracle: Interpreter) -> Option<Case> {
     let mut case = case.clone();
     match edit {
         Edit::Setup(setup) => case.setup = *setup,
         Edit::Input(position, input) => case.inputs[*position] = input.clone(),
         // The second pass drops what the first left unused.
         _ => {
-            return rebuilt(&case, edit).and_then(|case| rebuilt(&case, &Edit::Outputs(case.program.outputs().into())));
+            let case = rebuilt(&case, edit, oracle)?;
+            return rebuilt(&case, &Edit::Outputs(case.program.outputs().into()), oracle);
         }
     }
     Some(case)
 }
 
 /// The values that the outputs need, with `edit` made to them.
-fn rebuilt(case: &Case, edit: &Edit) -> Option<Case> {
+fn rebuilt(case: &Case, edit: &Edit, oracle: Interpreter) -> Option<Case> {
     let outputs = if let Edit::Outputs(outputs) = edit { outputs } else { case.program.outputs() };
     let resize = |length: usize| {
         if let Edit::Resize(from, to) = *edit
@@ -152,7 +147,9 @@ fn rebuilt(case: &Case, edit: &Edit) -> Option<Case> {
         };
         let holding = |bytes| Input { bytes, ..Input::plain(instruction.ty.dtype, &shape) };
         new[value.index()] = Some(match (edit, instruction.op.clone()) {
-            (Edit::Cut(cut), _) if *cut == value => declare(holding(values(case)?[value.index()].to_bytes().ok()?))?,
+            (Edit::Cut(cut), _) if *cut == value => {
+                declare(holding(values(case, oracle)?[value.index()].to_bytes().ok()?))?
+            }
             (Edit::Bypass(old, operand), _) if *old == value => new[operand.index()]?,
             (_, Op::Input { position, .. }) => declare(case.inputs[position].clone())?,
             (_, Op::Constant(constant)) if constant.shape() != shape => declare(holding(constant.bytes().to_vec()))?,

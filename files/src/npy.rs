@@ -5,12 +5,12 @@
 
 use std::io::{self, Read, Write};
 
-use einjit_runtime::element_count;
+use einjit_ir::DType;
+use einjit_runtime::{Tensor, element_count};
 
 use super::{invalid, read_up_to, row_major_bytes, swap_bytes};
-use crate::{DType, Tensor};
 
-pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 
 /// Far above what an array of numbers needs, at any rank.
 const LONGEST_HEADER: usize = 1 << 20;
@@ -28,7 +28,7 @@ struct Header {
 }
 
 /// Reads one array, which must be all that `reader` holds.
-pub(super) fn read(reader: &mut dyn Read) -> io::Result<Tensor> {
+pub(crate) fn read(reader: &mut dyn Read) -> io::Result<Tensor> {
     let Header { dtype, swapped, fortran_order, mut shape } = read_header(reader)?;
     let needed = element_count(dtype, &shape).map_err(io::Error::other)? * dtype.size();
     let mut bytes = read_up_to(reader, needed + 1)?;
@@ -47,7 +47,7 @@ pub(super) fn read(reader: &mut dyn Read) -> io::Result<Tensor> {
     Tensor::from_bytes(dtype, &bytes, &shape).and_then(|array| array.transpose(&axes)).map_err(io::Error::other)
 }
 
-pub(super) fn write(writer: &mut dyn Write, array: &Tensor) -> io::Result<()> {
+pub(crate) fn write(writer: &mut dyn Write, array: &Tensor) -> io::Result<()> {
     let order = if array.dtype().size() == 1 { '|' } else { NATIVE_ORDER };
     let shape: String = array.shape().iter().map(|length| format!("{length}, ")).collect();
     let header = format!("{{'descr': '{order}{}', 'fortran_order': False, 'shape': ({shape}), }}", code(array.dtype()));

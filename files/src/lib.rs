@@ -1,4 +1,5 @@
-//! Reading programs and arrays, and writing results.
+//! Reading programs and arrays, and writing results, for the `einjit` command. None of it is stable.
+#![deny(unsafe_code)]
 
 mod archive;
 mod destination;
@@ -15,21 +16,24 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
+use einjit_ir::{BackendProgram, DType, Error, ErrorKind, Result};
+use einjit_runtime::Tensor;
 use zip::ZipArchive;
 
-use archive::Archive;
-pub(super) use destination::Destination;
-pub(super) use draft::Draft;
-
-use crate::{BackendProgram, DType, Error, ErrorKind, Result, Tensor};
+pub use archive::Archive;
+pub use destination::Destination;
+pub use draft::Draft;
 
 /// A `.npy`, `.npz` or `.safetensors` file, told apart by its contents.
-pub(super) enum ArrayFile {
+pub enum ArrayFile {
+    /// One array, which has no name.
     Single(Tensor),
+    /// Arrays with names.
     Archive(Archive),
 }
 
 impl ArrayFile {
+    /// Reads a single array, or the names in an archive.
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
             let mut reader = BufReader::new(File::open(path)?);
@@ -45,6 +49,7 @@ impl ArrayFile {
         open().map_err(|error: io::Error| unreadable(path.display(), error))
     }
 
+    /// The array of a file that holds just one.
     pub fn only_array(self) -> Result<Tensor> {
         match self {
             Self::Single(array) => Ok(array),
@@ -64,19 +69,13 @@ impl ArrayFile {
     }
 }
 
-/// Tries to read each array of a file. It is for the fuzzer.
-pub fn read_arrays(path: &Path) -> Result<Vec<Result<Tensor>>> {
-    Ok(match ArrayFile::open(path)? {
-        ArrayFile::Single(array) => vec![Ok(array)],
-        ArrayFile::Archive(mut archive) => archive.names().iter().map(|name| archive.read(name)).collect(),
-    })
-}
-
-pub(super) fn read_program(path: &Path) -> Result<BackendProgram> {
+/// Reads a `.ein` file.
+pub fn read_program(path: &Path) -> Result<BackendProgram> {
     BackendProgram::parse_named(&read_text(path)?, &path.display().to_string())
 }
 
-pub(super) fn read_text(path: &Path) -> Result<String> {
+/// Reads the text of a `.ein` file.
+pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     // Even in UTF-16, this much is over the limit, and the parser says so.
     let most = 2 * BackendProgram::MAX_TEXT_BYTES as u64 + 4;

@@ -1,9 +1,9 @@
 //! A program with inputs, and how to run it.
 
-use einjit_runtime::row_major_strides;
+use einjit_runtime::{interpreter, row_major_strides};
 
-use crate::selftest::guarded::{Edge, Guarded};
-use crate::{BackendFunctions, BackendProgram, DType, ReferenceFunctions, Tensor};
+use crate::guarded::{Edge, Guarded};
+use crate::{BackendProgram, DType, Tensor};
 
 /// A valid program, and inputs with any layout.
 #[derive(Clone)]
@@ -12,9 +12,9 @@ pub struct Case {
     pub program: BackendProgram,
     /// How it is run.
     pub setup: Setup,
-    pub(in crate::selftest) inputs: Vec<Input>,
+    pub(crate) inputs: Vec<Input>,
     /// What it was generated from, if anything.
-    pub(in crate::selftest) choices: Vec<u8>,
+    pub(crate) choices: Vec<u8>,
 }
 
 /// What decides a comparison, besides the program and its inputs.
@@ -25,9 +25,9 @@ pub struct Setup {
     /// A memory limit, in percent of the way from the least that can be met to what the program takes without one.
     pub memory: Option<usize>,
     /// Where arrays meet a guard page in the first run. The second run takes the other edge.
-    pub(in crate::selftest) edge: Edge,
+    pub edge: Edge,
     /// How many bytes outputs are moved away from their alignment.
-    pub(in crate::selftest) shift: usize,
+    pub shift: usize,
 }
 
 impl Default for Setup {
@@ -38,7 +38,7 @@ impl Default for Setup {
 
 /// A strided view that reaches both the first and the last element of its memory.
 #[derive(Clone, PartialEq)]
-pub(in crate::selftest) struct Input {
+pub(crate) struct Input {
     pub dtype: DType,
     pub shape: Vec<usize>,
     pub strides: Vec<isize>,
@@ -82,12 +82,13 @@ impl Case {
         self.inputs_at(self.setup.edge)
     }
 
-    pub(in crate::selftest) fn inputs_at(&self, edge: Edge) -> Vec<Tensor> {
+    /// The inputs, with that page at `edge`.
+    pub fn inputs_at(&self, edge: Edge) -> Vec<Tensor> {
         self.inputs.iter().map(|input| input.placed(edge)).collect()
     }
 }
 
 /// The bytes of `elements` as another type.
-pub(in crate::selftest) fn converted(elements: &Tensor, dtype: DType) -> Vec<u8> {
-    ReferenceFunctions.cast(elements, dtype).unwrap().to_bytes().unwrap()
+pub(crate) fn converted(elements: &Tensor, dtype: DType) -> Vec<u8> {
+    interpreter::cast(elements, dtype).unwrap().to_bytes().unwrap()
 }

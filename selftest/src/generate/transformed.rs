@@ -3,8 +3,8 @@
 use crate::{BackendProgram, Builder, Constant, DType, Op, Result, Specialized, Stability, Value};
 
 use super::{Generator, MEDIUM, SMALL};
-use crate::selftest::rewrite::{copy, outputs, pruned, real_inputs, replay};
-use crate::selftest::{Case, Random};
+use crate::rewrite::{copy, outputs, pruned, real_inputs, replay};
+use crate::{Case, Random};
 
 impl Case {
     /// A program in a stability mode, with its transforms carried out. If it `differentiates`, it gives a weighted sum

@@ -8,9 +8,9 @@ mod transformed;
 
 use crate::{BackendProgram, Builder, DType, Stability, Value};
 
-use crate::selftest::case::{Case, Input, Setup};
-use crate::selftest::choices::{Choices, Random};
-use crate::selftest::guarded::Edge;
+use crate::case::{Case, Input, Setup};
+use crate::choices::{Choices, Random};
+use crate::guarded::Edge;
 use arrays::Data;
 
 /// Around the widths of vectors, tiles and blocks, and a few primes.

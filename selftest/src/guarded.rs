@@ -7,11 +7,14 @@ use crate::{DType, Tensor};
 /// The end of an array that lies against a guard page.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Edge {
+    /// The lowest address.
     First,
+    /// The highest address.
     Last,
 }
 
 impl Edge {
+    /// The opposite end.
     pub fn other(self) -> Self {
         if self == Self::First { Self::Last } else { Self::First }
     }
@@ -25,6 +28,7 @@ impl Edge {
 /// A multiple of every system's page size, and wide enough that a stray row lands in it too.
 const GUARD: usize = 1 << 16;
 
+/// An array of bytes in a mapping of its own.
 pub struct Guarded {
     /// The accessible pages.
     room: *mut u8,
@@ -62,6 +66,7 @@ impl Guarded {
         unsafe { std::slice::from_raw_parts_mut(self.room, self.room_len) }
     }
 
+    /// The array itself.
     pub fn bytes(&mut self) -> &mut [u8] {
         let range = self.start..self.start + self.len;
         &mut self.room()[range]

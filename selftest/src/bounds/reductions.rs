@@ -131,7 +131,7 @@ impl Site<'_> {
         let (inner, terms) = (format.accumulator(), self.terms());
         let errors = self.operands[0].map(|ball| ball.radius + 2.0 * inner.epsilon * reach(ball));
         let largest = Op::Reduce { op: ReduceOp::Max, axes: axes.into(), keepdims: true };
-        let errors = apply(&largest, &[errors]).unwrap().broadcast_to(self.result.shape()).unwrap();
+        let errors = apply(&largest, &[errors], self.interpret).unwrap().broadcast_to(self.result.shape()).unwrap();
         // The interpreter's composition rounds as the compiler does, so this counts twice.
         let rounding = 2.0 * (format.summation_error(terms) + 2.0 * FUNCTION_ULPS * inner.epsilon * (1.0 + terms.ln()));
         let radius = |(center, error): (&num_complex::Complex64, f64)| {

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use clap::builder::{PathBufValueParser, TypedValueParser};
+use einjit_ir::{DType, Error, ErrorKind, Result};
+use einjit_runtime::Tensor;
 
 use super::{Draft, npy, npz, safetensors};
-use crate::cli::bad_input;
-use crate::{DType, Result, Tensor};
 
+/// A path, and the format that its extension names.
 #[derive(Clone)]
-pub(in crate::cli) struct Destination {
+pub struct Destination {
     path: PathBuf,
     format: Format,
 }
@@ -22,25 +22,20 @@ enum Format {
 }
 
 impl Destination {
-    pub fn parser() -> impl TypedValueParser<Value = Self> {
-        PathBufValueParser::new().try_map(|path| {
-            match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-                Some("npy") => Ok(Self { path, format: Format::Npy }),
-                Some("npz") => Ok(Self { path, format: Format::Npz }),
-                Some("safetensors") => Ok(Self { path, format: Format::Safetensors }),
-                _ => Err("the name must end in .npy, .npz or .safetensors"),
-            }
-        })
+    /// The error says which extensions are known.
+    pub fn new(path: PathBuf) -> Result<Self, &'static str> {
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("npy") => Ok(Self { path, format: Format::Npy }),
+            Some("npz") => Ok(Self { path, format: Format::Npz }),
+            Some("safetensors") => Ok(Self { path, format: Format::Safetensors }),
+            _ => Err("the name must end in .npy, .npz or .safetensors"),
+        }
     }
 
     /// Finds what would stop results of these names from being written, as far as that can be known in advance.
     pub fn check(&self, names: &[String]) -> Result<()> {
         if self.format == Format::Npy && names.len() != 1 {
-            let (count, archive) = (names.len(), self.path.with_extension("npz"));
-            return Err(bad_input(format!(
-                "a .npy file holds one array, but there are {count}; use {}",
-                archive.display()
-            )));
+            return Err(self.needs_npz(format_args!("a .npy file holds one array, but there are {}", names.len())));
         }
         Draft::new(&self.path).map(drop)
     }
@@ -48,12 +43,16 @@ impl Destination {
     /// The same before a long run, once the results' types are known.
     pub fn check_types(&self, names: &[String], dtypes: impl Iterator<Item = DType>) -> Result<()> {
         let mut results = names.iter().zip(dtypes).filter(|_| self.format == Format::Safetensors);
-        results.try_for_each(|(name, dtype)| match safetensors::code_for(name, dtype) {
-            Ok(_) => Ok(()),
-            Err(cause) => Err(bad_input(format!("{cause}; use {}", self.path.with_extension("npz").display()))),
-        })
+        results
+            .try_for_each(|(name, dtype)| safetensors::code_for(name, dtype).map(drop))
+            .map_err(|why| self.needs_npz(why))
     }
 
+    fn needs_npz(&self, cause: impl std::fmt::Display) -> Error {
+        Error::new(ErrorKind::Value, format!("{cause}; use {}", self.path.with_extension("npz").display()))
+    }
+
+    /// Replaces the file whole, or not at all.
     pub fn write(&self, names: &[String], results: &[Tensor]) -> Result<()> {
         let draft = Draft::new(&self.path)?.write(|writer| match self.format {
             Format::Npy => npy::write(writer, &results[0]),

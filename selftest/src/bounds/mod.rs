@@ -12,10 +12,7 @@ mod format;
 mod real;
 mod reductions;
 
-use crate::{
-    BackendFunctions, BackendProgram, Builder, DType, Op, ReduceOp, ReferenceFunctions, Result, Semiring, Tensor,
-    TensorType, UnaryOp, run_program,
-};
+use crate::{BackendProgram, Builder, DType, Interpreter, Op, ReduceOp, Result, Semiring, Tensor, TensorType, UnaryOp};
 use num_complex::Complex64;
 
 use format::Format;
@@ -87,12 +84,13 @@ impl Enclosure {
 }
 
 /// Encloses each of `values`, which are the interpreter's results for every instruction of `program`.
-pub fn propagate(program: &BackendProgram, values: Vec<Tensor>) -> Vec<Enclosure> {
+pub fn propagate(program: &BackendProgram, values: Vec<Tensor>, interpret: Interpreter) -> Vec<Enclosure> {
     let mut enclosures: Vec<Enclosure> = Vec::new();
     for ((_, instruction), tensor) in program.instructions().zip(values) {
         let operands: Vec<_> = instruction.operands.iter().map(|operand| &enclosures[operand.index()]).collect();
         let centers = complex_elements(&tensor);
-        let radii = Site { op: &instruction.op, operands: &operands, result: &tensor, centers: &centers }.radii();
+        let radii =
+            Site { op: &instruction.op, operands: &operands, result: &tensor, centers: &centers, interpret }.radii();
         assert_eq!(radii.len(), centers.len());
         let settle = |(center, radius): (Complex64, f64)| {
             let holds = radius == 0.0 || (radius > 0.0 && center.is_finite());
@@ -110,6 +108,7 @@ struct Site<'a> {
     operands: &'a [&'a Enclosure],
     result: &'a Tensor,
     centers: &'a [Complex64],
+    interpret: Interpreter,
 }
 
 impl Site<'_> {
@@ -187,7 +186,8 @@ impl Site<'_> {
         let convert = |(position, operand): (usize, &&Enclosure)| {
             if Some(position) == self.steering() { operand.tensor.clone() } else { operand.map(&number) }
         };
-        apply(self.op, &self.operands.iter().enumerate().map(convert).collect::<Vec<_>>()).unwrap().to_vec().unwrap()
+        let operands: Vec<_> = self.operands.iter().enumerate().map(convert).collect();
+        apply(self.op, &operands, self.interpret).unwrap().to_vec().unwrap()
     }
 
     /// For each element of the result, whether it depends on one that passes `test`.
@@ -220,18 +220,18 @@ fn cast(x: Ball, result: Complex64, dtype: DType) -> f64 {
 }
 
 /// Interprets one operation.
-pub fn apply(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
+pub fn apply(op: &Op, operands: &[Tensor], interpret: Interpreter) -> Result<Tensor> {
     let mut builder = Builder::new();
     let mut values = Vec::new();
     for (position, operand) in operands.iter().enumerate() {
         values.push(builder.input(format!("x{position}"), TensorType::new(operand.dtype(), operand.shape()))?);
     }
     let result = builder.push(op.clone(), &values)?;
-    Ok(run_program(&ReferenceFunctions, &builder.finish(&[result])?, operands)?.remove(0))
+    Ok(interpret(&builder.finish(&[result])?, operands)?.remove(0))
 }
 
 pub fn complex_elements(tensor: &Tensor) -> Vec<Complex64> {
-    ReferenceFunctions.cast(tensor, DType::C128).unwrap().to_vec().unwrap()
+    einjit_runtime::interpreter::cast(tensor, DType::C128).unwrap().to_vec().unwrap()
 }
 
 /// Equality, under which NaN equals NaN.

@@ -1,6 +1,6 @@
 //! Programs made from others, through einjit's public builder alone.
 
-use crate::{BackendProgram, Builder, Instruction, Op, Result, Specialized, Value};
+use crate::{BackendProgram, Builder, Instruction, Op, Result, Value};
 
 /// Adds `program` to `builder` through `step`, which gets each old value with its new operands. Gives all new values.
 pub fn replay(
@@ -64,20 +64,4 @@ pub fn pruned(program: &BackendProgram) -> BackendProgram {
 pub fn real_inputs(program: &BackendProgram) -> Vec<&str> {
     let inputs = program.input_names().zip(program.inputs());
     inputs.filter(|&(_, &input)| program.instruction(input).ty.dtype.is_float()).map(|(name, _)| name).collect()
-}
-
-/// The forward and the backward half of `program` as one, from its inputs and a cotangent per output to the gradients
-/// for its [`real_inputs`].
-pub fn pullback(program: &BackendProgram) -> BackendProgram {
-    let specialized = Specialized::of(program.clone()).unwrap();
-    let (forward, backward) = specialized.forward_backward(&real_inputs(program)).unwrap();
-    let mut builder = Builder::new();
-    let mut declare = |(position, &value): (usize, &Value)| {
-        builder.input(format!("x{position}"), program.instruction(value).ty.clone()).unwrap()
-    };
-    let all: Vec<Value> = program.inputs().iter().chain(program.outputs()).enumerate().map(&mut declare).collect();
-    let (inputs, cotangents) = all.split_at(program.inputs().len());
-    let saved = builder.inline(&forward, inputs).unwrap().split_off(cotangents.len());
-    let gradients = builder.inline(&backward, &[inputs, &saved, cotangents].concat()).unwrap();
-    pruned(&builder.finish(&gradients).unwrap())
 }

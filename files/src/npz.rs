@@ -4,14 +4,14 @@ use std::fs::File;
 use std::io::{self, BufReader, Seek, Write};
 use std::mem::ManuallyDrop;
 
+use einjit_runtime::Tensor;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::archive::Members;
 use super::npy;
-use crate::Tensor;
 
-pub(super) const MAGIC: &[u8] = b"PK";
+pub(crate) const MAGIC: &[u8] = b"PK";
 
 impl Members for ZipArchive<BufReader<File>> {
     fn names(&self) -> Vec<String> {
@@ -27,7 +27,7 @@ impl Members for ZipArchive<BufReader<File>> {
     }
 }
 
-pub(super) fn write(writer: impl Write + Seek, names: &[String], arrays: &[Tensor]) -> io::Result<()> {
+pub(crate) fn write(writer: impl Write + Seek, names: &[String], arrays: &[Tensor]) -> io::Result<()> {
     // If it were dropped after a failure, it would try to finish, and print a complaint of its own.
     let mut zip = ManuallyDrop::new(ZipWriter::new(writer));
     // As `numpy.savez` does.
