@@ -4,7 +4,7 @@ pub use einjit_selftest::*;
 
 use crate::device::cpu::cpu_executable;
 use crate::embed::SCRATCH_ALIGNMENT;
-use crate::{Compiled, Device, Error, ErrorKind, Isa, Options, ReferenceFunctions, Result, Tensor, compile_with};
+use crate::{Compiled, Device, Error, Isa, Options, ReferenceFunctions, Result, Tensor, compile_with};
 
 /// The oracle of every comparison.
 pub const INTERPRETER: Interpreter = |program, inputs| crate::run_program(&ReferenceFunctions, program, inputs);
@@ -17,7 +17,7 @@ pub fn check_and_shrink(case: &Case) -> Result<Tally, String> {
 /// Compiles `case` for each instruction set of this machine, without fallback. Results must be within the
 /// interpreter's bounds, and the same on one thread and on several. The error says what went wrong.
 pub fn check_compiler(case: &Case) -> Result<Tally, String> {
-    let (expectation, mut tally) = (Expectation::of(case, INTERPRETER), Tally::default());
+    let (expectation, mut tally) = (Expectation::of(&case.program, &case.inputs(), INTERPRETER), Tally::default());
     while_running(case, || {
         for isa in Isa::available() {
             tally += check_isa(case, &expectation, isa).map_err(|failure| format!("with {isa}, {failure}"))?;
@@ -33,7 +33,7 @@ pub fn check_on_gpu(case: &Case) -> Result<Tally, String> {
         let (inputs, options) = (case.inputs(), Options::default().backend("jit").device(Device::Gpu).fallback(false));
         let compiled = compile_with(&case.program, &inputs, &options).map_err(refused)?;
         let first = compiled.run(&inputs);
-        let tally = Expectation::of(case, INTERPRETER).check(&first)?;
+        let tally = Expectation::of(&case.program, &inputs, INTERPRETER).check(&first)?;
         let is_repeated = |_| bytes_of(&compiled.run(&inputs)) == bytes_of(&first);
         if (0..2).all(is_repeated) { Ok(tally) } else { Err("the bits differ between calls".to_owned()) }
     })
@@ -75,12 +75,7 @@ fn check_isa(case: &Case, expectation: &Expectation, isa: Isa) -> Result<Tally, 
 fn memory_limit(case: &Case, options: &Options, percent: usize) -> Result<usize, String> {
     let compile = |limit| compile_with(&case.program, &case.inputs(), &options.clone().memory_limit(limit));
     let most = compile(usize::MAX).map_err(refused)?.report().peak_bytes;
-    let least = match compile(0) {
-        Err(error) if error.kind() == ErrorKind::Memory => {
-            error.message().split(' ').find_map(|word| word.parse().ok()).ok_or("the refusal names no limit")?
-        }
-        other => other.map(|_| 0).map_err(refused)?,
-    };
+    let least = compile(0).map(|_| 0).or_else(|error| error.least_memory_limit().ok_or_else(|| refused(error)))?;
     Ok(least + most.saturating_sub(least) * percent / 100)
 }
 

@@ -55,12 +55,14 @@ struct Details {
     remark: Option<String>,
     /// The einsum label at fault, which narrows the place.
     label: Option<Label>,
+    least_memory_limit: Option<usize>,
 }
 
 impl Error {
     /// An error with no place in a program.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), place: None, remark: None, label: None }))
+        let message = message.into();
+        Self(Box::new(Details { kind, message, place: None, remark: None, label: None, least_memory_limit: None }))
     }
 
     /// An index that is outside `-extent..extent`.
@@ -81,6 +83,18 @@ impl Error {
     /// The line and column that it points at, both counted from 1.
     pub fn line_and_column(&self) -> Option<(usize, usize)> {
         self.0.place.as_ref().map(|place| place.line_and_column(self.0.label))
+    }
+
+    /// If the CPU compiler refused a memory limit, the least one that it found a way to meet.
+    #[doc(hidden)]
+    pub fn least_memory_limit(&self) -> Option<usize> {
+        self.0.least_memory_limit
+    }
+
+    #[doc(hidden)]
+    pub fn with_least_memory_limit(mut self, bytes: Option<usize>) -> Self {
+        self.0.least_memory_limit = bytes;
+        self
     }
 
     /// Sets the place, unless a more exact one is already there.

@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use crate::bounds::{self, Enclosure, complex_elements, same};
 use crate::rewrite::traced;
-use crate::{Case, Interpreter, Result, Specialized, Tensor};
+use crate::{BackendProgram, Interpreter, Result, Tensor};
 
 /// A bound below this fraction of an element's size, or of 1, still tells right from wrong.
 const TIGHT: f64 = 1.0 / 16.0;
@@ -32,12 +32,13 @@ impl AddAssign for Tally {
 }
 
 impl Expectation {
-    /// Interprets `case`, and carries error bounds through it.
-    pub fn of(case: &Case, interpret: Interpreter) -> Self {
+    /// Interprets `program`, which has no pending transform, and carries error bounds through it.
+    pub fn of(program: &BackendProgram, inputs: &[Tensor], interpret: Interpreter) -> Self {
         // Specializing writes composites out, so only primitives need bounds.
-        Self(Specialized::of(case.program.clone()).and_then(|specialized| {
+        let types: Vec<_> = inputs.iter().map(|input| (input.dtype(), input.shape())).collect();
+        Self(program.specialize(&types).and_then(|specialized| {
             let program = specialized.program();
-            let enclosures = bounds::propagate(program, interpret(&traced(program), &case.inputs())?, interpret);
+            let enclosures = bounds::propagate(program, interpret(&traced(program), inputs)?, interpret);
             Ok(program.outputs().iter().map(|output| enclosures[output.index()].clone()).collect())
         }))
     }

@@ -35,7 +35,8 @@ fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
 fn accepts(count: u32, implementation: Implementation<'_>) -> Result<(), String> {
     crate::search::search(count, 0, |choices| {
         let case = Case::generate(choices, DType::ALL);
-        let outcome = Expectation::of(&case, INTERPRETER).check(&evaluate(&case, implementation));
+        let outcome =
+            Expectation::of(&case.program, &case.inputs(), INTERPRETER).check(&evaluate(&case, implementation));
         outcome.map(drop).map_err(|failure| format!("{failure}\n{case}"))
     })
 }
@@ -65,7 +66,7 @@ fn the_generator_reaches_everything_and_most_elements_are_decided() {
             ];
             traits.iter().filter(|pair| pair.0).for_each(|pair| reach(pair.1));
         }
-        let expectation = Expectation::of(&case, INTERPRETER);
+        let expectation = Expectation::of(&case.program, &case.inputs(), INTERPRETER);
         reach(if expectation.is_error() { "error" } else { "success" });
         let Tally { elements, decisive, .. } =
             expectation.check(&evaluate(&case, &|op, operands, _| apply(op, operands)))?;

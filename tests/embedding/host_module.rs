@@ -138,7 +138,9 @@ fn random_programs_agree_with_the_interpreter() {
                 .map(|(&output, bytes)| Tensor::from_bytes(program.dtype(output), &bytes, program.shape(output)))
                 .collect()
         });
-        Expectation::of(&case, INTERPRETER).check(&results).unwrap_or_else(|failure| panic!("{failure}\n{case}"));
+        Expectation::of(&case.program, &inputs, INTERPRETER)
+            .check(&results)
+            .unwrap_or_else(|failure| panic!("{failure}\n{case}"));
     }
 }
 

@@ -76,10 +76,11 @@ pub(super) fn plan(
             _ => count *= 2,
         }
     }
-    let needed = if needed == usize::MAX { "an unaddressable number of".to_owned() } else { needed.to_string() };
+    let least = (needed != usize::MAX).then_some(needed);
+    let needed = least.map_or("an unaddressable number of".to_owned(), |bytes| bytes.to_string());
     let despite = if einsums.is_empty() { "" } else { " even when sliced" };
     let message = format!("the program needs {needed} bytes of scratch memory{despite}, and the limit is {limit}");
-    Err(Error::new(ErrorKind::Memory, message))
+    Err(Error::new(ErrorKind::Memory, message).with_least_memory_limit(least))
 }
 
 /// The pipeline that slices `einsums`. If it cannot keep to the limit, it is the smallest that was found.
