@@ -1,22 +1,33 @@
 //! The compiler against the interpreter, on random programs.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 
 use einjit::DType;
 use einjit::internal::selftest::{Case, Tally, check_and_shrink, report_crashes};
 
-/// Compares what `make` makes of `count` strings of choices. The tally is `None` if one case was asked for.
-fn agrees_on(count: u32, make: impl Fn(&[u8]) -> Option<Case>) -> Option<Tally> {
+/// Compares what `make` makes of `count` strings of choices, and gives each case's tally. An element whose bound says
+/// nothing passes whatever it holds, so this also asserts that most were really compared. `None` if one case was asked
+/// for.
+fn agrees_on(count: u32, make: impl Fn(&[u8]) -> Option<Case>) -> Option<Vec<Tally>> {
     report_crashes();
-    let total = Cell::new(Tally::default());
+    let tallies = RefCell::new(Vec::new());
     let outcome = crate::search::search(count, 0, |choices| {
-        let mut tally = make(choices).map_or(Ok(Tally::default()), |case| check_and_shrink(&case))?;
-        tally += total.get();
-        total.set(tally);
+        tallies.borrow_mut().extend(make(choices).as_ref().map(check_and_shrink).transpose()?);
         Ok(())
     });
     outcome.unwrap_or_else(|failure| panic!("\n{failure}"));
-    std::env::var_os("EINJIT_TEST_CASE").is_none().then(|| total.get())
+    std::env::var_os("EINJIT_TEST_CASE").is_none().then(|| tallies.into_inner()).inspect(|all| assert_decisive(all))
+}
+
+/// A few huge cases hold most elements, so there is a floor on the cases as well.
+fn assert_decisive(tallies: &[Tally]) {
+    let (cases, mut total) = (tallies.len(), Tally::default());
+    tallies.iter().for_each(|&tally| total += tally);
+    let Tally { elements, decisive, .. } = total;
+    let decided = tallies.iter().filter(|tally| 2 * tally.decisive > tally.elements).count();
+    let summary = format!("{decisive} of {elements} elements were compared, and most in {decided} of {cases} cases");
+    println!("{summary}");
+    assert!(decisive > 1000 * cases && 2 * decisive > elements && 10 * decided > 7 * cases, "only {summary}");
 }
 
 #[test]
@@ -32,11 +43,11 @@ fn any_case_agrees_with_the_interpreter() {
 
 #[test]
 fn sliced_programs_agree_with_the_interpreter() {
-    let tally = agrees_on(400, |choices| {
+    let tallies = agrees_on(400, |choices| {
         let mut case = Case::generate(choices, DType::ALL);
         case.setup.memory.get_or_insert(0);
         let has_einsum = case.program.instructions().any(|(_, instruction)| instruction.op.name() == "einsum");
         has_einsum.then_some(case)
     });
-    assert!(tally.is_none_or(|tally| tally.sliced > 0));
+    assert!(tallies.is_none_or(|tallies| tallies.iter().any(|tally| tally.sliced > 0)));
 }

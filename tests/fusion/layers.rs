@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::checked;
+use crate::{FLOATS, compared, is_decisive};
 
 /// Axis `w` is twice as long as `a`, so that halves of one join to make the other.
 const AXES: &str = "abcdw";
@@ -119,5 +119,10 @@ fn model(seed: u64) -> String {
 #[test]
 fn random_models_agree_with_the_interpreter() {
     let first = 1_000_000 * crate::settings::seed();
-    (first..first + u64::from(crate::settings::cases(24))).for_each(|seed| drop(checked(&model(seed))));
+    let mut tallies = Vec::new();
+    for seed in first..first + u64::from(crate::settings::cases(24)) {
+        tallies.extend(FLOATS.into_iter().filter_map(|float| compared(&model(seed), float).1));
+    }
+    let decided = tallies.iter().filter(|tally| is_decisive(tally)).count();
+    assert!(4 * decided >= 3 * tallies.len(), "the bounds in f32 are tight in only {decided} models: {tallies:?}");
 }

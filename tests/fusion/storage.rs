@@ -2,16 +2,18 @@
 
 use einjit::Stage;
 
-use crate::checked;
+use crate::{FLOATS, checked};
 
-/// Asserts that `source` takes under a quarter of the memory of an `f64` array with `elements`.
+/// Asserts that `source` takes under a quarter of the memory of an array with `elements`.
 fn never_stores(elements: usize, source: &str) {
-    let bytes = checked(source).report().peak_bytes;
-    assert!(4 * bytes < 8 * elements, "{bytes} bytes of scratch for\n{source}");
+    for (float, compiled) in FLOATS.into_iter().zip(checked(source)) {
+        let bytes = compiled.report().peak_bytes;
+        assert!(4 * bytes < float.size() * elements, "{bytes} bytes of scratch in {float} for\n{source}");
+    }
 }
 
-fn kernels(source: &str) -> usize {
-    checked(source).report().kernels
+fn kernels(source: &str) -> [usize; 2] {
+    checked(source).map(|compiled| compiled.report().kernels)
 }
 
 #[test]
@@ -43,7 +45,7 @@ y = einsum("acde,abd,abe->abc", w, x, z)
 #[test]
 fn a_broadcast_that_is_reduced_is_never_stored() {
     let source = "input a: f64[90, 70, 1]\ninput b: f64[1, 70, 50]\ny = max(a + b, axis=1)\noutput y";
-    assert_eq!(kernels(source), 1);
+    assert_eq!(kernels(source), [1, 1]);
     never_stores(90 * 70 * 50, source);
 }
 
@@ -61,14 +63,15 @@ fn a_chain_through_views_and_a_gather_is_one_kernel() {
 const order: i64[3] = [5, -1, 5]
 y = tanh(take(transpose(slice(x, 3, 33, axis=0), (1, 0)), order, axis=0) * 2 + select(x, 0, 1))
 output y"#;
-    assert_eq!(kernels(source), 1);
+    assert_eq!(kernels(source), [1, 1]);
 }
 
 #[test]
 fn producers_write_straight_into_a_concatenation() {
-    let compiled = checked("input x: f64[20, 9]\ny = concat([exp(x), einsum('ij,kj->ik', x, x)], axis=1)\noutput y");
-    assert_eq!(compiled.report().kernels, 2);
-    assert!(!compiled.explain(Stage::Plan).unwrap().contains("shared"));
+    for compiled in checked("input x: f64[20, 9]\ny = concat([exp(x), einsum('ij,kj->ik', x, x)], axis=1)\noutput y") {
+        assert_eq!(compiled.report().kernels, 2);
+        assert!(!compiled.explain(Stage::Plan).unwrap().contains("shared"));
+    }
 }
 
 #[test]
@@ -78,18 +81,20 @@ const two: f64[] = 2
 unused = einsum("ij,jk->ik", x, x)
 y = sum(einsum("ab->ab", x), axis=0) * (two * 0.5) + sum(einsum("ab->ab", x), axis=0)
 output y"#;
-    let compiled = checked(source);
-    assert_eq!(compiled.report().kernels, 2);
-    assert!(!compiled.explain(Stage::Plan).unwrap().contains("multiply"));
+    for compiled in checked(source) {
+        assert_eq!(compiled.report().kernels, 2);
+        assert!(!compiled.explain(Stage::Plan).unwrap().contains("multiply"));
+    }
 }
 
 #[test]
 fn independent_nodes_share_steps() {
     let nodes = (0..64).map(|node| format!("input w{node}: f64[8, 8]\ny{node} = softmax(w{node}, axis=1)\n"));
     let outputs: Vec<String> = (0..64).map(|node| format!("y{node}")).collect();
-    let plan =
-        checked(&format!("{}output {}", nodes.collect::<String>(), outputs.join(", "))).explain(Stage::Plan).unwrap();
-    assert_eq!(plan.lines().filter(|line| line.starts_with("step")).count(), 1);
+    for compiled in checked(&format!("{}output {}", nodes.collect::<String>(), outputs.join(", "))) {
+        let plan = compiled.explain(Stage::Plan).unwrap();
+        assert_eq!(plan.lines().filter(|line| line.starts_with("step")).count(), 1);
+    }
 }
 
 #[test]
