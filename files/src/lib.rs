@@ -13,16 +13,18 @@ mod signals;
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek};
 use std::path::Path;
 
 use einjit_ir::{BackendProgram, DType, Error, ErrorKind, Result};
 use einjit_runtime::Tensor;
-use zip::ZipArchive;
 
 pub use archive::Archive;
 pub use destination::Destination;
 pub use draft::Draft;
+
+/// How much of a file's start it takes to tell the formats apart.
+const TELLING_BYTES: usize = 9;
 
 /// A `.npy`, `.npz` or `.safetensors` file, told apart by its contents.
 pub enum ArrayFile {
@@ -36,15 +38,20 @@ impl ArrayFile {
     /// Reads a single array, or the names in an archive.
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
-            let mut reader = BufReader::new(File::open(path)?);
+            let mut file = File::open(path)?;
+            let start = read_up_to(&mut file, TELLING_BYTES)?;
             // Safetensors first: the length that it starts with could spell anything.
-            Ok(match reader.fill_buf()? {
-                start if safetensors::is_start(start) => {
-                    Self::Archive(Archive::new(safetensors::Reader::open(reader)?, path))
-                }
-                start if start.starts_with(npz::MAGIC) => Self::Archive(Archive::new(ZipArchive::new(reader)?, path)),
-                _ => Self::Single(npy::read(&mut reader)?),
-            })
+            if safetensors::is_start(&start) {
+                Ok(Self::Archive(Archive::new(safetensors::Reader::open(rewound(file, &start)?)?, path)))
+            } else if start.starts_with(npz::MAGIC) {
+                Ok(Self::Archive(Archive::new(npz::open(rewound(file, &start)?)?, path)))
+            } else if is_pickle(&start) {
+                Err(pickled("it is a Python pickle, as from `pickle.dump` or the old format of `torch.save`"))
+            } else if start.is_empty() && !file.metadata()?.is_file() {
+                Err(invalid("nothing came from it; if it is a pipe, only one argument can read it"))
+            } else {
+                npy::read(&mut start.chain(file)).map(Self::Single)
+            }
         };
         open().map_err(|error: io::Error| unreadable(path.display(), error))
     }
@@ -69,6 +76,32 @@ impl ArrayFile {
     }
 }
 
+/// `file` from its beginning again, after `start` was read from it. Archives are read out of order, which a pipe does
+/// not allow, so that is copied to a temporary file.
+fn rewound(mut file: File, start: &[u8]) -> io::Result<BufReader<File>> {
+    if file.rewind().is_err() {
+        let copy = tempfile::tempfile().and_then(|mut copy| io::copy(&mut start.chain(&file), &mut copy).map(|_| copy));
+        file = copy.map_err(|cause| {
+            let folder = std::env::temp_dir().display().to_string();
+            invalid(format!("it is a pipe, and copying it to {folder} failed: {cause}; set TMPDIR, or pass a file"))
+        })?;
+        file.rewind()?;
+    }
+    Ok(BufReader::new(file))
+}
+
+/// From protocol 2 on, a pickle opens with its protocol.
+fn is_pickle(start: &[u8]) -> bool {
+    matches!(start, [0x80, 2..=5, ..])
+}
+
+/// Only Python can read a pickle, since that may run any code.
+fn pickled(what: &str) -> io::Error {
+    invalid(format!(
+        "{what}, which only Python can load; there, save its arrays with `numpy.savez` or `safetensors.torch.save_file`"
+    ))
+}
+
 /// Reads a `.ein` file.
 pub fn read_program(path: &Path) -> Result<BackendProgram> {
     BackendProgram::parse_named(&read_text(path)?, &path.display().to_string())
@@ -82,7 +115,8 @@ pub fn read_text(path: &Path) -> Result<String> {
     File::open(path)
         .and_then(|file| file.take(most).read_to_end(&mut bytes))
         .map_err(|error| unreadable(path.display(), error))?;
-    if bytes.starts_with(npy::MAGIC) || bytes.starts_with(b"PK\x03\x04") || safetensors::is_start(&bytes) {
+    let is_archive = bytes.starts_with(b"PK\x03\x04") || safetensors::is_start(&bytes);
+    if is_archive || bytes.starts_with(npy::MAGIC) || is_pickle(&bytes) {
         return Err(unreadable(path.display(), "it holds arrays, but the first argument must be a program"));
     }
     Ok(decode(&bytes))

@@ -9,9 +9,18 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::archive::Members;
-use super::npy;
+use super::{npy, pickled};
 
 pub(crate) const MAGIC: &[u8] = b"PK";
+
+pub(crate) fn open(file: BufReader<File>) -> io::Result<impl Members> {
+    let zip = ZipArchive::new(file)?;
+    // PyTorch writes zip archives too, with everything in one folder.
+    if zip.names().is_empty() && zip.file_names().flatten().any(|name| name.ends_with("/data.pkl")) {
+        return Err(pickled("it is from `torch.save` and holds a pickle"));
+    }
+    Ok(zip)
+}
 
 impl Members for ZipArchive<BufReader<File>> {
     fn names(&self) -> Vec<String> {

@@ -116,6 +116,54 @@ fn archives_give_inputs_and_take_outputs_by_name() {
 }
 
 #[test]
+fn pytorchs_files_are_named_whatever_their_extension() {
+    let folder = Folder::new();
+    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+    for name in ["weights/data.pkl", "weights/data/0", "weights/version"] {
+        zip.start_file(name, SimpleFileOptions::default()).unwrap();
+    }
+    let zipped = zip.finish().unwrap().into_inner();
+    let legacy = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.".to_vec();
+    folder.write("m.ein", "input x: f32[]\noutput x");
+    for (file, name) in [&zipped, &legacy].into_iter().flat_map(|file| ["x.pt", "x.npz", "x"].map(|name| (file, name)))
+    {
+        folder.write(name, file);
+        for line in [format!("einsum i {name}"), format!("run m.ein {name}"), format!("run m.ein x={name}")] {
+            folder.fails(&line, 1, "`torch.save`");
+            folder.fails(&line, 1, "save its arrays with `numpy.savez`");
+        }
+        folder.fails(&format!("run {name}"), 1, "must be a program");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn every_format_comes_through_a_pipe() {
+    let folder = Folder::new();
+    let piped = |line: &str, temporary: &str, contents: &[u8]| {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        let mut command = folder.command(line);
+        command.env("TMPDIR", folder.path(temporary)).stdin(reader).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let child = command.spawn().unwrap();
+        drop(command);
+        // It may arrive in pieces that are too short to tell the format by, and the command may fail before the end.
+        let _ = contents.chunks(3).try_for_each(|piece| writer.write_all(piece));
+        drop(writer);
+        let output = child.wait_with_output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    folder.write_f32("x.npy", "(30000,)", &[1.0; 30_000]);
+    for name in ["y.npy", "y.npz", "y.safetensors"] {
+        folder.succeeds(&format!("einsum i x.npy -o {name}"));
+        assert_eq!(piped("einsum i-> /dev/stdin", "", &folder.read(name)), "result: f32[] = 30000.0\n");
+    }
+    assert_eq!(fs::read_dir(folder.path("")).unwrap().count(), 4);
+    let archive = folder.read("y.npz");
+    assert!(piped("einsum i,i /dev/stdin /dev/stdin", "", &archive).contains("only one argument can read it"));
+    assert!(piped("einsum i /dev/stdin", "nowhere", &archive).contains("set TMPDIR, or pass a file"));
+}
+
+#[test]
 fn a_failed_run_leaves_the_output_whole() {
     let folder = Folder::new();
     folder.write("m.ein", "input x: f32[3]\ninput i: i64[]\ny = take(x, i, axis=0)\noutput y");
