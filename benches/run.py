@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times einjit beside NumPy, PyTorch and JAX, and checks every result against double precision."""
+"""Times einjit beside NumPy, TBLIS, einsum_ir, PyTorch and JAX, and checks every result against double precision."""
 
 from __future__ import annotations
 
@@ -67,6 +67,17 @@ def share_cores(threads: int | None) -> int:
     return threads
 
 
+def allow_widest_vectors() -> None:
+    """Lets the engines that start later use AVX-512, if the processor has it."""
+    # These would override what OpenBLAS finds out about the processor.
+    for setting in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(setting, None)
+    # BLIS, which has TBLIS's kernels, can pass over AVX-512 on a processor that it does not know.
+    with contextlib.suppress(OSError):
+        if {f"avx512{part}" for part in ("f", "dq", "bw", "vl")} <= set(Path("/proc/cpuinfo").read_text().split()):
+            os.environ["BLIS_ARCH_TYPE"] = "skx"
+
+
 def processor_name() -> str:
     with contextlib.suppress(OSError):
         if found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
@@ -113,6 +124,7 @@ def print_case(name: str, columns: list[str], measurements: dict[str, Measuremen
 def main() -> int:
     arguments = parse_arguments()
     threads = share_cores(arguments.threads)
+    allow_widest_vectors()
     os.environ.update(EINJIT_FALLBACK="0")
     names = [name for name in arguments.engines if engines.is_installed(engines.TIMED[name].module)]
     for name in sorted(set(arguments.engines) - set(names)):

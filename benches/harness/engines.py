@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import opt_einsum
 
-from . import translate
+from . import einsum_ir, translate
 from .workloads import Einsum, Program, Workload
 
 # Beyond this many multiply-adds, NumPy's unplanned loops take seconds and cannot win.
@@ -44,6 +45,11 @@ def _on_torch_gpu(call: Callable[[Sequence[Any]], Any]) -> Runner:
 
 def _expression(einsum: Einsum) -> Any:
     return opt_einsum.contract_expression(einsum.subscripts, *einsum.shapes, optimize=einsum.path or "auto-hq")
+
+
+def _numpy_path(einsum: Einsum) -> list[Any]:
+    steps, _ = opt_einsum.contract_path(einsum.subscripts, *einsum.shapes, shapes=True, optimize="auto-hq")
+    return ["einsum_path", *steps]
 
 
 def _gradient_positions(program: Program) -> list[int]:
@@ -80,9 +86,7 @@ def _numpy(workload: Workload) -> Runner:
     if workload.path or not workload.subscripts.isascii():
         expression = _expression(workload)
         return Runner(lambda arrays: np.asarray(expression(*arrays), order="C"))
-    subscripts = workload.subscripts
-    steps, _ = opt_einsum.contract_path(subscripts, *workload.shapes, shapes=True, optimize="auto-hq")
-    path = ["einsum_path", *steps]
+    subscripts, path = workload.subscripts, _numpy_path(workload)
     return Runner(lambda arrays: np.asarray(np.einsum(subscripts, *arrays, optimize=path), order="C"))
 
 
@@ -93,6 +97,22 @@ def _numpy_loops(workload: Workload) -> Runner:
     if opt_einsum.contract_path(subscripts, *workload.shapes, shapes=True)[1].naive_cost > 2 * _LOOPS_LIMIT:
         raise NotApplicable
     return Runner(lambda arrays: np.asarray(einsum(subscripts, *arrays), order="C"))
+
+
+def _tblis(workload: Workload) -> Runner:
+    import pytblis
+
+    if isinstance(workload, Program) or workload.path or not workload.subscripts.isascii():
+        raise NotApplicable
+    pytblis.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
+    subscripts, path = workload.subscripts, _numpy_path(workload)
+    return Runner(lambda arrays: np.asarray(pytblis.einsum(subscripts, *arrays, optimize=path, order="C"), order="C"))
+
+
+def _einsum_ir(workload: Workload) -> Runner:
+    if isinstance(workload, Program) or not einsum_ir.can_run(workload):
+        raise NotApplicable
+    return Runner(einsum_ir.prepare(workload))
 
 
 def _torch(workload: Workload, compiled: bool = False, device: str = "cpu") -> Runner:
@@ -177,6 +197,8 @@ TIMED = {
     "einjit": Engine("einjit", _einjit),
     "numpy": Engine("numpy", _numpy),
     "numpy_loops": Engine("numpy", _numpy_loops),
+    "tblis": Engine("pytblis", _tblis),
+    "einsum_ir": Engine("etops", _einsum_ir),
     "torch": Engine("torch", _torch),
     "torch_compile": Engine("torch", lambda workload: _torch(workload, compiled=True)),
     "jax": Engine("jax", _jax),
