@@ -7,7 +7,10 @@ use num_complex::Complex64;
 
 use crate::error::bail;
 use crate::types::counted;
-use crate::{DType, Literal, Result, Shape, TensorType};
+use crate::{BackendProgram, DType, Literal, Op, Result, Shape, TensorType};
+
+/// Compiling holds a constant in the plan, in a table that may have doubled as it grew, and in that table's bytes.
+const COPIES_TO_COMPILE: usize = 4;
 
 /// A fixed array.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -20,14 +23,18 @@ pub struct Constant {
 impl Constant {
     /// An array of the given elements, row-major, in this machine's byte order. A `bool` is true unless its byte is 0.
     pub fn new(dtype: DType, shape: &[usize], bytes: impl Into<Arc<[u8]>>) -> Result<Self> {
-        let (ty, mut bytes) = (TensorType::new(dtype, shape), bytes.into());
+        let ty = TensorType::new(dtype, shape);
         ty.check_size()?;
         let needed = shape.iter().product::<usize>() * dtype.size();
+        if !has_room(needed) {
+            bail!(Memory, "cannot allocate {needed} bytes for a constant of type {ty}");
+        }
+        let mut bytes = bytes.into();
         if bytes.len() != needed {
             bail!(Value, "a constant of type {ty} takes {}, but got {}", counted(needed, "byte"), bytes.len());
         }
-        if dtype == DType::Bool {
-            bytes = bytes.iter().map(|&byte| u8::from(byte != 0)).collect();
+        if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
+            Arc::make_mut(&mut bytes).iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
         Ok(Self { dtype, shape: shape.into(), bytes })
     }
@@ -72,14 +79,45 @@ impl Constant {
     }
 
     /// The real parts of the elements, row-major.
-    pub(crate) fn to_f64s(&self) -> Vec<f64> {
-        self.literals().map(|element| element.to_complex().re).collect()
+    pub(crate) fn real_parts(&self) -> impl Iterator<Item = f64> {
+        self.literals().map(|element| element.to_complex().re)
     }
 
     /// The elements, row-major. Floats round toward zero and saturate, with 0 for NaN.
     pub fn to_i128s(&self) -> Vec<i128> {
         self.literals().map(Literal::to_i128).collect()
     }
+}
+
+/// An error if the copies that compiling makes of `program`'s constants do not fit in memory.
+pub fn check_room_for_constants(program: &BackendProgram) -> Result<()> {
+    let mut bytes = 0usize;
+    for (_, instruction) in program.instructions() {
+        bytes = bytes.saturating_add(match (&instruction.op, &instruction.operands[..]) {
+            (Op::Constant(constant), _) => constant.bytes.len(),
+            // Constant indices are stored once more, as `i64`s that are known to be in range.
+            (Op::Take { .. } | Op::TakeAlongAxis { .. } | Op::ScatterAdd { .. }, &[_, indices, ..]) => {
+                let Op::Constant(indices) = &program.instruction(indices).op else { continue };
+                size_of::<i64>() * indices.literals().len()
+            }
+            _ => continue,
+        });
+    }
+    // In one piece, since gaps that hold one copy each would not hold the doubled table.
+    if !has_room(bytes.saturating_mul(COPIES_TO_COMPILE)) {
+        bail!(Memory, "cannot allocate room to compile {bytes} bytes of constants; make the large ones inputs");
+    }
+    Ok(())
+}
+
+/// Whether `bytes` can be had just now. `Arc` and Cranelift end the process when an allocation fails, so this asks
+/// beforehand. It touches no page, and gives the memory back.
+fn has_room(bytes: usize) -> bool {
+    let mut trial = Vec::<u8>::new();
+    let fits = trial.try_reserve_exact(bytes).is_ok();
+    // The optimizer may drop an allocation that nothing uses, and take it to have succeeded.
+    std::hint::black_box(trial);
+    fits
 }
 
 fn encode(element: Literal, dtype: DType, bytes: &mut Vec<u8>) {

@@ -41,6 +41,7 @@ pub use types::{Extent, Shape, TensorType};
 /// What einjit's other crates need. It is no stable interface, and may panic on arguments that they never pass.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::constant::check_room_for_constants;
     pub use crate::passes::Pullback;
     pub use crate::subscripts::distinct;
     pub use crate::suggest::unknown_name;

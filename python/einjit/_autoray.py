@@ -9,7 +9,7 @@ from . import _native
 from ._arrays import as_array, dtype_name, overrides_numpy
 from ._frameworks import adapter_for
 from ._tracing.jit import jit
-from ._tracing.operations import cast, log
+from ._tracing.functions import cast, log
 
 
 def array(x: Any) -> Any:

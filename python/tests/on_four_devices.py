@@ -1,5 +1,4 @@
 """JAX with several devices. `test_jax.py` runs these in a process of their own, since JAX counts its devices once."""
-# ruff: noqa: ANN001, ANN201, ANN202
 
 import jax
 import jax.numpy as jnp

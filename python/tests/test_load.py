@@ -150,3 +150,29 @@ def test_memory_that_cannot_be_had_is_an_error(backend: str) -> None:
                 einjit.compile(program, [x], backend="{backend}", fallback=False)([x])
         assert einjit.einsum("i,i", x, x) == 40_000
     """)
+
+
+@on_linux
+@pytest.mark.parametrize("function", ["x * numbers", "x[::-1]"])
+def test_constants_that_do_not_fit_are_an_error(function: str) -> None:
+    run_alone(f"""
+        import resource
+        x = np.arange(float(1 << 21))
+        numbers, failures = x.tolist(), []
+        function = lambda x: {function}
+        expected, (soft, hard) = function(x), resource.getrlimit(resource.RLIMIT_AS)
+        einjit.jit(lambda x: x * [1.0, 2.0], threads=1)(x[:2])
+        # Each copy that tracing and compiling make is the first to fail at some limit.
+        for halves in range(1, 40):
+            used = int(open("/proc/self/statm").read().split()[0]) * 4096
+            resource.setrlimit(resource.RLIMIT_AS, (used + halves * x.nbytes // 2 + x.nbytes // 4, hard))
+            try:
+                result = einjit.jit(function, threads=1)(x)
+                break
+            except MemoryError as error:
+                failures.append(str(error))
+            finally:
+                resource.setrlimit(resource.RLIMIT_AS, (soft, hard))
+        assert np.array_equal(result, expected)
+        assert any("make the large ones inputs" in failure for failure in failures), failures
+    """)

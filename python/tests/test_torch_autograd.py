@@ -1,5 +1,4 @@
 """Gradients through einjit's calls are those of the same function in PyTorch, under every tracer and transform."""
-# ruff: noqa: ANN001, ANN002, ANN201, ANN202
 
 import os
 import subprocess

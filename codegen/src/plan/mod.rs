@@ -178,6 +178,7 @@ pub(crate) fn plan(program: &Specialized, input_strides: &[&[isize]], policy: &P
     if !ranks.eq(input_strides.iter().map(|strides| strides.len())) {
         return Err(Error::new(ErrorKind::Value, "each input needs one stride per axis"));
     }
+    einjit_ir::internal::check_room_for_constants(program.program())?;
     let (mut graph, checks) = lower::lower(program, input_strides)?;
     graph.remove_dead_kernels();
     graph.kernels.iter().try_for_each(|kernel| memory::check_addressable(graph.buffer(kernel.result().buffer)))?;

@@ -59,13 +59,10 @@ impl Signs {
             _ if dtype.is_complex() => ANY,
             _ if dtype == DType::Bool || dtype.is_unsigned() => POSITIVE,
             Op::Input { .. } if self.has_positive_inputs => POSITIVE,
-            Op::Constant(constant) => {
-                let values = constant.to_f64s();
-                Sign {
-                    positive: values.iter().any(|value| *value > 0.0 || value.is_nan()),
-                    negative: values.iter().any(|value| *value < 0.0),
-                }
-            }
+            Op::Constant(constant) => Sign {
+                positive: constant.real_parts().any(|value| value > 0.0 || value.is_nan()),
+                negative: constant.real_parts().any(|value| value < 0.0),
+            },
             Op::Input { .. }
             | Op::Unary(UnaryOp::Log | UnaryOp::Sin | UnaryOp::Cos | UnaryOp::Tan)
             | Op::Einsum { semiring: Semiring::Log | Semiring::Max, .. }
@@ -110,5 +107,5 @@ fn is_square(product: &Instruction) -> bool {
 }
 
 fn is_even(exponent: &Instruction) -> bool {
-    matches!(&exponent.op, Op::Constant(constant) if constant.to_f64s().iter().all(|number| number % 2.0 == 0.0))
+    matches!(&exponent.op, Op::Constant(constant) if constant.real_parts().all(|number| number % 2.0 == 0.0))
 }

@@ -23,7 +23,7 @@ pub struct Pullback {
 impl Pullback {
     /// The derivative for the inputs called `names`.
     pub fn new(program: &Specialized, names: Vec<String>) -> Result<Self> {
-        let program = split_einsums(program.clone(), Purpose::Gradient)?;
+        let program = split_einsums(program.with_composites().clone(), Purpose::Gradient)?;
         let mut joint = Joint::record(&program, &names, &[], |_| true)?;
         let saved = joint.worth_saving(|value| is_output_of_one_step(&joint, value));
         let forward = joint.forward(&saved)?;
