@@ -8,8 +8,8 @@ import numpy as np
 from . import _native
 from ._arrays import as_array, dtype_name, overrides_numpy
 from ._frameworks import adapter_for
-from ._tracing.jit import jit
 from ._tracing.functions import cast, log
+from ._tracing.jit import jit
 
 
 def array(x: Any) -> Any:

@@ -1,8 +1,7 @@
 """The traces and the compiled programs of one jitted function."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,16 +10,13 @@ from .._backends.compiled import compile
 from .._errors import DTypeError
 from .._frameworks import adapter_for
 from .._native import Compiled
+from .cache import Cache
 from .guards import Guards
 from .recording import Recording, record
 from .signature import Args, Kwargs
 from .transforms import Transformed
 from .trees import Filler, describe
 
-_T = TypeVar("_T")
-
-# Enough for a batch of every length up to this. Beyond it, the oldest is forgotten.
-_CAPACITY = 256
 # For one kind of call: training or not, with gradients or without.
 _VARIANTS = 4
 # A subclass of NumPy's array that has only these of its own means what its elements mean, as `np.memmap` does.
@@ -38,12 +34,10 @@ class _Entry(NamedTuple):
 
 
 class Programs:
-    """It needs no lock: at worst, two threads do the same work."""
-
     def __init__(self, traced: Transformed, options: dict[str, Any]) -> None:
         self._traced, self._options = traced, options
-        self._entries: OrderedDict[Hashable, list[_Entry]] = OrderedDict()
-        self._compiled: OrderedDict[Hashable, Compiled] = OrderedDict()
+        self._entries: Cache[list[_Entry]] = Cache()
+        self._compiled: Cache[Compiled] = Cache()
         self._newest = Guards()
 
     def find(self, key: Hashable, args: Args, kwargs: Kwargs, inputs: list[Any]) -> Call:
@@ -60,13 +54,13 @@ class Programs:
             entries = {
                 each: [x for x in old if x.guards.may_hold_again()] for each, old in self._entries.copy().items()
             }
-            self._entries = OrderedDict((each, kept) for each, kept in entries.items() if kept)
+            self._entries = Cache((each, kept) for each, kept in entries.items() if kept)
         recording = record(self._traced, args, kwargs, inputs)
         guards, run, captured = recording.guards, self._compile(recording), recording.sources[len(inputs) :]
         if not guards.is_volatile:
             entry = _Entry(guards, recording.recapture, (run, [] if recording.recapture else captured, recording.fill))
             self._newest = guards
-            _add(self._entries, key, [entry, *self._entries.get(key, ())][:_VARIANTS])
+            self._entries.add(key, [entry, *self._entries.get(key, ())][:_VARIANTS])
         return run, captured, recording.fill
 
     def _compile(self, recording: Recording) -> Compiled:
@@ -78,14 +72,7 @@ class Programs:
         if (self._options.get("backend") or registry.detect(recording.sources)) in ("jit", "interpreter", "numpy"):
             for name, source in zip(recording.program.input_names, recording.sources, strict=True):
                 _check_plain(name, type(source))
-        return _add(self._compiled, tuple(key), compile(recording.program, recording.sources, **self._options))
-
-
-def _add(cache: OrderedDict[Hashable, _T], key: Hashable, value: _T) -> _T:
-    cache[key] = value
-    if len(cache) > _CAPACITY:
-        cache.popitem(last=False)
-    return value
+        return self._compiled.add(tuple(key), compile(recording.program, recording.sources, **self._options))
 
 
 def _check_plain(name: str, kind: type) -> None:

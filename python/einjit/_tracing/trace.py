@@ -51,7 +51,7 @@ class Witness(Protocol):
 class Trace:
     """Records the operations inside a `with` block. It may lie within another, whose arrays it then captures."""
 
-    def __init__(self, dialect: Dialect, witness: Witness, outer: Trace | None = None) -> None:
+    def __init__(self, dialect: Dialect, witness: Witness | None = None, outer: Trace | None = None) -> None:
         self.dialect, self._witness, self._outer = dialect, witness, outer
         self.is_stabilized: bool = outer is not None and outer.is_stabilized
         self.sources: list[Any] = []
@@ -99,7 +99,7 @@ class Trace:
 
     def is_state(self, x: Any) -> bool:
         """Whether `x` was there before the function ran."""
-        return id(x) in self._witness.reached
+        return self._witness is not None and id(x) in self._witness.reached
 
     def name_of(self, declared: Symbol) -> str:
         return self._names[declared._held]
@@ -108,7 +108,7 @@ class Trace:
         """`x` as an array of this trace. Numbers become constants, and arrays become inputs."""
         if isinstance(x, Symbol) and x._trace is self:
             return x
-        if not isinstance(x, Symbol) and is_array(x):
+        if self._witness and not isinstance(x, Symbol) and is_array(x):
             self._witness.use(x, self.locator.span())
         if _holds_only_numbers(x):
             try:

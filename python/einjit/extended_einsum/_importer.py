@@ -8,6 +8,7 @@ from extended_einsum.interface.tensor_expression import Parameter, TensorExpress
 
 import einjit
 
+from .._tracing.dialects import NumPyDialect
 from .._tracing.locations import enter
 from .._tracing.trace import Trace
 
@@ -87,7 +88,7 @@ def _unwrap(leaf: Any) -> Any:
 
 
 def _build(steps: Sequence[_Step], inputs: list[Any], params: Collection[int]) -> einjit.Program:
-    with Trace() as trace:
+    with Trace(NumPyDialect()) as trace:
         values = [trace.declare(x, f"x{at}", at in params) for at, x in enumerate(inputs)]
         for rich, operands in steps:
             if rich.name not in _OPERATIONS:
