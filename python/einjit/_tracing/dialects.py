@@ -82,7 +82,7 @@ class FrameworkDialect(NumPyDialect, ABC):
     def typing(self, function: str, operands: Sequence[Any], kind: Kind) -> Typing:
         if kind <= Kind.NUMPY or not operands or (len(operands) == 1 and function not in _MODELS):
             return super().typing(function, operands, kind)
-        samples = tuple(self.sample(x) if isinstance(x, Symbol) else type(x) for x in operands)
+        samples: tuple[Any, ...] = tuple(self.sample(x) if isinstance(x, Symbol) else type(x) for x in operands)
         model = _MODELS.get(function, "add")
         answer = (
             None if None in samples else self.ask(model, tuple(dict.fromkeys(samples)) if model == "add" else samples)

@@ -83,7 +83,7 @@ class State:
         self._guards.is_volatile |= is_self_changing or not self._needed_closures <= self._closures
         self._contents.finish(scripts, self._is_reflective)
 
-    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+    def _on_call(self, frame: FrameType, event: Any, argument: Any) -> Any:
         if id(frame.f_code) not in self._started:
             self._start(frame)
         if self._other_hook is None:
@@ -160,8 +160,7 @@ class State:
         items = list(chain(*views))
         self._pending += [(item, name) for item in items if type(item) not in _ATOMS]
         if is_new and not isinstance(container, tuple | frozenset):
-            # The probe holds the items, so that no other object can take the `id` of one.
-            self._guards.equal((lambda _=items: [*map(id, chain(*views))]) if items else partial(len, container))
+            self._guards.equal(partial(_identities, views, items) if items else partial(len, container))
 
     def _visit(self, value: Any) -> None:
         kind, guards = type(value), self._guards
@@ -180,7 +179,8 @@ class State:
         elif isinstance(value, bytearray | array.array | memoryview):
             guards.equal(partial(bytes, value))
         elif isinstance(value, ContextVar | weakref.ref):
-            self._pending.append((guards.same(partial(value.get, None) if kind is ContextVar else value), None))
+            read = partial(value.get, None) if isinstance(value, ContextVar) else value
+            self._pending.append((guards.same(read), None))
         elif kind.__module__.startswith("einjit") or (is_library(kind.__module__) and hasattr(kind, "dtype")):
             self._pending.append((getattr(value, "__dict__", {}).get("__wrapped__"), None))
         else:
@@ -230,3 +230,8 @@ class State:
     def _add_owner(self, owner: Any, namespace: Mapping[str, Any]) -> None:
         self._owners.append((owner, namespace))
         self._search(owner, namespace, self._attributes)
+
+
+def _identities(views: tuple[Any, ...], _held: list[Any]) -> list[int]:
+    """While the items that were there are `_held`, no other object can take the `id` of one."""
+    return [*map(id, chain(*views))]

@@ -115,5 +115,5 @@ class View:
 
     def _addresses(self) -> NDArray[np.int64]:
         place = self._place()
-        steps = zip(np.indices(place.shape, np.int64, sparse=True), place.strides, strict=True)
+        steps: Any = zip(np.indices(place.shape, np.int64, sparse=True), place.strides, strict=True)
         return np.ravel(sum((index * stride for index, stride in steps), np.int64(place.ctypes.data)))

@@ -106,7 +106,7 @@ class TracedTensor(TracedArray):
         return self._trace.dialect.device
 
     @property
-    def astype(self) -> NoReturn:  # type: ignore[override]
+    def astype(self) -> NoReturn:
         raise AttributeError
 
     def _reflect(self, left: Any) -> None:
@@ -164,5 +164,5 @@ class TracedTensor(TracedArray):
     def take(self, index: Any) -> Any:  # type: ignore[override]
         return ops.take(self, index)
 
-    def transpose(self, dim0: int, dim1: int) -> Any:  # type: ignore[override]
+    def transpose(self, dim0: int, dim1: int) -> Any:
         return ops.swapaxes(self, dim0, dim1)

@@ -121,7 +121,8 @@ class Trace:
         if type(x).__module__ == "torch.return_types":
             raise DTypeError("along an axis, a tensor's `max` and `min` give values and indices; take `.values`")
         if isinstance(x, list | tuple):
-            return self.apply("stack", [list(x)], 0)
+            stacked: Symbol = self.apply("stack", [list(x)], 0)
+            return stacked
         if not is_array(x):
             raise DTypeError(f"expected an array or a number, not a {type(x).__name__}")
         if id(x) not in self._captured:

@@ -100,7 +100,7 @@ def _describe_keys(keys: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _describe_state(value: Any, depth: int) -> tuple[Any, ...]:
     """Tells apart what `==` does not, such as 1 and 1.0 or 0.0 and -0.0, also within objects. NaN equals itself."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind.__eq__ is object.__eq__ or kind is str or kind is int:
         return kind, value
     if isinstance(value, float | complex | np.inexact):
