@@ -69,6 +69,8 @@ pub struct LowerOptions {
     /// Whether the function fails, in place of crashing, on an x86-64 processor that lacks the instruction set. It
     /// remembers a success in one byte of writable data.
     pub check_cpu: bool,
+    /// A bound on [`Lowered::scratch_bytes`]. It is met with fewer workers, or else by slicing einsums.
+    pub memory_limit: Option<usize>,
 }
 
 impl LowerOptions {
@@ -90,6 +92,11 @@ impl LowerOptions {
     /// Sets [`check_cpu`](Self#structfield.check_cpu).
     pub fn check_cpu(self, check_cpu: bool) -> Self {
         Self { check_cpu, ..self }
+    }
+
+    /// Sets [`memory_limit`](Self#structfield.memory_limit).
+    pub fn memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
     }
 }
 
@@ -144,7 +151,7 @@ pub fn lower(
     }
     let (isa, strides) = (options.isa.unwrap_or_else(|| Isa::select(None)), input_strides(program, options)?);
     catch_bugs(|| {
-        let mut export = Export::new(program, &slices(&strides), isa, options.workers)?;
+        let mut export = Export::new(program, &slices(&strides), isa, options.workers, options.memory_limit)?;
         Ok(Lowered {
             function: export.define(module, name, linkage, options.check_cpu)?,
             scratch_bytes: export.scratch_bytes(),

@@ -13,7 +13,7 @@ pub struct Description {
     pub output_bytes: f64,
     /// The scratch memory of one run.
     pub scratch_bytes: usize,
-    /// The number of plans that have been added. It is 1 unless a memory limit has cut the program.
+    /// The number of stretches of steps: those between loops, and the loops' own. It is 1 unless a memory limit has cut the program.
     pub parts: usize,
     /// How the parts run if the program is cut, a line for each stage.
     pub stages: Vec<String>,
@@ -130,7 +130,7 @@ pub enum ArrayKind {
 
 impl Description {
     /// A description of `program` that has no kernels yet.
-    pub fn new(program: &Specialized, scratch_bytes: usize) -> Self {
+    pub(crate) fn new(program: &Specialized, scratch_bytes: usize) -> Self {
         let bytes = |values: &[Value]| {
             let elements = |value| program.shape(value).iter().map(|&extent| extent as f64).product::<f64>();
             values.iter().fold(0.0, |total, &value| total + elements(value) * program.dtype(value).size() as f64)

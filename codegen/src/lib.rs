@@ -8,4 +8,4 @@ mod kernel;
 mod parallel;
 mod plan;
 
-pub use plan::Check;
+pub use plan::{Check, SlicedLabel};

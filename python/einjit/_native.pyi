@@ -23,6 +23,7 @@ __all__ = [
     "compile_for_types",
     "compiled_recipe",
     "contract",
+    "digest",
     "einsum",
     "einsum_function",
     "explain",

@@ -6,7 +6,7 @@ use std::ptr::{NonNull, null_mut};
 use einjit::{DType, ErrorKind, Tensor};
 use einjit_ir::Shape;
 use einjit_runtime::element_count;
-use einjit_runtime::memory::Block;
+use einjit_runtime::memory::Allocation;
 use numpy::npyffi::{NpyTypes, get_type_object};
 use numpy::{PY_ARRAY_API, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyMemoryError;
@@ -126,7 +126,7 @@ impl ResultType {
     }
 }
 
-/// einjit's [`Block`]s as a NumPy memory handler. An array remembers its handler, and frees or resizes through it.
+/// einjit's [`Allocation`]s as a NumPy memory handler. An array remembers its handler, and frees or resizes through it.
 struct Allocator {
     capsule: Py<PyAny>,
     set_handler: SetHandler,
@@ -175,27 +175,27 @@ static HANDLER: Handler = {
 };
 
 extern "C" fn allocate(_context: *mut c_void, bytes: usize) -> *mut u8 {
-    Block::new(bytes).map_or(null_mut(), Block::into_raw)
+    Allocation::new(bytes).map_or(null_mut(), Allocation::into_raw)
 }
 
 extern "C" fn zeroed(context: *mut c_void, count: usize, size: usize) -> *mut u8 {
     let bytes = count.saturating_mul(size);
     let data = allocate(context, bytes);
     if !data.is_null() {
-        // SAFETY: the block is new, and this long.
+        // SAFETY: the allocation is new, and this long.
         unsafe { data.write_bytes(0, bytes) };
     }
     data
 }
 
 /// # Safety
-/// `old` is null, or a live block from this handler.
+/// `old` is null, or a live allocation from this handler.
 unsafe extern "C" fn reallocate(context: *mut c_void, old: *mut u8, bytes: usize) -> *mut u8 {
     let new = allocate(context, bytes);
     if !new.is_null() && !old.is_null() {
-        // SAFETY: the caller gives up `old`, and the copy stays within both blocks.
+        // SAFETY: the caller gives up `old`, and the copy stays within both allocations.
         unsafe {
-            let old = Block::from_raw(old);
+            let old = Allocation::from_raw(old);
             new.copy_from_nonoverlapping(old.as_ptr(), old.len().min(bytes));
         }
     }
@@ -203,10 +203,10 @@ unsafe extern "C" fn reallocate(context: *mut c_void, old: *mut u8, bytes: usize
 }
 
 /// # Safety
-/// `data` is null, or a live block from this handler.
+/// `data` is null, or a live allocation from this handler.
 unsafe extern "C" fn release(_context: *mut c_void, data: *mut u8, _bytes: usize) {
     if !data.is_null() {
         // SAFETY: the caller gives it up.
-        drop(unsafe { Block::from_raw(data) });
+        drop(unsafe { Allocation::from_raw(data) });
     }
 }

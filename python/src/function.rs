@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use einjit::internal::Cache;
 use einjit::{Compiled, GpuTensor, Options, Specialized, Tensor, Value};
 use einjit_ir::{Builder, Op};
-use einjit_runtime::memory::Block;
+use einjit_runtime::memory::Allocation;
 use einjit_runtime::{Strides, element_count, row_major_strides};
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyList, PyTuple};
@@ -160,18 +160,23 @@ impl Function {
         let prepared = self.layouts.get_or_make(hash, |prepared| prepared.fits(&operands), prepare)?;
 
         let types = || prepared.compiled().outputs();
-        let blocks = types().map(|(dtype, shape)| Block::new(element_count(dtype, shape)? * dtype.size()));
-        let blocks = blocks.collect::<einjit::Result<Vec<_>>>().or_raise()?;
-        let outputs: SmallVec<[_; 8]> = blocks.iter().map(Block::as_ptr).collect();
-        // SAFETY: the blocks are new, and made for these outputs.
+        let allocations = types().map(|(dtype, shape)| Allocation::new(element_count(dtype, shape)? * dtype.size()));
+        let allocations = allocations.collect::<einjit::Result<Vec<_>>>().or_raise()?;
+        let outputs: SmallVec<[_; 8]> = allocations.iter().map(Allocation::as_ptr).collect();
+        // SAFETY: the allocations are new, and made for these outputs.
         unsafe { prepared.execute(py, &operands, &outputs, progress) }?;
-        let export = |((dtype, shape), block): (_, Block)| {
-            // SAFETY: the run has filled the block, which nothing else refers to.
+        let export = |((dtype, shape), allocation): (_, Allocation)| {
+            // SAFETY: the run has filled the allocation, which nothing else refers to.
             unsafe {
-                dlpack::export(py, (dtype, shape, &row_major_strides(shape)), (Place::HOST, block.as_ptr()), block)
+                dlpack::export(
+                    py,
+                    (dtype, shape, &row_major_strides(shape)),
+                    (Place::HOST, allocation.as_ptr()),
+                    allocation,
+                )
             }
         };
-        types().zip(blocks).map(export).collect()
+        types().zip(allocations).map(export).collect()
     }
 
     /// The code for inputs in the host's memory. If there is none yet, it is compiled for row-major ones.

@@ -1,4 +1,4 @@
-//! Fallible, aligned allocation, with a cache of freed blocks.
+//! Fallible, aligned allocation, with a cache of freed allocations.
 
 use std::alloc::{Layout, alloc, dealloc};
 use std::collections::VecDeque;
@@ -22,22 +22,22 @@ static CACHE: Mutex<Cache> = Mutex::new(Cache::new());
 
 /// Uninitialized memory, aligned to 64 bytes, or to 2 MiB if it is at least that long.
 #[derive(Debug)]
-pub struct Block(ManuallyDrop<Allocation>);
+pub struct Allocation(ManuallyDrop<Bytes>);
 
-impl Block {
+impl Allocation {
     /// Allocates `bytes` bytes, or gives a [`ErrorKind::Memory`] error.
     #[inline]
     pub fn new(bytes: usize) -> Result<Self> {
         let cached = if bytes >= CACHED_FROM { CACHE.try_lock().ok().and_then(|mut c| c.take(bytes)) } else { None };
-        let mut allocation = match cached.or_else(|| Allocation::new(bytes)) {
-            Some(allocation) => allocation,
-            None => retry_without_cache(bytes, || Allocation::new(bytes))?,
+        let mut memory = match cached.or_else(|| Bytes::new(bytes)) {
+            Some(memory) => memory,
+            None => retry_without_cache(bytes, || Bytes::new(bytes))?,
         };
-        allocation.set_len(bytes);
-        Ok(Self(ManuallyDrop::new(allocation)))
+        memory.set_len(bytes);
+        Ok(Self(ManuallyDrop::new(memory)))
     }
 
-    /// The first byte. It is never null, even in an empty block.
+    /// The first byte. It is never null, even in an empty allocation.
     #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
         self.0.data.as_ptr()
@@ -67,19 +67,19 @@ impl Block {
     #[inline]
     pub unsafe fn from_raw(data: *mut u8) -> Self {
         // SAFETY: `into_raw` never returns null.
-        Self(ManuallyDrop::new(Allocation { data: unsafe { NonNull::new_unchecked(data) } }))
+        Self(ManuallyDrop::new(Bytes { data: unsafe { NonNull::new_unchecked(data) } }))
     }
 }
 
-impl Drop for Block {
+impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
-        let allocation = unsafe { ManuallyDrop::take(&mut self.0) };
-        if allocation.capacity() >= CACHED_FROM
+        let memory = unsafe { ManuallyDrop::take(&mut self.0) };
+        if memory.capacity() >= CACHED_FROM
             && let Ok(mut cache) = CACHE.try_lock()
         {
-            cache.put(allocation);
+            cache.put(memory);
         }
     }
 }
@@ -112,21 +112,21 @@ struct Header {
 
 /// Memory from the system allocator, which goes back there on drop.
 #[derive(Debug)]
-struct Allocation {
+struct Bytes {
     data: NonNull<u8>,
 }
 
 // SAFETY: an allocation is the only owner of plain bytes.
-unsafe impl Send for Allocation {}
+unsafe impl Send for Bytes {}
 // SAFETY: the header changes only through `&mut self`, and the data only through raw pointers.
-unsafe impl Sync for Allocation {}
+unsafe impl Sync for Bytes {}
 
-impl Allocation {
+impl Bytes {
     #[inline]
     fn new(bytes: usize) -> Option<Self> {
         let alignment = alignment_for(bytes);
         let capacity = bytes.checked_next_multiple_of(alignment)?;
-        // Aligning by hand keeps small blocks on the allocator's fast path. Padding is never touched.
+        // Aligning by hand keeps small allocations on the allocator's fast path. Padding is never touched.
         let layout = Layout::array::<u8>(capacity.checked_add(size_of::<Header>() + alignment)?).ok()?;
         // SAFETY: the layout is not empty.
         let start = NonNull::new(unsafe { alloc(layout) })?;
@@ -163,7 +163,7 @@ impl Allocation {
     }
 }
 
-impl Drop for Allocation {
+impl Drop for Bytes {
     #[inline]
     fn drop(&mut self) {
         let Header { start, layout, .. } = self.header();
@@ -179,7 +179,7 @@ fn alignment_for(bytes: usize) -> usize {
 
 /// Freed allocations, the most recent first, since those are likeliest to be in the processor's caches.
 struct Cache {
-    entries: VecDeque<Allocation>,
+    entries: VecDeque<Bytes>,
     bytes: usize,
 }
 
@@ -188,24 +188,24 @@ impl Cache {
         Self { entries: VecDeque::new(), bytes: 0 }
     }
 
-    fn take(&mut self, bytes: usize) -> Option<Allocation> {
+    fn take(&mut self, bytes: usize) -> Option<Bytes> {
         let alignment = alignment_for(bytes);
-        // A long-lived small array must not pin a much larger block.
+        // A long-lived small array must not pin a much larger allocation.
         let most = bytes.checked_add(bytes / 4)?.checked_next_multiple_of(alignment)?;
         let position = self.entries.iter().position(|entry| {
             (bytes..=most).contains(&entry.capacity()) && entry.data.addr().get().is_multiple_of(alignment)
         })?;
-        let allocation = self.entries.remove(position)?;
-        self.bytes -= allocation.capacity();
-        Some(allocation)
+        let memory = self.entries.remove(position)?;
+        self.bytes -= memory.capacity();
+        Some(memory)
     }
 
-    fn put(&mut self, allocation: Allocation) {
-        if allocation.capacity() > CACHE_BYTES || self.entries.try_reserve(1).is_err() {
+    fn put(&mut self, memory: Bytes) {
+        if memory.capacity() > CACHE_BYTES || self.entries.try_reserve(1).is_err() {
             return;
         }
-        self.bytes += allocation.capacity();
-        self.entries.push_front(allocation);
+        self.bytes += memory.capacity();
+        self.entries.push_front(memory);
         while (self.bytes > CACHE_BYTES || self.entries.len() > CACHE_ENTRIES)
             && let Some(oldest) = self.entries.pop_back()
         {
@@ -221,30 +221,30 @@ mod tests {
     #[test]
     fn blocks_are_aligned_and_survive_a_raw_round_trip() {
         for (bytes, alignment) in [(0, 64), (1, 64), (100_000, 64), (HUGE_PAGE - 1, 64), (HUGE_PAGE, HUGE_PAGE)] {
-            let data = Block::new(bytes).unwrap().into_raw();
+            let data = Allocation::new(bytes).unwrap().into_raw();
             assert_eq!(data.addr() % alignment, 0);
-            // SAFETY: the block has `bytes` bytes, and came from `into_raw`.
-            let block = unsafe {
+            // SAFETY: the allocation has `bytes` bytes, and came from `into_raw`.
+            let allocation = unsafe {
                 data.write_bytes(0xff, bytes);
-                Block::from_raw(data)
+                Allocation::from_raw(data)
             };
-            assert_eq!((block.as_ptr(), block.len()), (data, bytes));
+            assert_eq!((allocation.as_ptr(), allocation.len()), (data, bytes));
         }
     }
 
     #[test]
     fn impossible_sizes_are_errors() {
         for bytes in [1 << 60, isize::MAX as usize, usize::MAX] {
-            assert_eq!(Block::new(bytes).unwrap_err().kind(), ErrorKind::Memory);
+            assert_eq!(Allocation::new(bytes).unwrap_err().kind(), ErrorKind::Memory);
         }
     }
 
     #[test]
     fn the_cache_returns_the_newest_block_that_fits_closely() {
         let mut cache = Cache::new();
-        let blocks = [100_000, 100_000, 400_000].map(|bytes| Allocation::new(bytes).unwrap());
-        let newest_fit = blocks[1].data;
-        blocks.into_iter().for_each(|block| cache.put(block));
+        let allocations = [100_000, 100_000, 400_000].map(|bytes| Bytes::new(bytes).unwrap());
+        let newest_fit = allocations[1].data;
+        allocations.into_iter().for_each(|allocation| cache.put(allocation));
         assert_eq!(cache.take(90_000).unwrap().data, newest_fit);
         assert!(cache.take(200_000).is_none());
         assert!(cache.take(400_001).is_none());
@@ -253,9 +253,9 @@ mod tests {
     #[test]
     fn the_cache_is_bounded() {
         let mut cache = Cache::new();
-        (0..2 * CACHE_ENTRIES).for_each(|_| cache.put(Allocation::new(CACHED_FROM).unwrap()));
+        (0..2 * CACHE_ENTRIES).for_each(|_| cache.put(Bytes::new(CACHED_FROM).unwrap()));
         assert_eq!((cache.entries.len(), cache.bytes), (CACHE_ENTRIES, CACHE_ENTRIES * CACHED_FROM));
-        (0..3).for_each(|_| cache.put(Allocation::new(CACHE_BYTES / 2).unwrap()));
+        (0..3).for_each(|_| cache.put(Bytes::new(CACHE_BYTES / 2).unwrap()));
         assert_eq!((cache.entries.len(), cache.bytes), (2, CACHE_BYTES));
     }
 }

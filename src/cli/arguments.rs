@@ -62,7 +62,7 @@ fn named_length(text: &str) -> Result<(String, usize), String> {
     Ok((name.trim().to_owned(), length))
 }
 
-fn bytes(text: &str) -> Result<usize, String> {
+pub(super) fn bytes(text: &str) -> Result<usize, String> {
     let expected = || "expected a number of bytes, such as 1000000, 128MB or 1.5GiB".to_owned();
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     let unit = unit.trim().to_ascii_lowercase();

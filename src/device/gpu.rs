@@ -28,7 +28,13 @@ impl DeviceBackend for GpuBackend {
     fn explain(&self, program: &Specialized, strides: &[&[isize]], options: &Options, stage: Stage) -> Result<String> {
         let layouts = uploaded_layouts(program, strides)?;
         let architecture = || Gpu::get(0).map_or(DEFAULT_ARCHITECTURE, Gpu::architecture);
-        explain(program, &catch_bugs(|| Artifact::new(program, &layouts))?, architecture, options, stage)
+        explain(
+            program,
+            &catch_bugs(|| Artifact::new(program, &layouts, options.memory_limit))?,
+            architecture,
+            options,
+            stage,
+        )
     }
 }
 
@@ -153,6 +159,7 @@ impl Executable for GpuProgram {
 
     fn describe(&self, report: &mut Report) {
         report.kernels = self.first.artifact().kernels();
+        report.slices = self.first.artifact().slices();
         report.peak_bytes = self.first.artifact().scratch_bytes();
     }
 

@@ -150,10 +150,10 @@ impl Expression {
     /// The range of each sliced label in slice number `index`, of [`Report::slices`] in all.
     pub fn slice(&self, index: usize) -> Result<Vec<(char, Range<usize>)>> {
         let (mut rest, mut ranges) = (index, Vec::new());
-        for &SlicedLabel { label, blocks, length } in self.sliced_labels.iter().rev() {
-            let start = rest % blocks * length;
+        for &SlicedLabel { label, count, length } in self.sliced_labels.iter().rev() {
+            let start = rest % count * length;
             ranges.push((label, start..start + length));
-            rest /= blocks;
+            rest /= count;
         }
         if rest > 0 {
             let message = format!("there is no slice {index}: the expression has {}", self.report().slices);

@@ -211,3 +211,36 @@ fn code_reaches_data_that_is_gigabytes_away() {
     let function = Function::new(&mut module, "f", LAYER, &inputs, LowerOptions::default().check_cpu(true));
     assert!(function.call(&inputs, None, 0).unwrap() == function.interpret(&inputs).unwrap());
 }
+
+#[test]
+fn a_function_keeps_to_a_memory_limit() {
+    // More operands than a call keeps on the stack.
+    let text = r#"
+        input x: f32[23, 23, 23]
+        input v: f32[23]
+        output y = 2 * einsum("abc,ade,bdf,cef,a,b,c,d,e,f,f->f", x + 1, x, x, x, v, v, v, v, v, v, v)
+    "#;
+    let signs = |count: usize| (0..count).map(|i| (i * i % 13 % 3) as f32 - 1.0).collect::<Vec<_>>();
+    let inputs =
+        [Tensor::from_vec(signs(23 * 23 * 23), &[23; 3]).unwrap(), Tensor::from_vec(signs(23), &[23]).unwrap()];
+    let mut module = new_module();
+    let whole = Function::new(&mut module, "whole", text, &inputs, LowerOptions::default());
+    let limit = whole.lowered.scratch_bytes() / 4;
+    let numbers =
+        |bytes: Vec<Vec<u8>>| Tensor::from_bytes(einjit::DType::F32, &bytes[0], &[23]).unwrap().to_vec::<f32>();
+    for count in [1, 3, 64] {
+        let options = LowerOptions::default().memory_limit(limit).workers(count);
+        let sliced = Function::new(&mut module, &format!("sliced{count}"), text, &inputs, options);
+        assert!(sliced.lowered.scratch_bytes() <= limit);
+        let mut workers = Workers { count, steps: 0 };
+        let got = sliced.call(&inputs, Some(&mut workers), 0).unwrap();
+        assert_eq!(numbers(got).unwrap(), numbers(whole.interpret(&inputs).unwrap()).unwrap());
+        assert_eq!(workers.steps > 0, count > 1);
+    }
+
+    let mut within = |limit| {
+        lower(&mut module, "least", Linkage::Local, &whole.program, &LowerOptions::default().memory_limit(limit))
+    };
+    let least = within(1000).unwrap_err().least_memory_limit().unwrap();
+    assert_eq!(within(least).unwrap().scratch_bytes(), least);
+}

@@ -283,3 +283,32 @@ fn a_deep_product_sets_its_totals_aside() {
         assert_eq!(compiled.run(&inputs).unwrap()[0].to_vec::<f32>().unwrap(), vec![7000.0; 129 * 8 * 16]);
     });
 }
+
+#[test]
+#[ignore = "needs g++ and NVIDIA's wheels, which scripts/test provides"]
+fn an_einsum_is_sliced_to_fit_a_memory_limit() {
+    with_stand_ins(|| {
+        // Slices of the odd axes start at addresses that vectors cannot load.
+        let text = r#"
+            input x: f32[6, 6, 6]
+            input z: f32[3, 6, 6]
+            output y = 2 * einsum("abc,gde,bdf,cef,ag->ga", x + 1, z, x, x, transpose(sum(z, axis=1), (1, 0)))
+        "#;
+        let program: BackendProgram = text.parse().unwrap();
+        let numbers = |count: usize| (0..count).map(|i| (i * i % 13 % 3) as f32 - 1.0).collect::<Vec<_>>();
+        let inputs =
+            [Tensor::from_vec(numbers(216), &[6; 3]).unwrap(), Tensor::from_vec(numbers(108), &[3, 6, 6]).unwrap()];
+        let run = |options: Options| {
+            let compiled = compile_with(&program, &inputs, &options).unwrap();
+            (compiled.run(&inputs).unwrap()[0].to_vec::<f32>().unwrap(), compiled.report().clone())
+        };
+        let (expected, whole) = (run(Options::default().backend("interpreter")).0, run(on_gpu()).1);
+        let least =
+            compile_with(&program, &inputs, &on_gpu().memory_limit(1)).unwrap_err().least_memory_limit().unwrap();
+        for limit in [whole.peak_bytes - 1, (whole.peak_bytes + least) / 2, least + 512] {
+            let (got, report) = run(on_gpu().memory_limit(limit));
+            assert!(report.slices > 1 && report.peak_bytes <= limit, "{report:?}");
+            assert_eq!(got, expected, "in {limit} bytes");
+        }
+    });
+}

@@ -7,22 +7,20 @@ use super::routines::{FunctionId, RoutineId};
 use crate::description::Description;
 
 impl Artifact {
-    /// Adds its kernels to `description`, as a part that runs `runs` times in a call. It was made from `program`.
-    pub fn describe(&self, program: &Specialized, runs: usize, description: &mut Description) {
+    /// Its kernels, with their schedules. It was made from `program`.
+    pub fn describe(&self, program: &Specialized) -> Description {
         let schedule = |[whole, _]: [RoutineId; 2]| {
             let routine = self.routines.get(whole);
-            format!("function {}: {}", routine.functions[0].0, routine.schedule)
+            format!("function {}: {}", routine.leaves[0].0, routine.schedule)
         };
-        self.plan.describe(program, runs, self.kernel_routines().map(schedule), description);
+        self.plan.describe(program, self.scratch_bytes(), self.kernel_routines().map(schedule))
     }
 
-    /// Makes [`Self::define`] name each function after `owner` and the first kernel that uses it. This artifact's
-    /// kernels are those of `description` from number `first` on.
-    pub fn name_functions(&mut self, owner: &str, description: &Description, first: usize) {
-        let mut users: Vec<Vec<usize>> = Vec::new();
-        for (number, routines) in (first..).zip(self.kernel_routines()) {
-            for &FunctionId(function) in routines.iter().flat_map(|&routine| &self.routines.get(routine).functions) {
-                users.resize(users.len().max(function + 1), Vec::new());
+    /// Makes [`Self::define`] name each function after `owner` and the first kernel that uses it.
+    pub fn name_functions(&mut self, owner: &str, description: &Description) {
+        let mut users: Vec<Vec<usize>> = vec![Vec::new(); self.routines.functions()];
+        for (number, routines) in self.kernel_routines().enumerate() {
+            for &FunctionId(function) in routines.iter().flat_map(|&routine| &self.routines.get(routine).leaves) {
                 if users[function].last() != Some(&number) {
                     users[function].push(number);
                 }
@@ -38,6 +36,6 @@ impl Artifact {
     }
 
     fn kernel_routines(&self) -> impl Iterator<Item = [RoutineId; 2]> {
-        self.calls.iter().flatten().flatten().copied()
+        self.calls.iter().flatten().copied()
     }
 }

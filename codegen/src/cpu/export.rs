@@ -6,8 +6,8 @@ use cranelift_codegen::ir::{AbiParam, InstBuilder, MemFlagsData, Signature, Valu
 use cranelift_module::{DataDescription, DataId, FuncId, Linkage, Module, ModuleError};
 use einjit_ir::{Error, ErrorKind, Result, Specialized};
 
-use super::clif::{self, Writer, internal, target, walker};
-use super::{Artifact, CONTROL_WORDS, FIRST_CHECK, Isa, out_of_code_memory, x86};
+use super::clif::{self, Writer, internal, target};
+use super::{Artifact, CONTROL_WORDS, CpuOptions, FIRST_CHECK, Isa, out_of_code_memory, x86};
 use crate::description::Description;
 use crate::plan::{ALIGNMENT, Check};
 
@@ -42,23 +42,39 @@ impl Export {
 
     /// Plans `program` for inputs with these strides, in elements. It starts no thread, and neither does
     /// [`Self::define`].
-    pub fn new(program: &Specialized, input_strides: &[&[isize]], isa: Isa, workers: Option<usize>) -> Result<Self> {
+    pub fn new(
+        program: &Specialized,
+        input_strides: &[&[isize]],
+        isa: Isa,
+        workers: Option<usize>,
+        memory_limit: Option<usize>,
+    ) -> Result<Self> {
         if isa != Isa::Baseline && !cfg!(all(target_arch = "x86_64", not(windows))) {
             return Err(Error::new(ErrorKind::Unsupported, format!("{isa} code is for x86-64, and not for Windows")));
         }
-        let artifact = Artifact::with_compile_threads(program, input_strides, isa, workers.unwrap_or(1), 1)?;
+        let (inputs, outputs) = (program.program().inputs().len(), program.program().outputs().len());
+        let addresses = address_bytes(inputs + outputs);
+        let options = |limit| CpuOptions { isa, threads: workers.unwrap_or(1), memory_limit: limit };
+        let left = memory_limit.map(|limit| limit.saturating_sub(addresses));
+        let planned = Artifact::with_compile_threads(program, input_strides, options(left), 1);
+        let least = planned.as_ref().map_or_else(Error::least_memory_limit, |artifact| Some(artifact.scratch_bytes()));
+        if let Some((least, limit)) = least.map(|bytes| bytes.saturating_add(addresses)).zip(memory_limit)
+            && least > limit
+        {
+            let message = format!("the function needs {least} bytes of scratch memory, and the limit is {limit}");
+            return Err(Error::new(ErrorKind::Memory, message).with_least_memory_limit(Some(least)));
+        }
+        let artifact = planned?;
         if artifact.scratch_bytes() > isize::MAX as usize / 2 {
             return Err(Error::new(ErrorKind::Memory, "the program's scratch memory is too large to address"));
         }
-        let mut description = Description::default();
-        artifact.describe(program, 1, &mut description);
-        let (inputs, outputs) = (program.program().inputs().len(), program.program().outputs().len());
+        let description = artifact.describe(program);
         Ok(Self { artifact, description, isa, inputs, outputs, is_parallel: workers.is_some() })
     }
 
     /// The scratch memory of one call. The operands' addresses come last in it, since a stack might not hold them.
     pub fn scratch_bytes(&self) -> usize {
-        (self.artifact.scratch_bytes() + 8 * (self.inputs + self.outputs).max(1)).next_multiple_of(ALIGNMENT)
+        self.artifact.scratch_bytes() + address_bytes(self.inputs + self.outputs)
     }
 
     /// The run-time checks, in the order of their statuses.
@@ -84,7 +100,7 @@ impl Export {
         }
         // Profilers show these names. Under a `name` that the module knows already, they might be taken.
         let suffix = module.get_name(name).map(|_| format!("#{}", module.declarations().get_functions().count()));
-        self.artifact.name_functions(&(name.to_owned() + &suffix.unwrap_or_default()), &self.description, 0);
+        self.artifact.name_functions(&(name.to_owned() + &suffix.unwrap_or_default()), &self.description);
         let entry = self.artifact.define(module)?;
         let cpu_check =
             (checks_cpu && cfg!(target_arch = "x86_64")).then(|| self.define_cpu_check(module)).transpose()?;
@@ -108,7 +124,7 @@ impl Export {
     }
 
     fn define_cpu_check(&self, module: &mut dyn Module) -> Result<CpuCheck> {
-        let detector = module.declare_anonymous_function(&walker::status_signature(0)?).map_err(internal)?;
+        let detector = module.declare_anonymous_function(&clif::status_signature(0)?).map_err(internal)?;
         module.define_function_bytes(detector, 16, &x86::detector(self.isa)?, &[]).map_err(out_of_code_memory)?;
         let (has_passed, mut zero) =
             (module.declare_anonymous_data(true, false).map_err(internal)?, DataDescription::new());
@@ -166,6 +182,10 @@ impl CpuCheck {
         w.b.ins().atomic_store(MemFlagsData::trusted(), yes, flag);
         w.go_on(after);
     }
+}
+
+fn address_bytes(operands: usize) -> usize {
+    (8 * operands.max(1)).next_multiple_of(ALIGNMENT)
 }
 
 fn status(w: &mut Writer, value: i32) -> Value {

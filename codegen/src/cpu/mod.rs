@@ -4,30 +4,43 @@ mod clif;
 mod describe;
 mod export;
 mod isa;
+mod lanes;
 mod leaf;
-mod policy;
 mod probe;
+mod records;
 mod routines;
 mod schedule;
 mod table;
+mod target;
+mod workers;
 mod x86;
 
 use cranelift_module::{DataDescription, FuncId, Linkage, Module};
 use einjit_ir::{Error, ErrorKind, Result, Specialized};
 
-use crate::plan::{self, Check, Group, Member, Plan};
-use clif::{internal, walker};
+use crate::plan::{self, Check, Limit, Plan, Scratch, SlicedLabel, Step};
+use clif::internal;
+pub use clif::walker::{CANCELLED, FIRST_CHECK};
 pub use clif::{position_independent_target, target};
 pub use export::Export;
 pub use isa::Isa;
 pub use probe::Probe;
-use routines::{Requests, Routines};
-use table::{GroupRoutines, Table};
+use records::entry;
+use routines::{GroupRoutines, Requests, Routines};
+use table::Table;
+pub(crate) use target::TARGET;
 
-/// The status of a run whose cancel flag was set.
-pub const CANCELLED: usize = 1;
-/// The status of a run whose check `i` failed is this plus `i`, and that check's word is the `i`th of the scratch.
-pub const FIRST_CHECK: usize = 2;
+/// How to compile for the CPU.
+#[derive(Clone, Copy, Debug)]
+pub struct CpuOptions {
+    /// The instruction set.
+    pub isa: Isa,
+    /// The most threads that a call uses, the caller's included.
+    pub threads: usize,
+    /// A bound on a call's scratch memory, in bytes. It is met with fewer threads, or else by slicing einsums.
+    pub memory_limit: Option<usize>,
+}
+
 /// The words that an entry function's `control` points to.
 const CONTROL_WORDS: usize = 2;
 
@@ -44,36 +57,57 @@ const CONTROL_WORDS: usize = 2;
 pub struct Artifact {
     plan: Plan,
     routines: Routines,
-    calls: Vec<Vec<GroupRoutines>>,
+    /// For each group, with a loop's parts in place of the loop.
+    calls: Vec<GroupRoutines>,
     table: Table,
+    /// The threads and the bytes that a run may use.
+    room: (usize, usize),
     /// One for each function, or none.
     names: Vec<String>,
 }
 
 impl Artifact {
-    /// Plans `program` for inputs with these strides, in elements, and for at most `threads` threads.
-    pub fn new(program: &Specialized, input_strides: &[&[isize]], isa: Isa, threads: usize) -> Result<Self> {
-        Self::with_compile_threads(program, input_strides, isa, threads, threads)
+    /// Plans `program` for inputs with these strides, in elements.
+    pub fn new(program: &Specialized, input_strides: &[&[isize]], options: CpuOptions) -> Result<Self> {
+        Self::with_compile_threads(program, input_strides, options, options.threads)
     }
 
     fn with_compile_threads(
         program: &Specialized,
         input_strides: &[&[isize]],
-        isa: Isa,
-        threads: usize,
+        CpuOptions { isa, threads, memory_limit }: CpuOptions,
         compile_threads: usize,
     ) -> Result<Self> {
-        let inputs = program.program().inputs();
-        let (plan, threads) = (plan::plan(program, input_strides, &policy::POLICY)?, threads.max(1));
-        let mut requests = Requests::default();
-        let mut request = |group: &Group| {
-            group.members.iter().map(|member| request_member(&mut requests, group, member, threads)).collect()
+        let scratch = &|plan: &Plan| {
+            let mut requests = Requests::default();
+            plan.steps.iter().flat_map(Step::groups).for_each(|group| drop(requests.add_group(group, 1)));
+            let bytes_per_worker = plan.memory.local_bytes + requests.staging_bytes(isa);
+            Scratch { shared_bytes: plan.memory.shared_bytes, bytes_per_worker }
         };
-        let calls: Vec<Vec<GroupRoutines>> =
-            plan.steps.iter().map(|groups| groups.iter().map(&mut request).collect()).collect();
-        let routines = Routines::new(requests, isa, compile_threads);
-        let table = table::build(&plan, &routines, &calls, inputs.len(), threads);
-        Ok(Self { plan, routines, calls, table, names: Vec::new() })
+        let mut plan = plan::plan(program, input_strides, &TARGET, memory_limit.map(|bytes| Limit { bytes, scratch }))?;
+        let (threads, limit) = (threads.max(1), memory_limit.unwrap_or(usize::MAX));
+
+        let (mut requests, mut calls) = (Requests::default(), Vec::new());
+        for step in &mut plan.steps {
+            calls.extend(step.groups().iter().map(|group| requests.add_group(group, threads)));
+            let Step::Loop(repeated) = step else { continue };
+            workers::widen(repeated, threads, limit);
+            for (number, part) in repeated.parts.iter().enumerate() {
+                let workers = workers::of_part(repeated, number, threads);
+                calls.extend(
+                    part.plan.steps.iter().flat_map(Step::groups).map(|group| requests.add_group(group, workers)),
+                );
+            }
+        }
+        let mut routines = Routines::new(requests, isa, compile_threads);
+        let table = table::build(&plan, &mut routines, &calls, (threads, limit), None);
+        Ok(Self { plan, routines, calls, table, room: (threads, limit), names: Vec::new() })
+    }
+
+    /// Has runs call `first.function` at the start of each block and after each kernel on it. Kernels are numbered
+    /// from `first.kernel`, in the order of their description.
+    pub fn add_probes(&mut self, first: Probe) {
+        self.table = table::build(&self.plan, &mut self.routines, &self.calls, self.room, Some(first));
     }
 
     /// Generates the code into `module`, which must be for [`target`]'s machine, and returns the entry function.
@@ -103,10 +137,10 @@ impl Artifact {
         module.define_data(data, &description).map_err(out_of_code_memory)?;
 
         let mut context = module.make_context();
-        context.func = clif::function(walker::status_signature(4)?, |w, parameters| {
+        context.func = clif::function(clif::status_signature(4)?, |w, parameters| {
             let table = w.data_address(module, data);
-            let run_steps = w.get(table, table::header::RUN_STEPS);
-            vec![w.call_for_word(run_steps, &[parameters, &[table]].concat())]
+            let (run_steps, plan) = (w.get(table, entry::RUN_STEPS), w.follow(table, table, entry::PLAN));
+            vec![w.call_for_word(run_steps, &[parameters, &[table, plan]].concat())]
         })?;
         let entry = module.declare_anonymous_function(&context.func.signature).map_err(internal)?;
         module.define_function(entry, &mut context).map_err(out_of_code_memory)?;
@@ -123,49 +157,39 @@ impl Artifact {
         &self.plan.checks
     }
 
-    /// The number of kernels that a run executes.
+    /// The number of kernels that a run executes. Those of a loop count once.
     pub fn kernels(&self) -> usize {
-        self.plan.steps.iter().flatten().map(|group| group.members.len()).sum()
+        self.plan.kernels()
     }
 
     /// A rough time on one core, in cycles.
     pub fn cycles(&self) -> u64 {
-        self.plan.steps.iter().flatten().map(|group| group.cycles).sum::<f64>() as u64
+        self.plan.cycles() as u64
+    }
+
+    /// The most threads that a run uses. A memory limit can make it fewer than were asked for.
+    pub fn threads(&self) -> usize {
+        self.table.workers
+    }
+
+    /// For each einsum that is sliced, its sliced labels, the one that changes slowest first.
+    pub fn sliced_labels(&self) -> Vec<Vec<SlicedLabel>> {
+        self.plan.sliced_labels()
+    }
+
+    /// The slices of all sliced einsums together, or 1 if there is none.
+    pub fn slices(&self) -> usize {
+        self.plan.slices()
     }
 
     /// Cranelift's IR for each function.
     pub fn clif(&self) -> Result<String> {
-        Ok(self
-            .routines
-            .listings()?
-            .into_iter()
-            .map(|(name, listing)| format!("; {name}\n{}\n", listing.clif))
-            .collect())
+        self.routines.listing(|listing| &listing.clif)
     }
 
     /// The machine code of each function, as text.
     pub fn assembly(&self) -> Result<String> {
-        Ok(self
-            .routines
-            .listings()?
-            .into_iter()
-            .map(|(name, listing)| format!("; {name}\n{}\n", listing.assembly))
-            .collect())
-    }
-}
-
-/// The routines that run `member` on a whole block of its group, and on the last.
-fn request_member(requests: &mut Requests, group: &Group, member: &Member, threads: usize) -> [routines::RoutineId; 2] {
-    let threads = (group.members.len() == 1).then_some(threads);
-    let mut block = member.kernel.clone();
-    member.grid_axes.iter().zip(&group.grid).for_each(|(&own, axis)| block.axes[own].extent = axis.block);
-    let whole = requests.add(&block, threads);
-    match member.grid_axes.last().zip(group.grid.last()) {
-        Some((&own, axis)) if axis.last_block() != axis.block => {
-            block.axes[own].extent = axis.last_block();
-            [whole, requests.add(&block, threads)]
-        }
-        _ => [whole; 2],
+        self.routines.listing(|listing| &listing.assembly)
     }
 }
 

@@ -1,141 +1,68 @@
-//! A program's sequence of kernels as constant data, which [the walker](super::clif::walker) follows.
-//!
-//! Steps hold tasks, a task is a range of blocks of a job, and a job makes a list of calls on each block. The
-//! modules below give each record's words. Records name each other by their distance in bytes from the start.
+//! Writes a plan as constant data, in the [records](super::records) that the walker follows.
 
 use std::ops::Range;
 
-use super::routines::{FunctionId, RoutineId, Routines};
+use rustc_hash::FxHashMap;
+
+use super::clif::Walker;
+use super::records::{Base, call, entry, job, operand, part_call, plan, repeat, routine, sharing, step};
+use super::routines::{FunctionId, GroupRoutines, Routines};
 use super::schedule::{MIN_PARALLEL_CYCLES, most_tasks};
+use super::{Probe, workers};
 use crate::kernel::{Access, BufferId, Storage};
-use crate::plan::{ALIGNMENT, Group, Member, Plan};
+use crate::plan::{Argument, Call, Group, Loop, Member, Plan, Scratch, Step};
 
-pub(super) mod header {
-    pub const STEPS: usize = 0;
-    pub const STEPS_END: usize = 1;
-    pub const CHECKS: usize = 2;
-    /// Where in scratch memory the workers' own parts start, and the size of each.
-    pub const WORKERS: usize = 3;
-    pub const WORKER_BYTES: usize = 4;
-    /// Where in a worker's part its staging buffer starts.
-    pub const STAGING: usize = 5;
-    pub const RUN_STEPS: usize = 6;
-    pub const RUN_TASK: usize = 7;
-    pub const WORDS: usize = 8;
-}
-
-pub(super) mod step {
-    pub const TASKS: usize = 0;
-    pub const COUNT: usize = 1;
-    pub const IS_PARALLEL: usize = 2;
-    /// The estimated cycles of the steps up to and including this one.
-    pub const PROGRESS: usize = 3;
-    pub const WORDS: usize = 4;
-}
-
-pub(super) mod task {
-    pub const JOB: usize = 0;
-    pub const FIRST: usize = 1;
-    pub const END: usize = 2;
-    pub const WORDS: usize = 3;
-}
-
-pub(super) mod job {
-    /// The start and end of the calls for a whole block, and of those for the last along the innermost axis.
-    pub const CALLS: usize = 0;
-    pub const SHORT_CALLS: usize = 2;
-    /// The number of axes of the grid, and then of blocks along each, the innermost first.
-    pub const RANK: usize = 4;
-    pub const COUNTS: usize = 5;
-}
-
-/// Its operands follow it.
-pub(super) mod call {
-    /// The addresses of a routine and of its leaves.
-    pub const FUNCTIONS: usize = 0;
-    pub const END: usize = 1;
-    pub const WORDS: usize = 2;
-}
-
-pub(super) mod operand {
-    /// The position of one of the program's operands, or a [`Base`](super::Base) less their count.
-    pub const BASE: usize = 0;
-    pub const OFFSET: usize = 1;
-    /// Bytes per block along each axis of the grid, the innermost first.
-    pub const STRIDES: usize = 2;
-}
-
-/// The memory that is not the caller's operands.
-#[derive(Clone, Copy)]
-pub(super) enum Base {
-    Shared,
-    Local,
-    Table,
-}
-
-impl Base {
-    pub const COUNT: usize = 3;
-
-    fn slot(self) -> i64 {
-        self as i64 - Self::COUNT as i64
-    }
-}
-
-/// Workers' memory is this far apart, so that one's prefetcher takes no lines from another.
-const WORKER_ALIGNMENT: usize = 4_096;
-
-/// For each member of a group, its routine for a whole block and for the last.
-pub(super) type GroupRoutines = Vec<[RoutineId; 2]>;
-
+#[derive(Default)]
 pub(super) struct Table {
     pub words: Vec<i64>,
     /// The words that hold the address of a function.
     pub functions: Vec<(usize, FunctionId)>,
     pub scratch_bytes: usize,
+    /// The most threads that a run has room for.
+    pub workers: usize,
 }
 
 struct Builder<'a> {
-    plan: &'a Plan,
-    routines: &'a Routines,
-    inputs: usize,
+    routines: &'a mut Routines,
+    /// Those of the groups that are still to come.
+    calls: &'a [GroupRoutines],
+    threads: usize,
     table: Table,
-    cycles_so_far: f64,
-    routine_addresses: Vec<i64>,
-    constant_addresses: rustc_hash::FxHashMap<BufferId, i64>,
+    routine_records: Vec<i64>,
+    /// The probe that follows the next kernel.
+    probe: Option<Probe>,
 }
 
+/// What the records of one plan have in common.
+struct Scope<'a> {
+    plan: &'a Plan,
+    workers: usize,
+    constants: FxHashMap<BufferId, i64>,
+}
+
+/// `calls` has the routines of each group, with a loop's parts in place of the loop.
 pub(super) fn build(
     plan: &Plan,
-    routines: &Routines,
-    calls: &[Vec<GroupRoutines>],
-    inputs: usize,
-    threads: usize,
+    routines: &mut Routines,
+    calls: &[GroupRoutines],
+    (threads, limit): (usize, usize),
+    probe: Option<Probe>,
 ) -> Table {
-    let table = Table { words: vec![0; header::WORDS], functions: Vec::new(), scratch_bytes: 0 };
-    let mut builder = Builder {
-        plan,
-        routines,
-        inputs,
-        table,
-        cycles_so_far: 0.0,
-        routine_addresses: Vec::new(),
-        constant_addresses: Default::default(),
-    };
-    builder.add_functions_and_constants();
-    let steps: Vec<[i64; step::WORDS]> =
-        plan.steps.iter().zip(calls).map(|(groups, calls)| builder.add_step(groups, calls, threads)).collect();
-    let workers = if steps.iter().any(|step| step[step::IS_PARALLEL] != 0) { threads } else { 1 };
-    let steps = builder.add(steps.as_flattened());
-
-    let (mut table, memory) = (builder.table, &plan.memory);
-    let alignment = if workers > 1 { WORKER_ALIGNMENT } else { ALIGNMENT };
-    let worker_bytes = (memory.local_bytes + routines.staging_bytes()).next_multiple_of(alignment);
-    table.scratch_bytes = memory.shared_bytes.saturating_add(workers.saturating_mul(worker_bytes));
-    (table.words[header::STEPS], table.words[header::STEPS_END]) = (steps.start, steps.end);
-    table.words[header::CHECKS] = plan.checks.len() as i64;
-    table.words[header::WORKERS] = memory.shared_bytes as i64;
-    table.words[header::WORKER_BYTES] = worker_bytes as i64;
-    table.words[header::STAGING] = memory.local_bytes as i64;
+    let mut builder = Builder { routines, calls, threads, table: Table::default(), routine_records: Vec::new(), probe };
+    builder.add(&[0; entry::WORDS]);
+    builder.table.functions.push((entry::RUN_STEPS, FunctionId::RUN_STEPS));
+    builder.add_routines();
+    let scratch = builder.scratch(plan);
+    let workers = workers::fitting(scratch, threads, limit);
+    let (record, bytes) = builder.add_plan(plan, scratch, workers, true);
+    let mut table = builder.table;
+    table.words[entry::PLAN] = record;
+    table.scratch_bytes = plan.loops().map(Loop::end).fold(bytes, usize::max);
+    table.workers = plan
+        .loops()
+        .fold(if plan.loops().count() < plan.steps.len().max(1) { workers } else { 1 }, |most, repeated| {
+            most.max(repeated.at_once).max(workers::of_part(repeated, 0, threads))
+        });
     table
 }
 
@@ -150,92 +77,215 @@ impl Builder<'_> {
         start..self.end()
     }
 
-    fn add_functions_and_constants(&mut self) {
-        self.table
-            .functions
-            .extend([(header::RUN_STEPS, FunctionId::RUN_STEPS), (header::RUN_TASK, FunctionId::RUN_TASK)]);
-        for routine in self.routines.all() {
-            self.routine_addresses.push(self.end());
-            for &function in &routine.functions {
-                self.table.functions.push((self.table.words.len(), function));
-                self.table.words.push(0);
-            }
-        }
-        for (index, buffer) in self.plan.buffers.iter().enumerate() {
-            if let Storage::Constant(bytes) = &buffer.storage {
-                self.constant_addresses.insert(BufferId(index as u32), self.end());
-                let word = |bytes: &[u8]| {
-                    i64::from_ne_bytes(std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)))
-                };
-                self.table.words.extend(bytes.chunks(8).map(word));
+    fn add_routines(&mut self) {
+        for number in 0..self.routines.all().len() {
+            let (first, (words, leaves)) = (self.table.words.len(), self.routines.all()[number].record());
+            self.routine_records.push(self.end());
+            self.table.words.extend(&words);
+            self.table.functions.extend(leaves.into_iter().map(|(word, leaf)| (first + word, leaf)));
+            if words.len() > 1 {
+                self.table.functions.push((first + routine::FUNCTION, self.routines.walker(Walker::Patches)));
             }
         }
     }
 
-    fn add_step(&mut self, groups: &[Group], calls: &[GroupRoutines], threads: usize) -> [i64; step::WORDS] {
+    /// For the program's own groups, which lie between its loops' in `calls`.
+    fn scratch(&self, plan: &Plan) -> Scratch {
+        let (mut calls, mut staging) = (self.calls, 0);
+        for step in &plan.steps {
+            let own = calls[..step.groups().len()].iter().flatten();
+            staging = own.map(|&[whole, short]| self.routines.staging_bytes([whole, short])).fold(staging, usize::max);
+            calls = &calls[step.all_groups().count()..];
+        }
+        Scratch { shared_bytes: plan.memory.shared_bytes, bytes_per_worker: plan.memory.local_bytes + staging }
+    }
+
+    /// Gives its record, and the scratch memory of its groups.
+    fn add_plan(&mut self, plan: &Plan, scratch: Scratch, workers: usize, reports_progress: bool) -> (i64, usize) {
+        let mut scope = Scope { plan, workers, constants: FxHashMap::default() };
+        for (index, buffer) in plan.buffers.iter().enumerate() {
+            if let Storage::Constant(bytes) = &buffer.storage {
+                scope.constants.insert(BufferId(index as u32), self.end());
+                let word = |bytes: &[u8]| std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0));
+                self.table.words.extend(bytes.chunks(8).map(word).map(i64::from_ne_bytes));
+            }
+        }
+        let (mut steps, mut cycles) = (Vec::new(), 0.0);
+        for step in &plan.steps {
+            let (body, (tasks, count, workers)) = match step {
+                Step::Groups(groups) => (Walker::Task, self.add_tasks(&scope, groups)),
+                Step::Loop(repeated) => (Walker::Loop, (self.add_loop(&scope, repeated, cycles), 1, 1)),
+            };
+            cycles += step.cycles();
+            steps.push((body, workers, [tasks, count as i64, if reports_progress { cycles as i64 } else { 0 }]));
+        }
+        let first = self.end();
+        for &(body, workers, rest) in &steps {
+            self.add_sharing(body, workers);
+            self.add(&rest as &[i64; step::WORDS - sharing::WORDS]);
+        }
+        let workers = steps.iter().map(|&(_, workers, _)| workers).max().unwrap_or(1);
+        let mut record = [0; plan::WORDS];
+        (record[plan::STEPS], record[plan::STEPS_END]) = (first, self.end());
+        record[plan::CHECKS] = plan.checks.len() as i64;
+        record[plan::WORKERS] = scratch.shared_bytes as i64;
+        record[plan::WORKER_BYTES] = workers::bytes_each(scratch, workers) as i64;
+        record[plan::STAGING] = plan.memory.local_bytes as i64;
+        (self.add(&record).start, workers::bytes_in_all(scratch, workers))
+    }
+
+    fn add_sharing(&mut self, body: Walker, workers: usize) {
+        let first = self.table.words.len();
+        self.add(&[0; sharing::WORDS]);
+        self.table.functions.push((first + sharing::BODY, self.routines.walker(body)));
+        if workers > 1 {
+            self.table.words[first + sharing::WORKERS] = workers as i64;
+        }
+        if workers > 1 && workers < self.threads {
+            self.table.functions.push((first + sharing::CLAIM, self.routines.walker(Walker::Claims)));
+        }
+    }
+
+    /// Gives where the tasks start, their number, and their workers.
+    fn add_tasks(&mut self, scope: &Scope, groups: &[Group]) -> (i64, usize, usize) {
         let (mut tasks, mut cycles) = (Vec::new(), 0.0);
-        for (group, calls) in groups.iter().zip(calls) {
-            let job = self.add_job(group, calls);
+        let (own, rest) = self.calls.split_at(groups.len());
+        self.calls = rest;
+        for (group, calls) in groups.iter().zip(own) {
+            let job = self.add_job(scope, group, calls);
             // A lone kernel's own tasks stand in for blocks.
             let (blocks, own_cycles, most) = if let [[routine, _]] = calls[..] {
                 let schedule = &self.routines.get(routine).schedule;
-                (schedule.blocks.tasks(), schedule.cycles(), usize::MAX)
+                (schedule.patches.tasks(), schedule.cycles(), usize::MAX)
             } else {
                 let blocks = group.grid.iter().map(|axis| axis.blocks()).product();
-                (blocks, group.cycles, most_tasks(group.cycles, threads))
+                (blocks, group.cycles, most_tasks(group.cycles, scope.workers))
             };
             let count = blocks.min(most);
             let edge = |task: usize| (task as u128 * blocks as u128 / count as u128) as i64;
             tasks.extend((0..count).map(|task| [job, edge(task), edge(task + 1)]));
             cycles += own_cycles;
         }
-        let is_parallel = threads > 1 && tasks.len() > 1 && cycles >= MIN_PARALLEL_CYCLES;
-        self.cycles_so_far += groups.iter().map(|group| group.cycles).sum::<f64>();
-        [self.add(tasks.as_flattened()).start, tasks.len() as i64, is_parallel.into(), self.cycles_so_far as i64]
+        let is_parallel = tasks.len() > 1 && cycles >= MIN_PARALLEL_CYCLES;
+        (self.add(tasks.as_flattened()).start, tasks.len(), if is_parallel { scope.workers } else { 1 })
     }
 
-    fn add_job(&mut self, group: &Group, calls: &GroupRoutines) -> i64 {
-        let whole = self.add_calls(group, calls, 0);
-        let short = if calls.iter().all(|[whole, short]| whole == short) {
-            whole.clone()
-        } else {
-            self.add_calls(group, calls, 1)
-        };
-        let job = self.add(&[whole.start, whole.end, short.start, short.end, group.grid.len() as i64]);
+    fn add_job(&mut self, scope: &Scope, group: &Group, calls: &GroupRoutines) -> i64 {
+        let probes = self.add_probes(group.members.len());
+        let whole = self.add_calls(scope, group, calls, 0, &probes);
+        let is_even = calls.iter().all(|[whole, short]| whole == short);
+        let short = if is_even { whole.clone() } else { self.add_calls(scope, group, calls, 1, &probes) };
+        let record: [i64; job::COUNTS] = [whole.start, whole.end, short.start, short.end, group.grid.len() as i64];
+        let job = self.add(&record);
         self.table.words.extend(group.grid.iter().rev().map(|axis| axis.blocks() as i64));
         job.start
     }
 
-    fn add_calls(&mut self, group: &Group, calls: &GroupRoutines, variant: usize) -> Range<i64> {
-        let start = self.end();
+    /// One for the start of a block and one for each of its kernels, or none.
+    fn add_probes(&mut self, kernels: usize) -> Vec<i64> {
+        let Some(Probe { function, host, kernel }) = self.probe else { return Vec::new() };
+        self.probe = Some(Probe { function, host, kernel: kernel + kernels });
+        let numbers = [Probe::BLOCK_STARTS].into_iter().chain(kernel..kernel + kernels);
+        numbers.map(|number| self.add(&[function, host, number].map(|word| word as i64)).start).collect()
+    }
+
+    fn add_calls(
+        &mut self,
+        scope: &Scope,
+        group: &Group,
+        calls: &GroupRoutines,
+        variant: usize,
+        probes: &[i64],
+    ) -> Range<i64> {
+        let (start, mut probes) = (self.end(), probes.iter());
+        let mut add_probe = |this: &mut Self| probes.next().map(|&probe| this.add_call(probe, 0));
+        add_probe(self);
         for (member, routines) in group.members.iter().zip(calls) {
-            let end = self.end()
-                + 8 * (call::WORDS + member.kernel.operands.len() * (operand::STRIDES + group.grid.len())) as i64;
-            self.add(&[self.routine_addresses[routines[variant].0], end]);
-            member.kernel.operands.iter().for_each(|access| self.add_operand(group, member, access));
+            let words = member.kernel.operands.len() * (operand::STRIDES + group.grid.len());
+            self.add_call(self.routine_records[routines[variant].0], words);
+            member.kernel.operands.iter().for_each(|access| self.add_operand(scope, group, member, access));
+            add_probe(self);
         }
         start..self.end()
     }
 
-    fn add_operand(&mut self, group: &Group, member: &Member, access: &Access) {
-        let (buffer, planned) =
-            (&self.plan.buffers[access.buffer.index()], self.plan.memory.offsets[access.buffer.index()] as i64);
+    fn add_call(&mut self, routine: i64, operand_words: usize) {
+        let mut record = [routine; call::WORDS];
+        record[call::END] = self.end() + 8 * (call::WORDS + operand_words) as i64;
+        self.add(&record);
+    }
+
+    fn add_operand(&mut self, scope: &Scope, group: &Group, member: &Member, access: &Access) {
+        let moves = i64::from(scope.plan.buffers[access.buffer.index()].storage != Storage::Local);
+        let axes = member.grid_axes.iter().zip(&group.grid);
+        let strides = axes.map(|(&own, axis)| moves * access.strides[own] * axis.block as i64);
+        self.add_address(scope, access.buffer, access.offset, strides);
+    }
+
+    /// `offset` and `strides` are in elements, and the innermost axis comes last.
+    fn add_address(&mut self, scope: &Scope, id: BufferId, offset: i64, strides: impl DoubleEndedIterator<Item = i64>) {
+        let (buffer, planned) = (&scope.plan.buffers[id.index()], scope.plan.memory.offsets[id.index()] as i64);
         let (base, start) = match buffer.storage {
             Storage::Input(position) => (position as i64, 0),
-            Storage::Output(position) => ((self.inputs + position) as i64, 0),
-            Storage::Constant(_) => (Base::Table.slot(), self.constant_addresses[&access.buffer]),
+            Storage::Output(position) => ((scope.plan.inputs + position) as i64, 0),
+            Storage::Constant(_) => (Base::Table.slot(), scope.constants[&id]),
             Storage::Fault(check) => (Base::Shared.slot(), 8 * check as i64),
-            Storage::Shared => (Base::Shared.slot(), planned),
-            Storage::Local => (Base::Local.slot(), planned),
+            Storage::Shared | Storage::Kept => (Base::Shared.slot(), planned),
+            Storage::Local => (Base::Own.slot(), planned),
         };
         let size = buffer.dtype.size() as i64;
-        let moves = i64::from(buffer.storage != Storage::Local);
-        let strides = member
-            .grid_axes
-            .iter()
-            .zip(&group.grid)
-            .map(|(&own, axis)| moves * access.strides[own] * axis.block as i64 * size);
-        self.add(&[base, start + access.offset * size]);
-        self.table.words.extend(strides.rev());
+        self.add(&[base, start + offset * size]);
+        self.table.words.extend(strides.rev().map(|stride| stride * size));
+    }
+
+    fn add_loop(&mut self, scope: &Scope, repeated: &Loop, cycles_before: f64) -> i64 {
+        let mut plans = Vec::new();
+        for (number, part) in repeated.parts.iter().enumerate() {
+            let workers = workers::of_part(repeated, number, self.threads);
+            plans.push(self.add_plan(&part.plan, part.scratch, workers, false).0);
+        }
+        let calls = self.end();
+        repeated.calls.iter().for_each(|call| self.add_part_call(scope, repeated, call, plans[call.part]));
+
+        let (start, mut record) = (self.end(), [0; repeat::COUNTS]);
+        record[repeat::ITERATIONS] = repeated.iterations();
+        record[repeat::TERMS] = repeated.terms;
+        record[repeat::WAVE] = repeated.wave;
+        record[repeat::TERM_START] = repeated.total_start(repeated.totals);
+        record[repeat::TERM_BYTES] = repeated.term_bytes;
+        record[repeat::CALL_START] = repeated.calls_start();
+        record[repeat::CALL_BYTES] = repeated.call_bytes;
+        record[repeat::ADDRESS_BYTES] = repeated.address_bytes();
+        record[repeat::PROGRESS] = cycles_before as usize;
+        record[repeat::CYCLES] = (repeated.cycles() / repeated.iterations() as f64) as usize;
+        (record[repeat::CALLS], record[repeat::CALLS_END]) = (calls as usize, start as usize);
+        self.add_sharing(Walker::Part, repeated.at_once);
+        let counts = repeated.axes.iter().rev().map(|axis| &axis.count);
+        self.table.words.extend(record[sharing::WORDS..].iter().chain(counts).map(|&word| word as i64));
+        start
+    }
+
+    fn add_part_call(&mut self, scope: &Scope, repeated: &Loop, call: &Call, plan: i64) {
+        let moves = call.arguments.iter().any(|argument| matches!(argument, Argument::Moving { .. }));
+        let (rank, mut record) = (if moves { repeated.axes.len() } else { 0 }, [0; part_call::WORDS]);
+        record[part_call::PLAN] = plan;
+        record[part_call::END] =
+            self.end() + 8 * (part_call::WORDS + call.arguments.len() * (operand::STRIDES + rank)) as i64;
+        record[part_call::MASK] = (call.period - 1) as i64;
+        record[part_call::CLOSES] = call.closes.into();
+        record[part_call::RANK] = rank as i64;
+        self.add(&record);
+        for argument in &call.arguments {
+            let (base, offset) = match *argument {
+                Argument::Moving { buffer, offset, ref strides } => {
+                    self.add_address(scope, buffer, offset, strides.iter().copied());
+                    continue;
+                }
+                Argument::Term => (Base::Own, 0),
+                Argument::Total(index) => (Base::Shared, repeated.total_start(index)),
+            };
+            self.add(&[base.slot(), offset as i64]);
+            self.table.words.extend(std::iter::repeat_n(0, rank));
+        }
     }
 }

@@ -1,17 +1,17 @@
 //! The GPU back end: a plan becomes CUDA C functions, and a list of launches.
 
 mod emit;
+mod launches;
 mod routine;
 mod schedule;
 
 use einjit_ir::{Result, Specialized};
-use rustc_hash::FxHashMap;
 
 use crate::description::Description;
-use crate::kernel::{Access, Storage};
+use crate::kernel::{BufferId, Storage};
 use crate::parallel::in_parallel;
-use crate::plan::{self, Check, Plan};
-use routine::Routine;
+use crate::plan::{self, Check, Limit, Loop, Plan, Scratch, Step};
+use launches::Launches;
 
 /// The alignment that vector loads need, in bytes.
 pub const VECTOR_ALIGNMENT: usize = 16;
@@ -32,7 +32,7 @@ pub struct Layout {
 pub struct Function {
     /// Its name, which follows from its text.
     pub name: String,
-    /// The length of its one-dimensional blocks.
+    /// The length of its one-dimensional thread blocks.
     pub threads: u32,
     text: String,
     schedule: String,
@@ -59,7 +59,7 @@ pub struct Launch {
     /// Its position in [`Artifact::functions`].
     pub function: usize,
     /// The length of its one-dimensional grid.
-    pub blocks: u32,
+    pub thread_blocks: u32,
     /// One per parameter.
     pub arguments: Vec<Argument>,
 }
@@ -71,46 +71,24 @@ pub struct Launch {
 pub struct Artifact {
     plan: Plan,
     functions: Vec<Function>,
+    /// With the steps of a loop's parts in place of the loop.
     steps: Vec<Vec<Launch>>,
+    /// Where each of the plan's buffers starts.
+    starts: Vec<Argument>,
     constants: Vec<u8>,
 }
 
 impl Artifact {
-    /// Plans `program` for inputs with these layouts.
-    pub fn new(program: &Specialized, inputs: &[Layout]) -> Result<Self> {
+    /// Plans `program` for inputs with these layouts, in at most `memory_limit` bytes of scratch memory.
+    pub fn new(program: &Specialized, inputs: &[Layout], memory_limit: Option<usize>) -> Result<Self> {
         let strides: Vec<&[isize]> = inputs.iter().map(|input| &input.strides[..]).collect();
-        let plan = plan::plan(program, &strides, &schedule::POLICY)?;
-        let (starts, constants) = place_buffers(&plan, inputs.len(), program.program().outputs().len());
-        let argument = |access: &Access| {
-            let (start, size) = (starts[access.buffer.index()], plan.buffers[access.buffer.index()].dtype.size());
-            Argument { offset: start.offset + access.offset * size as i64, ..start }
-        };
-        let is_aligned = |access: &Access| {
-            let Argument { base, offset } = argument(access);
-            offset % VECTOR_ALIGNMENT as i64 == 0 && inputs.get(base).is_none_or(|input| input.is_aligned)
-        };
-
-        let (mut functions, mut steps) = (Vec::<Function>::new(), Vec::new());
-        let (mut by_routine, mut by_text) = (FxHashMap::default(), FxHashMap::default());
-        for groups in &plan.steps {
-            let mut launches = Vec::new();
-            for group in groups {
-                let (routine, accesses) = Routine::of_group(group, is_aligned)?;
-                let (function, blocks) = match by_routine.get(&routine) {
-                    Some(&known) => known,
-                    None => {
-                        let (new, blocks) = emit::function(&routine, &schedule::choose(&routine))?;
-                        let position = *by_text.entry(new.text.clone()).or_insert(functions.len());
-                        functions.extend((position == functions.len()).then_some(new));
-                        by_routine.insert(routine, (position, blocks));
-                        (position, blocks)
-                    }
-                };
-                launches.push(Launch { function, blocks, arguments: accesses.iter().map(argument).collect() });
-            }
-            steps.push(launches);
-        }
-        Ok(Self { plan, functions, steps, constants })
+        let scratch = &|plan: &Plan| Scratch { shared_bytes: plan.memory.shared_bytes, bytes_per_worker: 0 };
+        let plan =
+            plan::plan(program, &strides, &schedule::TARGET, memory_limit.map(|bytes| Limit { bytes, scratch }))?;
+        let (starts, constants) = place_buffers(&plan, program.program().outputs().len());
+        let mut writer = Launches::default();
+        writer.add(&plan, &starts, &inputs.iter().map(|input| input.is_aligned).collect::<Vec<_>>())?;
+        Ok(Self { plan, functions: writer.functions, steps: writer.steps, starts, constants })
     }
 
     /// The distinct functions.
@@ -123,9 +101,54 @@ impl Artifact {
         in_parallel(&self.functions, threads, compile).into_iter().collect()
     }
 
-    /// Steps run in order; the launches of one step are independent.
-    pub fn steps(&self) -> &[Vec<Launch>] {
-        &self.steps
+    /// Steps run in order; the launches of one step are independent. `None` if there is a loop.
+    pub fn steps(&self) -> Option<&[Vec<Launch>]> {
+        self.plan.loops().next().is_none().then_some(&self.steps)
+    }
+
+    /// Calls `launch` with each launch of a run in order, and with the bases that its arguments count from.
+    pub fn each_launch(&self, bases: &[u64], mut launch: impl FnMut(&Launch, &[u64]) -> Result<()>) -> Result<()> {
+        let mut steps = &self.steps[..];
+        let mut take = |count: usize| steps.split_off(..count).expect("each step has its launches");
+        for step in &self.plan.steps {
+            let Step::Loop(repeated) = step else {
+                take(1)[0].iter().try_for_each(|one| launch(one, bases))?;
+                continue;
+            };
+            let parts: Vec<_> = repeated.parts.iter().map(|part| take(part.plan.steps.len())).collect();
+            for iteration in 0..repeated.iterations() {
+                for call in repeated.calls.iter().filter(|call| call.is_due(iteration % repeated.terms, repeated.terms))
+                {
+                    let scratch = bases[bases.len() - 2];
+                    let addresses =
+                        call.arguments.iter().map(|argument| self.address(repeated, argument, iteration, bases));
+                    let own: Vec<u64> = addresses.chain([scratch + repeated.calls_start() as u64]).collect();
+                    parts[call.part].iter().flatten().try_for_each(|one| launch(one, &own))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn address(&self, repeated: &Loop, argument: &plan::Argument, mut iteration: usize, bases: &[u64]) -> u64 {
+        let total = |index: usize| bases[bases.len() - 2] + repeated.total_start(index) as u64;
+        match *argument {
+            plan::Argument::Term => total(repeated.totals),
+            plan::Argument::Total(index) => total(index),
+            plan::Argument::Moving { buffer, mut offset, ref strides } => {
+                for (axis, stride) in repeated.axes.iter().zip(strides).rev() {
+                    offset += (iteration % axis.count) as i64 * stride;
+                    iteration /= axis.count;
+                }
+                let Argument { base, offset } = element(&self.plan, &self.starts, buffer, offset);
+                bases[base].wrapping_add_signed(offset)
+            }
+        }
+    }
+
+    /// The slices of all sliced einsums together, or 1 if there is none.
+    pub fn slices(&self) -> usize {
+        self.plan.slices()
     }
 
     /// The bytes that the last base points to.
@@ -135,7 +158,7 @@ impl Artifact {
 
     /// The scratch memory of one run.
     pub fn scratch_bytes(&self) -> usize {
-        self.plan.memory.shared_bytes
+        self.plan.loops().map(Loop::end).fold(self.plan.memory.shared_bytes, usize::max)
     }
 
     /// The run-time checks, in the order of their words.
@@ -143,7 +166,7 @@ impl Artifact {
         &self.plan.checks
     }
 
-    /// The number of launches in a run.
+    /// The number of launches in a run. Those of a loop count once.
     pub fn kernels(&self) -> usize {
         self.steps.iter().map(Vec::len).sum()
     }
@@ -155,27 +178,25 @@ impl Artifact {
 
     /// The kernels, with their schedules. It was made from `program`.
     pub fn describe(&self, program: &Specialized) -> Description {
-        let launches = self.plan.steps.iter().flatten().zip(self.steps.iter().flatten());
+        let launches = self.plan.steps.iter().flat_map(Step::all_groups).zip(self.steps.iter().flatten());
         let schedules = launches.flat_map(|(group, launch)| {
             let function = &self.functions[launch.function];
-            let schedule = format!("{}: {} x {}", function.name, launch.blocks, function.schedule);
+            let schedule = format!("{}: {} x {}", function.name, launch.thread_blocks, function.schedule);
             std::iter::repeat_n(schedule, group.members.len())
         });
-        let mut description = Description::new(program, self.scratch_bytes());
-        self.plan.describe(program, 1, schedules, &mut description);
-        description
+        self.plan.describe(program, self.scratch_bytes(), schedules)
     }
 }
 
 /// Where each buffer starts, and the constants in one piece.
-fn place_buffers(plan: &Plan, inputs: usize, outputs: usize) -> (Vec<Argument>, Vec<u8>) {
-    let (scratch, mut constants) = (inputs + outputs, Vec::new());
+fn place_buffers(plan: &Plan, outputs: usize) -> (Vec<Argument>, Vec<u8>) {
+    let (scratch, mut constants) = (plan.inputs + outputs, Vec::new());
     let starts = plan.buffers.iter().zip(&plan.memory.offsets).map(|(buffer, &planned)| {
         let (base, offset) = match &buffer.storage {
             Storage::Input(position) => (*position, 0),
-            Storage::Output(position) => (inputs + position, 0),
+            Storage::Output(position) => (plan.inputs + position, 0),
             Storage::Fault(check) => (scratch, 8 * check),
-            Storage::Shared | Storage::Local => (scratch, planned),
+            Storage::Shared | Storage::Kept | Storage::Local => (scratch, planned),
             Storage::Constant(bytes) => {
                 constants.resize(constants.len().next_multiple_of(VECTOR_ALIGNMENT), 0);
                 constants.extend(bytes);
@@ -185,4 +206,10 @@ fn place_buffers(plan: &Plan, inputs: usize, outputs: usize) -> (Vec<Argument>, 
         Argument { base, offset: offset as i64 }
     });
     (starts.collect(), constants)
+}
+
+/// The address of one element of a buffer.
+fn element(plan: &Plan, starts: &[Argument], buffer: BufferId, offset: i64) -> Argument {
+    let start = starts[buffer.index()];
+    Argument { offset: start.offset + offset * plan.buffers[buffer.index()].dtype.size() as i64, ..start }
 }

@@ -119,25 +119,6 @@ impl Body {
         self.nodes.iter().map(cost).sum()
     }
 
-    /// The one element size of all its values, if it can run in vector lanes of that size.
-    pub fn lane_size(&self) -> Option<usize> {
-        let size = self.dtype().size();
-        let fits = |&(node, dtype): &(Node, DType)| match node {
-            Node::Read(_) => dtype.size() == size,
-            Node::Unary(Unary::Sin | Unary::Cos | Unary::Tan, _) => false,
-            Node::Compare(_, x, _) => self.nodes[x].1.is_float(),
-            Node::Cast(_) => false,
-            _ if dtype == DType::Bool => true,
-            _ if dtype.is_float() => dtype.size() == size,
-            Node::Constant(_) | Node::Select(..) | Node::Binary(Binary::Add | Binary::Subtract, ..) => {
-                dtype.size() == size
-            }
-            Node::Binary(Binary::Multiply, ..) => dtype.size() == 4 && size == 4,
-            _ => false,
-        };
-        (size >= 4 && self.nodes.iter().all(fits)).then_some(size)
-    }
-
     fn write_node(&self, f: &mut fmt::Formatter<'_>, id: Id) -> fmt::Result {
         match self.nodes[id] {
             (Node::Read(operand), _) => write!(f, "x{operand}"),

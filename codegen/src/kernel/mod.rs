@@ -5,6 +5,7 @@
 
 mod body;
 mod normal;
+mod verify;
 
 use std::hash::{Hash, Hasher};
 
@@ -13,6 +14,7 @@ use smallvec::SmallVec;
 
 pub(crate) use body::{Binary, Body, BodyBuilder, Id, Node, Unary, float_bits};
 pub(crate) use normal::{merge_axes, normal_form};
+pub(crate) use verify::ensure;
 
 /// One stride per axis, in elements.
 pub(crate) type Strides = SmallVec<[i64; 6]>;
@@ -42,6 +44,8 @@ pub(crate) enum Storage {
     Fault(usize),
     /// Scratch memory that all threads share.
     Shared,
+    /// Shared memory that is alive during a loop. No pass may take it away.
+    Kept,
     /// Scratch memory for one block of a group, private to a thread.
     Local,
 }
@@ -228,16 +232,13 @@ impl Kernel {
             .product()
     }
 
-    /// The one element size of all its values, if it can run in vector lanes of that size.
-    pub fn lane_size(&self) -> Option<usize> {
-        self.body.lane_size().filter(|_| self.combine == Combine::Sum || self.body.dtype().is_float())
+    /// The bytes of all operands that it touches, as if all had the result's type.
+    pub fn traffic(&self) -> f64 {
+        self.operands.iter().map(|access| self.footprint(access)).sum::<f64>() * self.body.dtype().size() as f64
     }
 
-    /// A rough time on one core, in cycles: enough to tell tiny from worth a thread.
-    pub fn cycles(&self) -> f64 {
-        let size = self.body.dtype().size() as f64;
-        let lanes = if self.lane_size().is_some() { 32.0 / size } else { 1.0 };
-        let traffic: f64 = self.operands.iter().map(|access| self.footprint(access)).sum();
-        self.points() * f64::from(self.body.cost().max(1)) / (2.0 * lanes) + traffic * size / 24.0
+    /// Roughly how many scalar instructions it takes, loads aside.
+    pub fn instructions(&self) -> f64 {
+        self.points() * f64::from(self.body.cost().max(1))
     }
 }

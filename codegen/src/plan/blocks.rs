@@ -4,41 +4,38 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use super::group::{Cluster, MIN_BLOCK_CYCLES};
+use super::group::Cluster;
 use super::locate::{Location, locate};
-use super::{Graph, GridAxis, Group, MAX_GRID_RANK, Member};
+use super::{Blocking, Graph, GridAxis, Group, MAX_GRID_RANK, Member};
 use crate::kernel::{Buffer, BufferId, Kernel, Storage, row_major};
 
-/// Blocks grow until their largest array is this big, so that a few of them fit the first-level cache.
-const BLOCK_BYTES: f64 = 8_192.0;
-/// A block of a kernel should outweigh the call that starts it.
-const MIN_CALL_CYCLES: f64 = 200.0;
+/// A block longer than two of these is a multiple of one, which suits any register tile.
+const ROUND_LENGTH: usize = 8;
 
-pub(super) fn block(graph: Graph, clusters: Vec<Cluster>) -> (Vec<Buffer>, Vec<Group>) {
-    let Graph { mut buffers, kernels, .. } = graph;
-    let mut kernels: Vec<Option<Kernel>> = kernels.into_iter().map(Some).collect();
+pub(super) fn block(clusters: Vec<Cluster>, graph: &mut Graph, blocking: &Blocking) -> Vec<Group> {
+    let mut kernels: Vec<Option<Kernel>> = graph.kernels.drain(..).map(Some).collect();
+    let buffers = &mut graph.buffers;
     let mut uses = vec![0; buffers.len()];
     kernels.iter().flatten().flat_map(|kernel| &kernel.operands).for_each(|access| uses[access.buffer.index()] += 1);
 
     let group = |cluster: Cluster| {
         let take = |(index, _): &(usize, _)| kernels[*index].take().expect("a kernel is in one cluster");
         let own: Vec<Kernel> = cluster.members.iter().map(take).collect();
-        let chosen = if own.len() == 1 { SmallVec::new() } else { choose_grid(&cluster, &own) };
+        let chosen = if own.len() == 1 { SmallVec::new() } else { choose_grid(&cluster, &own, blocking) };
         let member = |(kernel, (_, axes)): (Kernel, &(usize, SmallVec<[usize; 4]>))| Member {
             kernel,
             grid_axes: chosen.iter().map(|&(shared, _)| axes[shared]).collect(),
         };
         let members = own.into_iter().zip(&cluster.members).map(member).collect();
         let mut group = Group { grid: chosen.iter().map(|&(_, axis)| axis).collect(), members, cycles: cluster.cycles };
-        localize(&mut group, &mut buffers, &uses);
+        localize(&mut group, buffers, &uses);
         group
     };
-    let groups = clusters.into_iter().map(group).collect();
-    (buffers, groups)
+    clusters.into_iter().map(group).collect()
 }
 
 /// The shared axes to cut, outermost first, with their blocks.
-fn choose_grid(cluster: &Cluster, kernels: &[Kernel]) -> SmallVec<[(usize, GridAxis); 3]> {
+fn choose_grid(cluster: &Cluster, kernels: &[Kernel], blocking: &Blocking) -> SmallVec<[(usize, GridAxis); 3]> {
     // The largest array that spans the grid sets the order of the axes and the size of a block.
     let spanning = kernels.iter().zip(&cluster.members).flat_map(|(kernel, (_, axes))| {
         let spans = kernel.operands.iter().filter(|access| axes.iter().all(|&axis| kernel.moves(access, axis)));
@@ -50,8 +47,9 @@ fn choose_grid(cluster: &Cluster, kernels: &[Kernel]) -> SmallVec<[(usize, GridA
         Reverse(largest.strides[own_axes[shared]].checked_abs().filter(|&stride| stride != 0).unwrap_or(i64::MAX))
     });
 
-    let for_threads = (cluster.cycles / MIN_BLOCK_CYCLES).min(2.0);
-    let for_cache = (bytes / BLOCK_BYTES).min(cluster.cycles / (MIN_CALL_CYCLES * kernels.len() as f64));
+    let for_threads = (cluster.cycles / blocking.least_cycles).min(2.0);
+    let for_calls = cluster.cycles / (blocking.least_kernel_cycles * kernels.len() as f64);
+    let for_cache = (bytes / blocking.wanted_bytes).min(for_calls);
     let mut wanted = for_cache.max(for_threads);
     let mut grid: SmallVec<[(usize, GridAxis); 3]> = SmallVec::new();
     for shared in order {
@@ -63,7 +61,8 @@ fn choose_grid(cluster: &Cluster, kernels: &[Kernel]) -> SmallVec<[(usize, GridA
             continue;
         }
         let ideal = ((axis.extent as f64 / wanted) as usize).max(1);
-        let multiple = if ideal > 16 { axis.shortest_block().max(8) } else { axis.shortest_block() };
+        let multiple =
+            if ideal > 2 * ROUND_LENGTH { axis.shortest_block().max(ROUND_LENGTH) } else { axis.shortest_block() };
         let longest = ideal.next_multiple_of(multiple);
         let divides = |block: &usize| axis.extent.is_multiple_of(*block);
         let block = (longest.div_ceil(2)..=longest)

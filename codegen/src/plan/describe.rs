@@ -1,73 +1,96 @@
 //! From a plan to its [`Description`].
 
+use einjit_ir::internal::Statement;
 use einjit_ir::{Specialized, TensorType};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::loops::{Loop, Part};
 use super::operations::Operations;
-use super::{Plan, display};
+use super::{Plan, Step, display};
 use crate::description::{self, Array, ArrayKind, Description, Operation};
 use crate::kernel::{Access, Buffer, BufferId, Kernel, Node, Storage};
 
 impl Plan {
-    /// Adds this plan of `program` to `description`, as a part that runs `runs` times in a call. `schedules` has the
-    /// device's text for each kernel, step by step and group by group.
+    /// This plan of `program`. `schedules` has the device's text for each kernel: step by step, with a loop's parts in
+    /// place of the loop, and group by group.
     pub fn describe(
         &self,
         program: &Specialized,
-        runs: usize,
-        schedules: impl IntoIterator<Item = String>,
-        description: &mut Description,
-    ) {
-        let (operations, arrays) = (Operations::new(program, &self.provenance), self.arrays(program));
-        let part = description.parts;
-        let position = |access: &Access| description.arrays.len() + access.buffer.index();
-        let mut schedules = schedules.into_iter();
-        for (step, group) in
-            self.steps.iter().enumerate().flat_map(|(step, all)| all.iter().map(move |one| (step, one)))
-        {
-            let (first, mut touched) = (description.kernels.len(), FxHashMap::default());
-            for kernel in group.members.iter().map(|member| &member.kernel) {
-                // A guarded kernel mends rare cases, and is skipped on ordinary data.
-                let runs = if kernel.guard.is_some() { 0.0 } else { runs as f64 };
-                let mut reads: Vec<usize> = kernel.reads().iter().map(position).collect();
-                reads.sort_unstable();
-                reads.dedup();
-                let operations = operations.of(kernel.origin);
-                description.kernels.push(description::Kernel {
-                    title: title(kernel, &operations),
-                    operations,
-                    loops: display::loops(kernel),
-                    formula: display::formula(kernel),
-                    operands: display::operands(kernel, &arrays),
-                    schedule: schedules.next().unwrap_or_default(),
-                    flops: runs * flops(kernel),
-                    bytes: runs * self.new_bytes(kernel, &mut touched),
-                    reads,
-                    writes: position(kernel.result()),
-                });
-            }
-            let blocks = group.grid.iter().map(|axis| (axis.block, axis.extent)).collect();
-            description.groups.push(description::Group {
-                part,
-                step,
-                blocks,
-                kernels: first..description.kernels.len(),
-            });
-        }
-        description.parts += 1;
-        description.orders.extend(operations.into_orders());
-        description.arrays.extend(arrays);
+        scratch_bytes: usize,
+        mut schedules: impl Iterator<Item = String>,
+    ) -> Description {
+        let mut description = Description::new(program, scratch_bytes);
+        let (inputs, outputs) = (program.program().input_names().collect::<Vec<_>>(), program.program().output_names());
+        let arrays = self.arrays(|position| inputs[position].to_owned(), |position| outputs[position].clone());
+        self.add_to(&mut description, program, arrays, 1, &mut schedules);
+        description
     }
 
-    fn arrays(&self, program: &Specialized) -> Vec<Array> {
-        let (inputs, outputs) = (program.program().input_names().collect::<Vec<_>>(), program.program().output_names());
+    /// Adds a plan that runs `runs` times in a call.
+    fn add_to(
+        &self,
+        description: &mut Description,
+        program: &Specialized,
+        arrays: Vec<Array>,
+        runs: usize,
+        schedules: &mut dyn Iterator<Item = String>,
+    ) {
+        let (operations, first_array) = (Operations::new(program, &self.provenance), description.arrays.len());
+        let position = |access: &Access| first_array + access.buffer.index();
+        let has_loops = self.loops().next().is_some();
+        description.arrays.extend(arrays);
+        for steps in self.steps.chunk_by(|a, b| matches!((a, b), (Step::Groups(_), Step::Groups(_)))) {
+            if let [Step::Loop(repeated)] = steps {
+                description.stages.push(stage(repeated, operations.statement(repeated.value), description.parts));
+                for (number, Part { plan, .. }) in repeated.parts.iter().enumerate() {
+                    let arrays = plan.arrays(|position| format!("operand{position}"), |_| "result".to_owned());
+                    plan.add_to(description, program, arrays, repeated.runs(number), schedules);
+                }
+                continue;
+            }
+            let part = description.parts;
+            description.parts += 1;
+            description.stages.extend(has_loops.then(|| format!("part {part} once")));
+            for (step, group) in
+                (0..).zip(steps).flat_map(|(step, all)| all.groups().iter().map(move |one| (step, one)))
+            {
+                let (first, mut touched) = (description.kernels.len(), FxHashMap::default());
+                for kernel in group.members.iter().map(|member| &member.kernel) {
+                    // A guarded kernel mends rare cases, and is skipped on ordinary data.
+                    let runs = if kernel.guard.is_some() { 0.0 } else { runs as f64 };
+                    let mut reads: Vec<usize> = kernel.reads().iter().map(position).collect();
+                    reads.sort_unstable();
+                    reads.dedup();
+                    let operations = operations.of(kernel.origin);
+                    description.kernels.push(description::Kernel {
+                        title: title(kernel, &operations),
+                        operations,
+                        loops: display::loops(kernel),
+                        formula: display::formula(kernel),
+                        operands: display::operands(kernel, &description.arrays[first_array..]),
+                        schedule: schedules.next().unwrap_or_default(),
+                        flops: runs * flops(kernel),
+                        bytes: runs * self.new_bytes(kernel, &mut touched),
+                        reads,
+                        writes: position(kernel.result()),
+                    });
+                }
+                let blocks = group.grid.iter().map(|axis| (axis.block, axis.extent)).collect();
+                let kernels = first..description.kernels.len();
+                description.groups.push(description::Group { part, step, blocks, kernels });
+            }
+        }
+        description.orders.extend(operations.into_orders());
+    }
+
+    fn arrays(&self, input_name: impl Fn(usize) -> String, output_name: impl Fn(usize) -> String) -> Vec<Array> {
         let array = |(id, buffer): (usize, &Buffer)| {
             let (name, kind) = match buffer.storage {
-                Storage::Input(position) => (inputs[position].to_owned(), ArrayKind::Input),
-                Storage::Output(position) => (outputs[position].clone(), ArrayKind::Output),
+                Storage::Input(position) => (input_name(position), ArrayKind::Input),
+                Storage::Output(position) => (output_name(position), ArrayKind::Output),
                 Storage::Fault(position) => (format!("check{position}"), ArrayKind::Shared),
                 Storage::Constant(_) => (format!("constant{id}"), ArrayKind::Constant),
-                Storage::Shared => (format!("shared{id}"), ArrayKind::Shared),
+                Storage::Shared | Storage::Kept => (format!("shared{id}"), ArrayKind::Shared),
                 Storage::Local => (format!("local{id}"), ArrayKind::Local),
             };
             Array { name, ty: TensorType::new(buffer.dtype, &buffer.shape), kind }
@@ -93,6 +116,17 @@ impl Plan {
         }
         bytes
     }
+}
+
+/// A loop in one line. Its parts are numbered from `first`.
+fn stage(repeated: &Loop, Statement { name, line, .. }: &Statement, first: usize) -> String {
+    let line = line.map(|line| format!(" of line {line}")).unwrap_or_default();
+    let (slices, at_once) = (repeated.iterations(), repeated.at_once);
+    let labels =
+        repeated.axes.iter().map(|axis| format!(", `{}` in {} ranges of {}", axis.label, axis.count, axis.length));
+    let others = (first..).zip(&repeated.parts).skip(1).map(|(number, part)| format!("; part {number} {}", part.verb));
+    let details: String = labels.chain(others).collect();
+    format!("`{name}`{line}: part {first} on {slices} slices, {at_once} at once{details}")
 }
 
 fn flops(kernel: &Kernel) -> f64 {

@@ -3,13 +3,13 @@
 use smallvec::SmallVec;
 
 use super::locate::locate;
-use super::{Graph, Group, Member};
+use super::{Graph, Group, Member, Target};
 use crate::kernel::{Access, Axis, Buffer, BufferId, Kernel, Role, Storage, Write};
 
 /// Gives groups of one kernel, or of a reduction and its epilogue. The two then have the same axes, but for the reduced
 /// ones, which have extent 1 in the epilogue; and the buffer between them is local.
-pub(super) fn attach(graph: Graph) -> (Vec<Buffer>, Vec<Group>) {
-    let Graph { mut buffers, kernels, .. } = graph;
+pub(super) fn attach(graph: &mut Graph, target: &Target) -> Vec<Group> {
+    let (buffers, kernels) = (&mut graph.buffers, std::mem::take(&mut graph.kernels));
     let mut uses = vec![0; buffers.len()];
     kernels.iter().flat_map(|kernel| &kernel.operands).for_each(|access| uses[access.buffer.index()] += 1);
 
@@ -29,7 +29,7 @@ pub(super) fn attach(graph: Graph) -> (Vec<Buffer>, Vec<Group>) {
         });
         let chain = match paired {
             Some((position, between, epilogue)) => {
-                localize(&mut buffers, between);
+                localize(buffers, between);
                 chains[position].drain(..).chain([epilogue]).collect()
             }
             None => vec![kernel],
@@ -39,10 +39,10 @@ pub(super) fn attach(graph: Graph) -> (Vec<Buffer>, Vec<Group>) {
 
     let group = |chain: Vec<Kernel>| Group {
         grid: SmallVec::new(),
-        cycles: chain.iter().map(Kernel::cycles).sum(),
+        cycles: chain.iter().map(target.cycles).sum(),
         members: chain.into_iter().map(|kernel| Member { kernel, grid_axes: SmallVec::new() }).collect(),
     };
-    (buffers, chains.into_iter().filter(|chain| !chain.is_empty()).map(group).collect())
+    chains.into_iter().filter(|chain| !chain.is_empty()).map(group).collect()
 }
 
 fn localize(buffers: &mut [Buffer], id: BufferId) {

@@ -1,24 +1,16 @@
 //! Finds chains of kernels that share parallel axes, so that they can run one cache-sized block at a time.
 //!
 //! Kernels are visited in order, and each merges with the clusters that it reads from if some of its axes line up
-//! with theirs. No cycle can form: a cluster that others already read from stays where it is in the order, and only
-//! what depends on nothing later may join it.
+//! with theirs. No cycle can form: a cluster that others already read from is *pinned* to its place in the order, and
+//! only what depends on nothing later may join it.
 
 use smallvec::SmallVec;
 
-use super::Graph;
 use super::locate::locate;
 use super::sharing::{SharedAxes, SharedAxis, bytes, is_heavy, largest_operand, most_blocks, shared_axes};
+use super::{Blocking, Graph, Target};
 use crate::kernel::{Access, Kernel, Write};
 
-/// A merge may not leave fewer blocks than this, unless there were fewer before or the work is small.
-const ENOUGH_BLOCKS: f64 = 16.0;
-/// Work below this is not worth a thread of its own.
-pub(super) const MIN_BLOCK_CYCLES: f64 = 8_000.0;
-/// Nor may it leave blocks whose largest array exceeds this, unless they did before: they would not stay in cache.
-const MAX_BLOCK_BYTES: f64 = 2_097_152.0;
-/// Kernels that only read the same array merge if it is too large to still be in cache for the second.
-const SIBLING_BYTES: f64 = 524_288.0;
 /// Kernels that will form a group.
 pub(super) struct Cluster {
     pub axes: SharedAxes,
@@ -40,7 +32,7 @@ struct Growing {
     position: usize,
     /// The position of the last cluster that it reads from.
     ready: usize,
-    is_read: bool,
+    is_pinned: bool,
 }
 
 #[derive(Default)]
@@ -72,6 +64,8 @@ struct Candidate {
 
 struct Clustering<'a> {
     graph: &'a Graph,
+    target: &'a Target,
+    blocking: &'a Blocking,
     /// Indexed by the kernel that is a cluster's root.
     clusters: Vec<Growing>,
     roots: UnionFind,
@@ -83,9 +77,11 @@ struct Clustering<'a> {
 }
 
 /// The clusters, in an order that runs.
-pub(super) fn cluster(graph: &Graph) -> Vec<Cluster> {
+pub(super) fn cluster(graph: &Graph, target: &Target, blocking: &Blocking) -> Vec<Cluster> {
     let mut clustering = Clustering {
         graph,
+        target,
+        blocking,
         clusters: Vec::new(),
         roots: UnionFind::default(),
         classes: UnionFind::default(),
@@ -102,27 +98,29 @@ impl Clustering<'_> {
         let kernel = &self.graph.kernels[index];
         self.roots.add();
         self.first_class.push(self.classes.0.len());
-        let (axes, bytes) = (shared_axes(kernel, self.classes.0.len()), bytes(kernel, largest_operand(kernel)));
+        let cycles = (self.target.cycles)(kernel);
+        let axes = shared_axes(kernel, cycles, self.classes.0.len(), self.blocking);
+        let bytes = bytes(kernel, largest_operand(kernel));
         for _ in &kernel.axes {
             self.classes.add();
         }
         // Alone, a kernel is cut into tasks by its own schedule, whatever blocks it would take in a group.
-        let parallelism = if is_heavy(kernel) { ENOUGH_BLOCKS } else { most_blocks(&axes) };
-        let alone =
-            Growing { axes, bytes, parallelism, cycles: kernel.cycles(), position: index + 1, ..Growing::default() };
+        let parallelism =
+            if is_heavy(kernel, self.blocking) { self.blocking.enough_blocks } else { most_blocks(&axes) };
+        let alone = Growing { axes, bytes, parallelism, cycles, position: index + 1, ..Growing::default() };
 
         let mut candidates = self.candidates(index);
         candidates.sort_by(|a, b| b.is_producer.cmp(&a.is_producer).then(b.bytes.total_cmp(&a.bytes)));
-        let attempt = |may_anchor| self.try_merge(index, &alone, &candidates, may_anchor);
+        let attempt = |may_join_pinned| self.try_merge(index, &alone, &candidates, may_join_pinned);
         // Joining an earlier cluster would undo a recomputation.
-        let may_anchor = !self.graph.recomputed.contains(&kernel.result().buffer.index());
+        let may_join_pinned = !self.graph.recomputed.contains(&kernel.result().buffer.index());
         let (mut merged, joined) =
-            attempt(may_anchor).or_else(|| attempt(false)).expect("the last position is always free");
+            attempt(may_join_pinned).or_else(|| attempt(false)).expect("the last position is always free");
 
         merged.kernels = vec![index];
         for (candidate, joined) in candidates.iter().zip(joined) {
             if !joined {
-                self.clusters[candidate.cluster].is_read |= candidate.is_producer;
+                self.clusters[candidate.cluster].is_pinned |= candidate.is_producer;
                 continue;
             }
             let mut kernels = std::mem::take(&mut self.clusters[candidate.cluster].kernels);
@@ -169,7 +167,9 @@ impl Clustering<'_> {
                 }
             }
         }
-        for access in kernel.reads().iter().filter(|access| bytes(kernel, access) >= SIBLING_BYTES) {
+        // Kernels that only read the same array merge if it would have left the cache for the second.
+        let cached_bytes = self.blocking.cached_bytes;
+        for access in kernel.reads().iter().filter(|access| bytes(kernel, access) >= cached_bytes) {
             let Some((reader, operand)) = self.last_reader[access.buffer.index()] else { continue };
             let (other, theirs) = (&graph.kernels[reader], &graph.kernels[reader].operands[operand]);
             let matching = |axis: usize| {
@@ -205,22 +205,22 @@ impl Clustering<'_> {
         Candidate { cluster: self.roots.find(other), bytes: bytes(kernel, access), is_producer, classes }
     }
 
-    /// Merges greedily, and tells which candidates joined. Fails if an anchor would run before something it needs.
+    /// Merges greedily, and tells which candidates joined. Fails if a pinned cluster would run before something it needs.
     fn try_merge(
         &self,
         index: usize,
         alone: &Growing,
         candidates: &[Candidate],
-        may_anchor: bool,
+        may_join_pinned: bool,
     ) -> Option<(Growing, Vec<bool>)> {
         let mut merged = alone.clone();
         let mut joined = vec![false; candidates.len()];
-        // An anchor before this could not have all that the kernel reads.
-        let fixed = candidates
+        // A pinned cluster before this could not have all that the kernel reads.
+        let producers = candidates
             .iter()
             .filter(|candidate| candidate.is_producer)
             .map(|candidate| &self.clusters[candidate.cluster]);
-        let earliest = fixed.filter(|other| other.is_read).map(|other| other.position).max().unwrap_or(0);
+        let earliest = producers.filter(|other| other.is_pinned).map(|other| other.position).max().unwrap_or(0);
         for (candidate, joined) in candidates.iter().zip(&mut joined) {
             let other = &self.clusters[candidate.cluster];
             let shared = |ours: &SharedAxis| {
@@ -232,21 +232,24 @@ impl Clustering<'_> {
             let axes: SharedAxes = merged.axes.iter().filter_map(shared).collect();
             let blocks = most_blocks(&axes);
             let loses_nothing = |part: &Growing| {
-                blocks >= part.parallelism.min(ENOUGH_BLOCKS).min(part.cycles / MIN_BLOCK_CYCLES)
-                    && blocks >= most_blocks(&part.axes).min(part.bytes / MAX_BLOCK_BYTES)
+                blocks
+                    >= part.parallelism.min(self.blocking.enough_blocks).min(part.cycles / self.blocking.least_cycles)
+                    && blocks >= most_blocks(&part.axes).min(part.bytes / self.blocking.most_bytes)
             };
-            let may_move = if other.is_read {
-                may_anchor && !merged.is_read && other.position >= earliest
+            let may_move = if other.is_pinned {
+                may_join_pinned && !merged.is_pinned && other.position >= earliest
             } else {
                 other.ready < merged.position
             };
             *joined = may_move && !axes.is_empty() && loses_nothing(&merged) && loses_nothing(other);
             if *joined {
-                (merged.axes, merged.cycles, merged.ready) =
-                    (axes, merged.cycles + other.cycles, merged.ready.max(other.ready));
-                (merged.bytes, merged.parallelism) = (merged.bytes.max(other.bytes), blocks);
-                if other.is_read {
-                    (merged.position, merged.is_read) = (other.position, true);
+                merged.axes = axes;
+                merged.cycles += other.cycles;
+                merged.ready = merged.ready.max(other.ready);
+                merged.bytes = merged.bytes.max(other.bytes);
+                merged.parallelism = blocks;
+                if other.is_pinned {
+                    (merged.position, merged.is_pinned) = (other.position, true);
                 }
             } else if candidate.is_producer {
                 merged.ready = merged.ready.max(other.position);

@@ -1,7 +1,7 @@
 //! Fuses elementwise producers into the kernels that read them, so that their values are never stored.
 
 use super::locate::locate;
-use super::{Graph, Policy};
+use super::{Graph, Target};
 use crate::kernel::{Access, BodyBuilder, Gather, Kernel, MAX_OPERANDS, Node, Storage, row_major};
 
 /// Longer bodies spill registers, and would make fusing a long chain quadratic.
@@ -21,7 +21,7 @@ struct Usage {
     is_reused: bool,
 }
 
-pub(super) fn inline_producers(graph: &mut Graph, policy: &Policy) {
+pub(super) fn inline_producers(graph: &mut Graph, target: &Target) {
     let mut usage = vec![Usage::default(); graph.buffers.len()];
     for kernel in &graph.kernels {
         usage[kernel.result().buffer.index()].writers += 1;
@@ -41,9 +41,9 @@ pub(super) fn inline_producers(graph: &mut Graph, policy: &Policy) {
             let Some(producer) = producers[read.buffer.index()] else { continue };
             let (producer, consumer) = (&graph.kernels[producer], &graph.kernels[index]);
             let is_reused = consumer.footprint(&read) < consumer.points();
-            if (!is_reused || is_free(producer) || (policy.absorbs)(producer, consumer, &read))
+            if (!is_reused || is_free(producer) || (target.absorbs)(producer, consumer, &read))
                 && let Some(fused) = fuse(producer, consumer, &read)
-                && (policy.keeps_speed)([producer, consumer], &fused)
+                && (target.keeps_speed)([producer, consumer], &fused)
             {
                 graph.kernels[index] = Kernel { origin: graph.provenance.fuse(producer.origin, fused.origin), ..fused };
             }
@@ -53,7 +53,7 @@ pub(super) fn inline_producers(graph: &mut Graph, policy: &Policy) {
         let (buffer, usage) = (graph.buffer(id), usage[id.index()]);
         let fills_buffer = kernel.axes.iter().map(|axis| axis.extent).eq(buffer.shape.iter().copied())
             && kernel.result().strides == row_major(&buffer.shape);
-        // Whether a sole reader that reuses the value takes it is for the policy to say, above.
+        // Whether a sole reader that reuses the value takes it is for the target to say, above.
         if buffer.storage == Storage::Shared
             && usage.writers == 1
             && kernel.is_map()

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use einjit_ir::{Error, ErrorKind, Result};
 use rustc_hash::FxHashMap;
 
-use super::Group;
+use super::Step;
 use crate::kernel::{Buffer, BufferId, Kernel, Storage};
 
 /// Every buffer starts on a cache line.
@@ -37,19 +37,36 @@ fn too_large(buffer: &Buffer) -> Error {
     Error::new(ErrorKind::Memory, format!("an intermediate of shape {:?} is too large to hold", &buffer.shape[..]))
 }
 
-pub(super) fn assign(buffers: &[Buffer], steps: &[Vec<Group>], checks: usize) -> Result<Memory> {
-    let mut offsets = vec![0; buffers.len()];
-    let phases: Vec<Vec<&Kernel>> = steps
+/// `stand_ins` has the step of each loop, and the kernels that use what it uses. Also gives, for each loop, where the
+/// memory that is free during it starts.
+pub(super) fn assign(
+    buffers: &[Buffer],
+    steps: &[Step],
+    stand_ins: &[(usize, Vec<Kernel>)],
+    checks: usize,
+) -> Result<(Memory, Vec<usize>)> {
+    let (mut offsets, reserved) = (vec![0; buffers.len()], (8 * checks).next_multiple_of(ALIGNMENT));
+    let mut phases: Vec<Vec<&Kernel>> = steps
         .iter()
-        .map(|step| step.iter().flat_map(|group| &group.members).map(|member| &member.kernel).collect())
+        .map(|step| step.groups().iter().flat_map(|group| &group.members).map(|member| &member.kernel).collect())
         .collect();
-    let shared_bytes = place(buffers, &phases, &Storage::Shared, 8 * checks, &mut offsets)?;
+    stand_ins.iter().for_each(|(step, kernels)| phases[*step].extend(kernels));
+    let shared = place(buffers, &phases, &[Storage::Shared, Storage::Kept], reserved, &mut offsets)?;
+    let kept: Vec<&Lifetime> = shared.iter().filter(|lifetime| lifetime.is_kept).collect();
+    let workspace =
+        |step: usize| end(kept.iter().copied().filter(|kept| kept.first <= step && step <= kept.last), reserved);
+    let workspaces = stand_ins.iter().map(|&(step, _)| workspace(step)).collect();
+
     let mut local_bytes = 0;
-    for group in steps.iter().flatten().filter(|group| group.members.len() > 1) {
+    for group in steps.iter().flat_map(Step::groups).filter(|group| group.members.len() > 1) {
         let phases: Vec<Vec<&Kernel>> = group.members.iter().map(|member| vec![&member.kernel]).collect();
-        local_bytes = local_bytes.max(place(buffers, &phases, &Storage::Local, 0, &mut offsets)?);
+        local_bytes = end(&place(buffers, &phases, &[Storage::Local], 0, &mut offsets)?, local_bytes);
     }
-    Ok(Memory { offsets, shared_bytes, local_bytes })
+    Ok((Memory { offsets, shared_bytes: end(&shared, reserved), local_bytes }, workspaces))
+}
+
+fn end<'a>(lifetimes: impl IntoIterator<Item = &'a Lifetime>, least: usize) -> usize {
+    lifetimes.into_iter().map(|lifetime| lifetime.offset + lifetime.bytes).fold(least, usize::max)
 }
 
 /// Memory that is needed from the start of one phase to the end of another.
@@ -58,20 +75,20 @@ struct Lifetime {
     first: usize,
     last: usize,
     offset: usize,
+    is_kept: bool,
 }
 
-/// Places the buffers of one kind of storage after `reserved` bytes, and returns the size of it all. The kernels of
-/// a phase may run in any order.
+/// Places the buffers of these kinds of storage after `reserved` bytes. The kernels of a phase may run in any order.
 fn place(
     buffers: &[Buffer],
     phases: &[Vec<&Kernel>],
-    storage: &Storage,
+    storages: &[Storage],
     reserved: usize,
     offsets: &mut [usize],
-) -> Result<usize> {
+) -> Result<Vec<Lifetime>> {
     let used = |phase: usize| {
         let ids = phases[phase].iter().flat_map(|kernel| &kernel.operands).map(|access| access.buffer);
-        ids.filter(|id| buffers[id.index()].storage == *storage)
+        ids.filter(|id| storages.contains(&buffers[id.index()].storage))
     };
     let last_phase: FxHashMap<BufferId, usize> =
         (0..phases.len()).flat_map(|phase| used(phase).map(move |id| (id, phase))).collect();
@@ -98,21 +115,24 @@ fn place(
                 first: phase,
                 last: last_phase[&id],
                 offset: 0,
+                is_kept: buffer.storage == Storage::Kept,
             });
         }
     }
 
+    // What is kept goes lowest, since a loop works in the memory above it.
+    let rank = |lifetime: &Lifetime| Reverse((lifetime.is_kept, lifetime.bytes));
     let mut by_size: Vec<&mut Lifetime> = lifetimes.iter_mut().collect();
-    by_size.sort_by_key(|lifetime| Reverse(lifetime.bytes));
+    by_size.sort_by_key(|lifetime| rank(lifetime));
     let large = if by_size.len() <= MOST_PACKED {
         by_size.len()
     } else {
-        by_size.partition_point(|lifetime| lifetime.bytes > by_size[MOST_PACKED].bytes)
+        by_size.partition_point(|lifetime| rank(lifetime) < rank(by_size[MOST_PACKED]))
     };
     let (large, small) = by_size.split_at_mut(large);
-    let end = place_in_order(small, pack(large, reserved.next_multiple_of(ALIGNMENT)));
+    place_in_order(small, pack(large, reserved));
     owners.into_iter().for_each(|(id, owner)| offsets[id.index()] = lifetimes[owner].offset);
-    Ok(end)
+    Ok(lifetimes)
 }
 
 /// Puts each, the largest first, at the lowest offset from `start` that is free for all its life. Returns the end.
@@ -131,14 +151,14 @@ fn pack(lifetimes: &mut [&mut Lifetime], start: usize) -> usize {
                 |free, (offset, bytes)| if offset < free + new.bytes { free.max(offset + bytes) } else { free },
             );
     }
-    lifetimes.iter().map(|lifetime| lifetime.offset + lifetime.bytes).fold(start, usize::max)
+    end(lifetimes.iter().map(|lifetime| &**lifetime), start)
 }
 
-/// Allocates and releases as the program would. Returns the end.
-fn place_in_order(lifetimes: &mut [&mut Lifetime], start: usize) -> usize {
+/// Allocates and releases as the program would.
+fn place_in_order(lifetimes: &mut [&mut Lifetime], start: usize) {
     let (mut arena, mut alive) = (Arena { end: start, ..Arena::default() }, BTreeSet::<(usize, usize, usize)>::new());
     lifetimes.sort_by_key(|lifetime| lifetime.first);
-    for lifetime in lifetimes {
+    for lifetime in lifetimes.iter_mut().filter(|lifetime| lifetime.bytes > 0) {
         while let Some(&(_, offset, bytes)) = alive.first().filter(|&&(last, ..)| last < lifetime.first) {
             alive.pop_first();
             arena.release(offset, bytes);
@@ -146,7 +166,6 @@ fn place_in_order(lifetimes: &mut [&mut Lifetime], start: usize) -> usize {
         lifetime.offset = arena.allocate(lifetime.bytes);
         alive.insert((lifetime.last, lifetime.offset, lifetime.bytes));
     }
-    arena.end
 }
 
 /// The operands that `kernel` could write over: each element is read only to give the element in its place.

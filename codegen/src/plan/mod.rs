@@ -1,6 +1,7 @@
 //! From a specialized program to device-neutral kernels, grouped, ordered and given memory.
 
 mod blocks;
+mod check;
 mod describe;
 mod display;
 mod epilogue;
@@ -8,33 +9,46 @@ mod forward;
 mod group;
 mod inline;
 mod locate;
+mod loops;
 mod lower;
 mod memory;
 mod operations;
 mod provenance;
 mod recompute;
+mod segments;
 mod sharing;
+mod slicing;
 mod split;
 mod steps;
-
-use std::sync::Arc;
+mod target;
+mod verify;
 
 use einjit_ir::{Error, ErrorKind, Result, Specialized, Value};
 use smallvec::SmallVec;
 
-use crate::kernel::{Access, Buffer, BufferId, Kernel, Storage};
+use crate::kernel::{Buffer, BufferId, Kernel, Storage};
+use lower::Contraction;
 
+pub use check::Check;
+pub use loops::SlicedLabel;
+pub(crate) use loops::{Argument, Call, Loop};
 pub(crate) use memory::{ALIGNMENT, Memory};
 pub(crate) use provenance::Provenance;
+pub(crate) use slicing::Limit;
+pub(crate) use target::{Blocking, Grouping, Scratch, Target};
 
 /// Kernels in an order that runs, with the buffers that they name.
 #[derive(Default)]
 pub(crate) struct Graph {
+    inputs: usize,
     pub buffers: Vec<Buffer>,
     pub kernels: Vec<Kernel>,
     /// The buffers that hold a value computed a second time, so as to be close to their readers.
     recomputed: std::ops::Range<usize>,
     provenance: Provenance,
+    checks: Vec<Check>,
+    /// The einsums that are left to loops.
+    contractions: Vec<Contraction>,
 }
 
 impl Graph {
@@ -59,50 +73,6 @@ impl Graph {
             keep
         });
         self.kernels.reverse();
-    }
-}
-
-/// A condition on run-time values. Its kernel leaves a non-zero word when the condition fails.
-#[derive(Clone, Debug)]
-pub struct Check {
-    value: Value,
-    condition: Condition,
-}
-
-#[derive(Clone, Debug)]
-enum Condition {
-    /// The word is the offending index. With an extent of zero, an index of 0 is stored as `i64::MIN`.
-    InRange {
-        extent: usize,
-        unsigned: bool,
-    },
-    NonNegative {
-        name: Arc<str>,
-    },
-}
-
-impl Check {
-    /// The instruction that asked for it.
-    pub fn value(&self) -> Value {
-        self.value
-    }
-
-    /// The error that a non-zero `word` stands for.
-    pub fn error(&self, word: i64) -> Error {
-        match self.condition {
-            Condition::InRange { extent: 0, .. } if word == i64::MIN => Error::index_out_of_range(0, 0),
-            Condition::InRange { extent, unsigned: true } => Error::index_out_of_range((word as u64).into(), extent),
-            Condition::InRange { extent, unsigned: false } => Error::index_out_of_range(word.into(), extent),
-            Condition::NonNegative { .. } => Error::new(ErrorKind::Value, self.failure()),
-        }
-    }
-
-    /// What a failure means, as far as that is known before a run.
-    pub fn failure(&self) -> String {
-        match &self.condition {
-            Condition::InRange { extent, .. } => format!("an index is out of range for an axis of extent {extent}"),
-            Condition::NonNegative { name } => format!("`{name}` has a negative entry, which has no logarithm"),
-        }
     }
 }
 
@@ -141,65 +111,146 @@ pub(crate) struct Group {
     pub cycles: f64,
 }
 
+/// What runs after one barrier and before the next.
+pub(crate) enum Step {
+    /// They are independent.
+    Groups(Vec<Group>),
+    Loop(Box<Loop>),
+}
+
+impl Step {
+    /// A loop has none of its own.
+    pub fn groups(&self) -> &[Group] {
+        match self {
+            Self::Groups(groups) => groups,
+            Self::Loop(_) => &[],
+        }
+    }
+
+    /// Its own groups, or those of its loop's parts.
+    pub fn all_groups(&self) -> impl Iterator<Item = &Group> {
+        let parts = if let Self::Loop(repeated) = self { &repeated.parts[..] } else { &[] };
+        self.groups().iter().chain(parts.iter().flat_map(|part| &part.plan.steps).flat_map(Self::groups))
+    }
+
+    /// A rough time on one core.
+    pub fn cycles(&self) -> f64 {
+        match self {
+            Self::Groups(groups) => groups.iter().map(|group| group.cycles).sum(),
+            Self::Loop(repeated) => repeated.cycles(),
+        }
+    }
+}
+
 /// Everything about a compilation but schedules and code.
 pub(crate) struct Plan {
+    /// The outputs follow so many inputs among a run's operands.
+    pub inputs: usize,
     pub buffers: Vec<Buffer>,
-    /// Steps run in order; the groups of one step are independent.
-    pub steps: Vec<Vec<Group>>,
+    pub steps: Vec<Step>,
     pub memory: Memory,
     pub checks: Vec<Check>,
     pub provenance: Provenance,
 }
 
-/// The choices in planning that differ between devices.
-pub(crate) struct Policy {
-    /// Whether a producer and a consumer lose nothing by becoming the third kernel.
-    pub keeps_speed: fn([&Kernel; 2], &Kernel) -> bool,
-    /// Whether a producer should be fused into a consumer that reads each of its elements several times.
-    pub absorbs: fn(&Kernel, &Kernel, &Access) -> bool,
-    /// Whether a cheap value is computed again for a distant reader.
-    pub recomputes: bool,
-    /// The number of partial results to cut a reduction into.
-    pub parts: fn(&Kernel) -> usize,
-    pub grouping: Grouping,
-}
+impl Plan {
+    pub fn loops(&self) -> impl Iterator<Item = &Loop> {
+        self.steps.iter().filter_map(|step| if let Step::Loop(repeated) = step { Some(&**repeated) } else { None })
+    }
 
-/// How kernels are made to share a pass over memory.
-pub(crate) enum Grouping {
-    /// Chains run on one cache-sized block at a time.
-    Blocks,
-    /// A reduction hands each total to the elementwise kernel that reads it.
-    Epilogues,
+    pub fn sliced_labels(&self) -> Vec<Vec<SlicedLabel>> {
+        self.loops().map(|repeated| repeated.axes.clone()).filter(|axes| !axes.is_empty()).collect()
+    }
+
+    pub fn slices(&self) -> usize {
+        self.loops().map(Loop::iterations).filter(|&slices| slices > 1).fold(0, usize::saturating_add).max(1)
+    }
+
+    /// Those of a loop count once.
+    pub fn kernels(&self) -> usize {
+        self.steps.iter().flat_map(Step::all_groups).map(|group| group.members.len()).sum()
+    }
+
+    pub fn cycles(&self) -> f64 {
+        self.steps.iter().map(Step::cycles).sum()
+    }
 }
 
 /// Plans `program` for inputs with these strides. The thread count has no say, so it cannot change a result.
-pub(crate) fn plan(program: &Specialized, input_strides: &[&[isize]], policy: &Policy) -> Result<Plan> {
+pub(crate) fn plan(program: &Specialized, strides: &[&[isize]], target: &Target, limit: Option<Limit>) -> Result<Plan> {
     let ranks = program.program().inputs().iter().map(|&input| program.shape(input).len());
-    if !ranks.eq(input_strides.iter().map(|strides| strides.len())) {
+    if !ranks.eq(strides.iter().map(|strides| strides.len())) {
         return Err(Error::new(ErrorKind::Value, "each input needs one stride per axis"));
     }
     einjit_ir::internal::check_room_for_constants(program.program())?;
-    let (mut graph, checks) = lower::lower(program, input_strides)?;
+    let plan = match limit {
+        Some(limit) => slicing::plan(program, strides, target, &limit)?,
+        None => outline(program, strides, target, &|_| false)?.plan,
+    };
+    if cfg!(debug_assertions) {
+        let parts = plan.loops().flat_map(|repeated| &repeated.parts).map(|part| &part.plan);
+        let refused = |cause| Error::new(ErrorKind::Internal, format!("the plan is wrong: {cause}"));
+        parts.chain([&plan]).try_for_each(Plan::verify).map_err(refused)?;
+    }
+    Ok(plan)
+}
+
+/// A plan with an empty step in place of each loop.
+struct Outline {
+    plan: Plan,
+    gaps: Vec<Gap>,
+}
+
+struct Gap {
+    step: usize,
+    contraction: Contraction,
+    /// The scratch memory from here on is free during that step.
+    workspace: usize,
+}
+
+fn outline(
+    program: &Specialized,
+    strides: &[&[isize]],
+    target: &Target,
+    is_sliced: &dyn Fn(Value) -> bool,
+) -> Result<Outline> {
+    finish(lower::lower(program, strides, is_sliced)?, target)
+}
+
+/// Runs the passes that follow lowering.
+fn finish(mut graph: Graph, target: &Target) -> Result<Outline> {
     graph.remove_dead_kernels();
     graph.kernels.iter().try_for_each(|kernel| memory::check_addressable(graph.buffer(kernel.result().buffer)))?;
     // Before inlining, which would turn each copy into a second evaluation of its producer.
     forward::write_in_place(&mut graph);
-    inline::inline_producers(&mut graph, policy);
+    let (mut steps, mut gaps, mut stand_ins) = (Vec::new(), Vec::new(), Vec::new());
+    for segment in segments::cut(&mut graph) {
+        graph.kernels = segment.kernels;
+        let groups = fuse(&mut graph, target)?;
+        steps.extend(steps::order(groups, graph.buffers.len(), target).into_iter().map(Step::Groups));
+        if let Some(contraction) = segment.contraction {
+            gaps.push(Gap { step: steps.len(), contraction, workspace: 0 });
+            stand_ins.push((steps.len(), segment.stand_ins));
+            steps.push(Step::Groups(Vec::new()));
+        }
+    }
+    let (memory, workspaces) = memory::assign(&graph.buffers, &steps, &stand_ins, graph.checks.len())?;
+    gaps.iter_mut().zip(workspaces).for_each(|(gap, workspace)| gap.workspace = workspace);
+    let Graph { inputs, buffers, checks, provenance, .. } = graph;
+    Ok(Outline { plan: Plan { inputs, buffers, steps, memory, checks, provenance }, gaps })
+}
+
+/// Turns the graph's kernels into groups, in an order that runs.
+fn fuse(graph: &mut Graph, target: &Target) -> Result<Vec<Group>> {
+    inline::inline_producers(graph, target);
     graph.remove_dead_kernels();
-    if policy.recomputes {
-        recompute::recompute_distant_values(&mut graph);
+    if let Grouping::Blocks(blocking) = &target.grouping {
+        recompute::recompute_distant_values(graph, target, blocking);
         graph.remove_dead_kernels();
     }
-    split::split_deep_reductions(&mut graph, policy.parts)?;
-    let provenance = std::mem::take(&mut graph.provenance);
-    let (buffers, groups) = match policy.grouping {
-        Grouping::Blocks => {
-            let clusters = group::cluster(&graph);
-            blocks::block(graph, clusters)
-        }
-        Grouping::Epilogues => epilogue::attach(graph),
-    };
-    let steps = steps::schedule(groups, buffers.len());
-    let memory = memory::assign(&buffers, &steps, checks.len())?;
-    Ok(Plan { buffers, steps, memory, checks, provenance })
+    split::split_deep_reductions(graph, target.partials)?;
+    Ok(match &target.grouping {
+        Grouping::Blocks(blocking) => blocks::block(group::cluster(graph, target, blocking), graph, blocking),
+        Grouping::Epilogues => epilogue::attach(graph, target),
+    })
 }

@@ -35,7 +35,11 @@ impl<'a> Operations<'a> {
             Ok(found) => Some(self.orders[found].1.steps[step].operation.clone()),
             Err(_) => self.whole(value),
         };
-        self.provenance.parts(origin).into_iter().filter_map(operation).collect()
+        self.provenance.sources(origin).into_iter().filter_map(operation).collect()
+    }
+
+    pub fn statement(&self, value: Value) -> &Statement {
+        &self.statements[value.index()]
     }
 
     pub fn into_orders(self) -> impl Iterator<Item = Order> {

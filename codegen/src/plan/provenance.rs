@@ -7,10 +7,10 @@ use rustc_hash::FxHashSet;
 use crate::kernel::Origin;
 
 /// An operation of the program, and which of its pairwise steps if it is an einsum.
-pub(super) type Part = (Value, usize);
+pub(super) type Source = (Value, usize);
 
 enum Entry {
-    Lowered(Part),
+    Lowered(Source),
     Fused([Origin; 2]),
 }
 
@@ -34,18 +34,18 @@ impl Provenance {
     }
 
     /// What a kernel of this `origin` computes, in the program's order.
-    pub(super) fn parts(&self, origin: Origin) -> Vec<Part> {
-        let (mut pending, mut seen, mut parts) = (vec![origin], FxHashSet::default(), Vec::new());
+    pub(super) fn sources(&self, origin: Origin) -> Vec<Source> {
+        let (mut pending, mut seen, mut sources) = (vec![origin], FxHashSet::default(), Vec::new());
         while let Some(Origin(entry)) = pending.pop() {
             match entry.filter(|&entry| seen.insert(entry)).map(|entry| &self.entries[entry as usize]) {
-                Some(&Entry::Lowered(part)) => parts.push(part),
+                Some(&Entry::Lowered(source)) => sources.push(source),
                 Some(Entry::Fused(origins)) => pending.extend(origins),
                 None => {}
             }
         }
-        parts.sort_unstable();
-        parts.dedup();
-        parts
+        sources.sort_unstable();
+        sources.dedup();
+        sources
     }
 
     fn add(&mut self, entry: Entry) -> Origin {

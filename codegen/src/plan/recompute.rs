@@ -3,15 +3,13 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Graph;
+use super::{Blocking, Graph, Target};
 use crate::kernel::{Access, BufferId, Kernel, RESULT, Storage};
 
-/// A smaller value is still in cache for its later readers.
-const MIN_BYTES: usize = 1 << 19;
-/// About the instructions that storing and loading a vector through memory is worth.
-const MAX_COST: u32 = 12;
 /// A reader is distant if the kernels since the last use take this many times as long as the value's own.
 const DISTANCE: f64 = 4.0;
+/// A value must be this many times as large as what has to stay alive in its place.
+const LEAST_SAVING: f64 = 1.5;
 
 /// A value that could be computed again.
 struct Recipe {
@@ -21,7 +19,7 @@ struct Recipe {
     last_use: f64,
 }
 
-pub(super) fn recompute_distant_values(graph: &mut Graph) {
+pub(super) fn recompute_distant_values(graph: &mut Graph, target: &Target, blocking: &Blocking) {
     let (mut writers, mut last_reader) = (vec![0; graph.buffers.len()], vec![0; graph.buffers.len()]);
     for (index, kernel) in graph.kernels.iter().enumerate() {
         writers[kernel.result().buffer.index()] += 1;
@@ -30,7 +28,7 @@ pub(super) fn recompute_distant_values(graph: &mut Graph) {
     let mut recipes: FxHashMap<BufferId, Recipe> = FxHashMap::default();
     let mut now = 0.0;
     for (index, mut kernel) in std::mem::take(&mut graph.kernels).into_iter().enumerate() {
-        let end = now + kernel.cycles();
+        let end = now + (target.cycles)(&kernel);
         for read in &mut kernel.operands[RESULT + 1..] {
             let Some(recipe) = recipes.get_mut(&read.buffer) else { continue };
             // Nothing is saved if the recipe only keeps other large values alive instead.
@@ -41,7 +39,8 @@ pub(super) fn recompute_distant_values(graph: &mut Graph) {
             let size =
                 |source: &Access| recipe.kernel.footprint(source).min(graph.buffer(source.buffer).elements() as f64);
             let kept: f64 = recipe.kernel.reads().iter().filter(dies_earlier).map(size).sum();
-            if now - recipe.last_use > DISTANCE * recipe.kernel.cycles() && 1.5 * kept < recipe.kernel.points() {
+            let is_distant = now - recipe.last_use > DISTANCE * (target.cycles)(&recipe.kernel);
+            if is_distant && LEAST_SAVING * kept < recipe.kernel.points() {
                 recipe.current = graph.add_buffer(graph.buffer(read.buffer).clone());
                 recipe.kernel.operands[RESULT].buffer = recipe.current;
                 graph.kernels.push(recipe.kernel.clone());
@@ -49,8 +48,8 @@ pub(super) fn recompute_distant_values(graph: &mut Graph) {
             (read.buffer, recipe.last_use) = (recipe.current, end);
         }
         let (id, buffer) = (kernel.result().buffer, graph.buffer(kernel.result().buffer));
-        let is_large = buffer.storage == Storage::Shared && buffer.bytes() > MIN_BYTES;
-        if is_large && writers[id.index()] == 1 && kernel.is_map() && kernel.body.cost() <= MAX_COST {
+        let is_large = buffer.storage == Storage::Shared && buffer.bytes() as f64 > blocking.cached_bytes;
+        if is_large && writers[id.index()] == 1 && kernel.is_map() && kernel.body.cost() <= blocking.round_trip_cost {
             recipes.insert(id, Recipe { kernel: kernel.clone(), current: id, last_use: end });
         }
         graph.kernels.push(kernel);

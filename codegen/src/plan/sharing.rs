@@ -2,17 +2,8 @@
 
 use smallvec::SmallVec;
 
+use super::Blocking;
 use crate::kernel::{Access, Kernel, Role};
-
-/// An operand that every block reads again costs little while it stays in the second-level cache.
-const MAX_SHARED_BYTES: f64 = 262_144.0;
-/// One that stays in the first-level cache needs no packing, so short blocks lose nothing.
-const SMALL_SHARED_BYTES: f64 = 16_384.0;
-/// Blocks of a cluster's largest array have runs at least this long, for the prefetcher's sake.
-const MIN_RUN_BYTES: usize = 1024;
-const LINE_BYTES: usize = 64;
-/// Rows over which packing a large operand once more is a few percent of the work.
-const LONG_BLOCK: f64 = 192.0;
 
 /// An axis that every kernel of a cluster has.
 #[derive(Clone, Copy)]
@@ -45,27 +36,26 @@ pub(super) fn largest_operand(kernel: &Kernel) -> &Access {
     kernel.operands.iter().rev().max_by(|a, b| bytes(kernel, a).total_cmp(&bytes(kernel, b))).unwrap_or(kernel.result())
 }
 
-/// Axis `i` gets the class `first_class + i`.
-pub(super) fn shared_axes(kernel: &Kernel, first_class: usize) -> SharedAxes {
+/// Axis `i` gets the class `first_class + i`. The kernel takes so many `cycles`.
+pub(super) fn shared_axes(kernel: &Kernel, cycles: f64, first_class: usize, blocking: &Blocking) -> SharedAxes {
     let largest = largest_operand(kernel);
+    let is_streaming = cycles < blocking.streaming_cycles_per_byte * bytes(kernel, largest);
     let shared = |axis: usize| {
         let step = (largest.strides[axis].unsigned_abs() as usize).saturating_mul(kernel.body.dtype().size());
         Some(SharedAxis {
             class: first_class + axis,
             extent: kernel.axes[axis].extent,
-            min_block: min_block(kernel, axis, bytes(kernel, largest))?,
-            run_block: if step == 0 { 1 } else { MIN_RUN_BYTES.div_ceil(step) },
+            min_block: min_block(kernel, axis, is_streaming, blocking)?,
+            run_block: if step == 0 { 1 } else { blocking.least_run_bytes.div_ceil(step) },
         })
     };
     (0..kernel.axes.len()).filter_map(shared).collect()
 }
 
 /// Whether it is a contraction that reuses an operand too large for the cache.
-pub(super) fn is_heavy(kernel: &Kernel) -> bool {
-    kernel
-        .axes_of(Role::Parallel)
-        .flat_map(|axis| shared_operands(kernel, axis))
-        .any(|(_, bytes)| bytes > MAX_SHARED_BYTES)
+pub(super) fn is_heavy(kernel: &Kernel, blocking: &Blocking) -> bool {
+    let [.., (most_bytes, _)] = blocking.rows_by_shared_bytes;
+    kernel.axes_of(Role::Parallel).flat_map(|axis| shared_operands(kernel, axis)).any(|(_, bytes)| bytes > most_bytes)
 }
 
 /// The bytes of each operand of a contraction that blocks along `axis` would all read, per batch.
@@ -79,27 +69,22 @@ fn shared_operands(kernel: &Kernel, axis: usize) -> impl Iterator<Item = (&Acces
 }
 
 /// The shortest block along `axis` that keeps `kernel` efficient, or `None` if it should not be cut there.
-fn min_block(kernel: &Kernel, axis: usize, largest_bytes: f64) -> Option<usize> {
+fn min_block(kernel: &Kernel, axis: usize, is_streaming: bool, blocking: &Blocking) -> Option<usize> {
     let (extent, strides) = (kernel.axes[axis].extent, &kernel.result().strides);
     if kernel.axes[axis].role != Role::Parallel || extent == 1 {
         return None;
     }
     let is_contiguous = kernel.operands.iter().any(|access| access.strides[axis].abs() == 1);
-    let mut block = if is_contiguous { LINE_BYTES / kernel.body.dtype().size() } else { 1 };
+    let mut block = if is_contiguous { blocking.line_bytes / kernel.body.dtype().size() } else { 1 };
     for (access, bytes) in shared_operands(kernel, axis) {
-        let rows = match bytes {
-            ..=SMALL_SHARED_BYTES => 16.0,
-            ..=MAX_SHARED_BYTES => 64.0,
-            // Packing it again for each block is repaid only if the kernel waits for memory.
-            _ if kernel.cycles() < 2.0 * largest_bytes => LONG_BLOCK,
-            _ => return None,
-        };
+        let cached = blocking.rows_by_shared_bytes.iter().find(|&&(most_bytes, _)| bytes <= most_bytes);
+        let rows = cached.map(|&(_, rows)| rows).or(is_streaming.then_some(blocking.rows_if_streaming))?;
         // Outer axes are cut first, so the inner ones already give this many rows.
         let inner = kernel
             .axes_of(Role::Parallel)
             .filter(|&other| strides[other] < strides[axis] && !kernel.moves(access, other));
-        block =
-            block.max((rows / inner.map(|other| kernel.axes[other].extent as f64).product::<f64>()).ceil() as usize);
+        let inner_rows: f64 = inner.map(|other| kernel.axes[other].extent as f64).product();
+        block = block.max((rows / inner_rows).ceil() as usize);
     }
     Some(block.min(extent))
 }

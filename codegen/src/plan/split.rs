@@ -1,5 +1,5 @@
 //! Splits deep reductions into partial results and a final pass. That keeps long sums accurate, and gives a small
-//! result work for every thread. The parts follow from the shapes alone, so the bits never depend on the threads.
+//! result work for every thread. They follow from the shapes alone, so the bits never depend on the threads.
 
 use std::cmp::Reverse;
 
@@ -8,54 +8,54 @@ use einjit_ir::{Result, Shape};
 use super::{Graph, memory};
 use crate::kernel::{Access, Axis, Body, Buffer, Kernel, RESULT, Role, Storage, row_major};
 
-/// Parts hold whole vectors where they can.
-const PART_MULTIPLE: usize = 16;
+/// Partial results take whole vectors where they can.
+const TERM_MULTIPLE: usize = 16;
 
-pub(super) fn split_deep_reductions(graph: &mut Graph, wanted_parts: fn(&Kernel) -> usize) -> Result<()> {
+pub(super) fn split_deep_reductions(graph: &mut Graph, wanted_partials: fn(&Kernel) -> usize) -> Result<()> {
     let mut pending = std::mem::take(&mut graph.kernels);
     pending.reverse();
     while let Some(kernel) = pending.pop() {
-        match wanted_parts(&kernel) {
+        match wanted_partials(&kernel) {
             0 | 1 => graph.kernels.push(kernel),
-            parts => pending.push(split(graph, kernel, parts)?),
+            partials => pending.push(split(graph, kernel, partials)?),
         }
     }
     Ok(())
 }
 
-/// Adds the kernels that give about `parts` partial results, and returns the one that combines them.
-fn split(graph: &mut Graph, mut kernel: Kernel, parts: usize) -> Result<Kernel> {
+/// Adds the kernels that give about so many partial results, and returns the one that combines them.
+fn split(graph: &mut Graph, mut kernel: Kernel, partials: usize) -> Result<Kernel> {
     let largest = kernel.reads().iter().max_by(|a, b| kernel.footprint(a).total_cmp(&kernel.footprint(b)));
     let mut reduced: Vec<usize> = kernel.axes_of(Role::Reduced).collect();
     reduced.sort_by_key(|&axis| Reverse(largest.map(|read| read.strides[axis].abs())));
 
     // The outermost reduced axes become parallel whole, and the next is cut into chunks along a new axis.
     let kept: Vec<usize> = kernel.axes_of(Role::Parallel).collect();
-    let (mut part_axes, mut parts, mut remainder) = (Vec::new(), parts, None);
+    let (mut partial_axes, mut partials, mut remainder) = (Vec::new(), partials, None);
     for axis in reduced {
         let extent = kernel.axes[axis].extent;
-        if extent <= parts {
+        if extent <= partials {
             kernel.axes[axis].role = Role::Parallel;
-            part_axes.push(axis);
-            parts = parts.div_ceil(extent);
-        } else if parts > 1 {
-            let chunk = chunk_length(extent, parts);
+            partial_axes.push(axis);
+            partials = partials.div_ceil(extent);
+        } else if partials > 1 {
+            let chunk = chunk_length(extent, partials);
             kernel.axes[axis].extent = chunk;
             kernel.axes.push(Axis { extent: extent / chunk, role: Role::Parallel });
             kernel.operands.iter_mut().for_each(|access| access.strides.push(access.strides[axis] * chunk as i64));
-            part_axes.push(kernel.axes.len() - 1);
+            partial_axes.push(kernel.axes.len() - 1);
             remainder = Some((axis, extent % chunk)).filter(|&(_, left)| left > 0);
             break;
         }
     }
 
-    let stored: Vec<usize> = part_axes.iter().chain(&kept).copied().collect();
+    let stored: Vec<usize> = partial_axes.iter().chain(&kept).copied().collect();
     let mut shape: Shape = stored.iter().map(|&axis| kernel.axes[axis].extent).collect();
-    shape[part_axes.len() - 1] += usize::from(remainder.is_some());
+    shape[partial_axes.len() - 1] += usize::from(remainder.is_some());
     let (dtype, strides) = (kernel.body.dtype(), row_major(&shape));
     let buffer = graph.add_buffer(Buffer { dtype, shape: shape.clone(), storage: Storage::Shared });
     memory::check_addressable(graph.buffer(buffer))?;
-    let role = |dimension: usize| if dimension < part_axes.len() { Role::Reduced } else { Role::Parallel };
+    let role = |dimension: usize| if dimension < partial_axes.len() { Role::Reduced } else { Role::Parallel };
     let result = kernel.result();
     let last = Kernel {
         axes: shape.iter().enumerate().map(|(dimension, &extent)| Axis { extent, role: role(dimension) }).collect(),
@@ -83,9 +83,11 @@ fn split(graph: &mut Graph, mut kernel: Kernel, parts: usize) -> Result<Kernel> 
     Ok(last)
 }
 
-/// About `extent / parts`, and a divisor of `extent` if one is near.
-fn chunk_length(extent: usize, parts: usize) -> usize {
-    let longest = extent / parts;
-    let exact = (parts..parts + parts.min(64)).find(|&parts| extent.is_multiple_of(parts)).map(|parts| extent / parts);
-    exact.unwrap_or(if longest >= 4 * PART_MULTIPLE { longest - longest % PART_MULTIPLE } else { longest })
+/// About `extent / partials`, and a divisor of `extent` if one is near.
+fn chunk_length(extent: usize, partials: usize) -> usize {
+    let longest = extent / partials;
+    let exact = (partials..partials + partials.min(64))
+        .find(|&partials| extent.is_multiple_of(partials))
+        .map(|partials| extent / partials);
+    exact.unwrap_or(if longest >= 4 * TERM_MULTIPLE { longest - longest % TERM_MULTIPLE } else { longest })
 }

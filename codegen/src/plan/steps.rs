@@ -1,12 +1,9 @@
 //! Orders groups into steps. Small independent groups share a step, so that together they fill the threads.
 
-use super::Group;
+use super::{Group, Target};
 use crate::kernel::Write;
 
-/// Larger groups fill the threads alone, and running them early would only keep their results alive longer.
-const SMALL_GROUP_CYCLES: f64 = 200_000.0;
-
-pub(super) fn schedule(groups: Vec<Group>, buffers: usize) -> Vec<Vec<Group>> {
+pub(super) fn order(groups: Vec<Group>, buffers: usize, target: &Target) -> Vec<Vec<Group>> {
     let mut steps: Vec<Vec<Group>> = Vec::new();
     let mut complete_before = vec![0; buffers];
     for group in groups {
@@ -14,7 +11,7 @@ pub(super) fn schedule(groups: Vec<Group>, buffers: usize) -> Vec<Vec<Group>> {
         let needed =
             kernels().flat_map(|kernel| if kernel.write == Write::Fresh { kernel.reads() } else { &kernel.operands });
         let earliest = needed.map(|access| complete_before[access.buffer.index()]).max().unwrap_or(0);
-        let step = if group.cycles < SMALL_GROUP_CYCLES { earliest } else { steps.len() };
+        let step = if group.cycles < target.small_group_cycles { earliest } else { steps.len() };
         for kernel in kernels() {
             let complete = &mut complete_before[kernel.result().buffer.index()];
             *complete = (step + 1).max(*complete);

@@ -29,7 +29,7 @@ pub use constants::{Subtree, around_constants, split_constants};
 pub use labels::{labels_of_values, network};
 pub use path::{from_path, given_or_auto, to_path};
 pub use search::{ProgressCallback, SearchOptions, SearchProgress, search};
-pub use slice::{Copies, slice, slice_in_blocks};
+pub use slice::{Copies, slice, slice_evenly};
 pub use summary::{Summary, summarize};
 
 /// The labels of an einsum's operands and result.

@@ -24,8 +24,8 @@ pub struct Copies {
     pub result: f64,
 }
 
-/// Like [`slice()`], but cuts labels into even blocks. Returns each label's block length, and one slice's peak.
-pub fn slice_in_blocks(network: &Network, steps: &Steps, max_elements: usize, copies: Copies) -> (Vec<usize>, f64) {
+/// Like [`slice()`], but cuts labels into even ranges. Returns the length of each label's, and one slice's peak.
+pub fn slice_evenly(network: &Network, steps: &Steps, max_elements: usize, copies: Copies) -> (Vec<usize>, f64) {
     // Each factor of an extent becomes a label, which is sliced whole or not at all.
     let (mut owners, mut extents, mut factors_of) = (Vec::new(), Vec::new(), Vec::new());
     for (label, &extent) in network.extents.iter().enumerate() {

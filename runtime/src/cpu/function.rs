@@ -1,4 +1,4 @@
-//! One entry point of generated code: its plan, and its machine code.
+//! The entry point of generated code.
 
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use cranelift_jit::{JITBuilder, JITModule};
 use einjit_codegen::Check;
-use einjit_codegen::cpu::{Artifact, CANCELLED, FIRST_CHECK, Isa, target};
+use einjit_codegen::cpu::{Artifact, CANCELLED, FIRST_CHECK, target};
 use einjit_ir::{Error, ErrorKind, Result, Specialized};
 
 use super::control::{Control, cancelled};
@@ -53,39 +53,7 @@ impl Drop for Code {
     }
 }
 
-/// A program that is planned and scheduled, but has no machine code yet.
-pub(super) struct Blueprint {
-    pub artifact: Artifact,
-    pub threads: usize,
-    pub program: Arc<Specialized>,
-}
-
-impl Blueprint {
-    pub fn new(program: &Arc<Specialized>, strides: &[&[isize]], isa: Isa, threads: usize) -> Result<Self> {
-        Ok(Self { artifact: Artifact::new(program, strides, isa, threads)?, threads, program: program.clone() })
-    }
-
-    pub fn scratch_bytes(&self) -> usize {
-        self.artifact.scratch_bytes()
-    }
-
-    pub fn load(self) -> Result<Function> {
-        let module = JITModule::new(JITBuilder::with_isa(target()?, cranelift_module::default_libcall_names()));
-        let mut code = Code(ManuallyDrop::new(module));
-        let entry = self.artifact.define(&mut *code.0)?;
-        let refused = |cause| Error::new(ErrorKind::Unsupported, format!("executable memory was refused: {cause}"));
-        code.0.finalize_definitions().map_err(refused)?;
-        Ok(Function {
-            // SAFETY: this is the signature that `Artifact` documents.
-            entry: unsafe { std::mem::transmute::<*const u8, Entry>(code.0.get_finalized_function(entry)) },
-            parallel: Parallel { run: run_tasks, threads: self.threads },
-            checks: (!self.artifact.checks().is_empty()).then(|| (self.artifact.checks().to_vec(), self.program)),
-            _code: code,
-        })
-    }
-}
-
-/// The machine code of a [`Blueprint`], which is freed on drop.
+/// The machine code of a program, which is freed on drop.
 pub(super) struct Function {
     entry: Entry,
     parallel: Parallel,
@@ -95,8 +63,23 @@ pub(super) struct Function {
 }
 
 impl Function {
+    pub fn load(artifact: &Artifact, program: &Arc<Specialized>, threads: usize) -> Result<Self> {
+        let module = JITModule::new(JITBuilder::with_isa(target()?, cranelift_module::default_libcall_names()));
+        let mut code = Code(ManuallyDrop::new(module));
+        let entry = artifact.define(&mut *code.0)?;
+        let refused = |cause| Error::new(ErrorKind::Unsupported, format!("executable memory was refused: {cause}"));
+        code.0.finalize_definitions().map_err(refused)?;
+        Ok(Self {
+            // SAFETY: this is the signature that `Artifact` documents.
+            entry: unsafe { std::mem::transmute::<*const u8, Entry>(code.0.get_finalized_function(entry)) },
+            parallel: Parallel { run: run_tasks, threads },
+            checks: (!artifact.checks().is_empty()).then(|| (artifact.checks().to_vec(), program.clone())),
+            _code: code,
+        })
+    }
+
     /// # Safety
-    /// `operands` are as [`CpuExecutable::run`](super::CpuExecutable::run) asks. `scratch` has the blueprint's
+    /// `operands` are as [`CpuExecutable::run`](super::CpuExecutable::run) asks. `scratch` has the artifact's
     /// size, is aligned to 64 bytes, and is this call's own.
     #[inline]
     pub unsafe fn call(&self, operands: &[*mut u8], scratch: *mut u8, control: &Control) -> Result<()> {

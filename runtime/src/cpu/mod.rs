@@ -3,16 +3,15 @@
 mod control;
 mod executable;
 mod function;
-mod limited;
-mod parts;
 mod peak;
 mod pool;
 mod team;
 mod timer;
 
 pub use control::Control;
-pub use executable::{CpuExecutable, CpuOptions};
-pub use limited::SlicedLabel;
+pub use einjit_codegen::SlicedLabel;
+pub use einjit_codegen::cpu::CpuOptions;
+pub use executable::CpuExecutable;
 pub use peak::Peak;
 pub use team::{Team, with_team};
 pub use timer::Timer;

@@ -40,13 +40,7 @@ impl GpuExecutable {
     ) -> Result<Self> {
         let (nvrtc, target) = (Nvrtc::find(settings)?, Target::Cubin(gpu.architecture()));
         nvrtc.check_target(target)?;
-        let artifact = Artifact::new(&program, &layouts)?;
-        if let Some(limit) = memory_limit.filter(|&limit| limit < artifact.scratch_bytes()) {
-            let needed = artifact.scratch_bytes();
-            let message =
-                format!("the program needs {needed} bytes of scratch memory on a GPU, and the limit is {limit}");
-            return Err(Error::new(ErrorKind::Memory, message));
-        }
+        let artifact = Artifact::new(&program, &layouts, memory_limit)?;
 
         let cache = Cache::new(settings);
         let kernels = artifact.compile(settings.threads, |function: &Function| {
@@ -128,12 +122,14 @@ impl GpuExecutable {
     /// # Safety
     /// The GPU's context is current, and `bases` are as the artifact asks.
     unsafe fn launch(&self, bases: &[u64], stream: &GpuStream) -> Result<()> {
-        let (kernels, steps) = (&self.kernels, self.artifact.steps());
-        if !self.has_run.swap(true, Ordering::Relaxed) || self.artifact.kernels() < MIN_GRAPH_LAUNCHES {
-            // SAFETY: the caller's promise.
-            let launch = |launch: &Launch| unsafe { kernels[launch.function].launch(launch, bases, stream) };
-            return steps.iter().flatten().try_for_each(launch);
-        }
+        let (kernels, has_run) = (&self.kernels, self.has_run.swap(true, Ordering::Relaxed));
+        let Some(steps) = self.artifact.steps().filter(|_| has_run && self.artifact.kernels() >= MIN_GRAPH_LAUNCHES)
+        else {
+            // SAFETY: the caller's promise, and a loop's bases lie within those.
+            let launch =
+                |launch: &Launch, bases: &[u64]| unsafe { kernels[launch.function].launch(launch, bases, stream) };
+            return self.artifact.each_launch(bases, launch);
+        };
         let mut slot = self.graph.lock().unwrap_or_else(PoisonError::into_inner);
         let mut graph = slot.take().map_or_else(|| Graph::new(self.gpu, kernels, steps, bases), Ok)?;
         // SAFETY: the caller's promise, and the graph is of these kernels and steps.

@@ -53,7 +53,7 @@ impl Kernel {
             addresses.iter_mut().map(|address| std::ptr::from_mut(address).cast()).collect();
         consume(&CUDA_KERNEL_NODE_PARAMS {
             func: self.function,
-            gridDimX: launch.blocks,
+            gridDimX: launch.thread_blocks,
             gridDimY: 1,
             gridDimZ: 1,
             blockDimX: self.threads,
@@ -70,7 +70,7 @@ impl Kernel {
     /// # Safety
     /// The GPU's context is current, and `launch` and `bases` give the operands that the function was written for.
     pub unsafe fn launch(&self, launch: &Launch, bases: &[u64], stream: &GpuStream) -> Result<()> {
-        let (function, blocks, threads) = (self.function, launch.blocks, self.threads);
+        let (function, blocks, threads) = (self.function, launch.thread_blocks, self.threads);
         // SAFETY: the caller's promise. The driver copies the arguments before it returns.
         self.describe(launch, bases, |launch| unsafe {
             call!(cuLaunchKernel(

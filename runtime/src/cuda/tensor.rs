@@ -10,7 +10,7 @@ use einjit_ir::{DType, Error, ErrorKind, Result, Shape};
 
 use super::GpuStream;
 use super::memory::{Allocation, download};
-use crate::memory::Block;
+use crate::memory;
 use crate::tensor::layout::{byte_range, check_layout};
 use crate::{Strides, Tensor, element_count, normalized_strides, row_major_strides};
 
@@ -96,11 +96,11 @@ impl GpuTensor {
     /// Waits for the elements, and copies them to the host with the same strides.
     pub fn download(&self) -> Result<Tensor> {
         let (bytes, size) = (byte_range(self.dtype, &self.shape, &self.strides)?, self.dtype.size());
-        let block = Block::new(bytes.len())?;
-        // SAFETY: the bytes are within the allocation, and fill the block.
+        let copy = memory::Allocation::new(bytes.len())?;
+        // SAFETY: the bytes are within the allocation, and fill the copy.
         let flat = unsafe {
-            download(block.as_ptr(), self.address.wrapping_add_signed(bytes.start as i64), bytes.len(), &self.stream)?;
-            block.into_tensor(self.dtype, &[bytes.len() / size])
+            download(copy.as_ptr(), self.address.wrapping_add_signed(bytes.start as i64), bytes.len(), &self.stream)?;
+            copy.into_tensor(self.dtype, &[bytes.len() / size])
         };
         flat.strided(bytes.start.unsigned_abs() / size, &self.shape, &self.strides)
     }

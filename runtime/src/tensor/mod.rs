@@ -15,7 +15,7 @@ pub use buffer::OutputBuffer;
 pub use element::Element;
 pub use layout::{Strides, byte_range, element_count, normalized_strides, row_major_strides};
 
-use crate::memory::{Block, try_vec};
+use crate::memory::{Allocation, try_vec};
 use layout::{broadcast_strides, check_layout, walk, zip_axes};
 
 /// An immutable array in host memory, of any element type, shape, strides and alignment. Clones share the elements.
@@ -62,11 +62,11 @@ impl Tensor {
         if bytes.len() != needed {
             return Err(value_error(format!("shape {shape:?} needs {needed} bytes, not {}", bytes.len())));
         }
-        let block = Block::new(needed)?;
-        // SAFETY: the block is new and as long as `bytes`, which fill it.
+        let allocation = Allocation::new(needed)?;
+        // SAFETY: the allocation is new and as long as `bytes`, which fill it.
         unsafe {
-            block.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), needed);
-            Ok(block.into_tensor(dtype, shape))
+            allocation.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), needed);
+            Ok(allocation.into_tensor(dtype, shape))
         }
     }
 
@@ -221,11 +221,11 @@ impl Tensor {
 
     /// A row-major copy that shares nothing, with 0 or 1 for a `bool`.
     pub fn to_row_major(&self) -> Result<Self> {
-        let block = Block::new(self.len() * self.dtype.size())?;
-        // SAFETY: the block is new and has room for every element, and `copy_to` writes them all.
+        let allocation = Allocation::new(self.len() * self.dtype.size())?;
+        // SAFETY: the allocation is new and has room for every element, and `copy_to` writes them all.
         unsafe {
-            self.copy_to(block.as_ptr());
-            Ok(block.into_tensor(self.dtype, &self.shape))
+            self.copy_to(allocation.as_ptr());
+            Ok(allocation.into_tensor(self.dtype, &self.shape))
         }
     }
 
@@ -270,11 +270,11 @@ impl Tensor {
     }
 }
 
-impl Block {
-    /// A row-major array that takes over this block.
+impl Allocation {
+    /// A row-major array that takes over this allocation.
     ///
     /// # Safety
-    /// The block begins with all the elements of `shape`, initialized, and is not written again. The product of the
+    /// The allocation begins with all the elements of `shape`, initialized, and is not written again. The product of the
     /// extents other than 0, in bytes, fits an `isize`.
     #[inline]
     pub unsafe fn into_tensor(self, dtype: DType, shape: &[usize]) -> Tensor {

@@ -8,9 +8,8 @@ use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use einjit_codegen::cpu::Artifact;
 use einjit_runtime::cpu::{Control, CpuExecutable, CpuOptions};
-use einjit_runtime::memory::Block;
+use einjit_runtime::memory::Allocation;
 use einjit_runtime::{Strides, element_count};
 use rustc_hash::FxHasher;
 use smallvec::SmallVec;
@@ -33,7 +32,7 @@ impl DeviceBackend for CpuBackend {
     }
 
     fn explain(&self, program: &Specialized, strides: &[&[isize]], options: &Options, stage: Stage) -> Result<String> {
-        explain(&Arc::new(program.clone()), &normalize(program, strides)?, cpu_options(options), stage)
+        explain(program, &normalize(program, strides)?, cpu_options(options), stage)
     }
 }
 
@@ -42,14 +41,12 @@ fn cpu_options(options: &Options) -> CpuOptions {
     CpuOptions { isa: Isa::select(options.isa), threads, memory_limit: options.memory_limit }
 }
 
-fn explain(program: &Arc<Specialized>, strides: &[Strides], options: CpuOptions, stage: Stage) -> Result<String> {
-    let strides = &slices(strides);
+fn explain(program: &Specialized, strides: &[Strides], options: CpuOptions, stage: Stage) -> Result<String> {
+    let plan = || CpuExecutable::plan(program, &slices(strides), options);
     catch_bugs(|| match stage {
-        Stage::Plan | Stage::Json | Stage::Svg => {
-            Ok(crate::explain::render(&CpuExecutable::describe(program, strides, options)?, stage))
-        }
-        Stage::Clif => CpuExecutable::listing(program, strides, options, Artifact::clif),
-        Stage::Asm => CpuExecutable::listing(program, strides, options, Artifact::assembly),
+        Stage::Plan | Stage::Json | Stage::Svg => Ok(crate::explain::render(&plan()?.describe(program), stage)),
+        Stage::Clif => plan()?.clif(),
+        Stage::Asm => plan()?.assembly(),
         _ => Err(no_such_stage(stage)),
     })
 }
@@ -135,15 +132,15 @@ impl CpuProgram {
     #[inline]
     fn run_under(&self, inputs: &[Tensor], control: Option<&Control>) -> Result<Vec<Tensor>> {
         self.signature.check_inputs(inputs)?;
-        let mut blocks = SmallVec::<[Block; 4]>::new();
+        let mut allocations = SmallVec::<[Allocation; 4]>::new();
         for &bytes in &self.output_bytes {
-            blocks.push(Block::new(bytes)?);
+            allocations.push(Allocation::new(bytes)?);
         }
-        // SAFETY: the inputs are checked, and the blocks are new.
-        unsafe { self.call(inputs, blocks.iter().map(Block::as_ptr), control) }?;
-        let outputs = blocks.into_iter().zip(&self.signature.outputs);
+        // SAFETY: the inputs are checked, and the allocations are new.
+        unsafe { self.call(inputs, allocations.iter().map(Allocation::as_ptr), control) }?;
+        let outputs = allocations.into_iter().zip(&self.signature.outputs);
         // SAFETY: a run that succeeds writes every element, and `compile` checked that the sizes can be addressed.
-        Ok(outputs.map(|(block, (dtype, shape))| unsafe { block.into_tensor(*dtype, shape) }).collect())
+        Ok(outputs.map(|(allocation, (dtype, shape))| unsafe { allocation.into_tensor(*dtype, shape) }).collect())
     }
 }
 

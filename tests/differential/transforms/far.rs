@@ -49,7 +49,8 @@ fn circuit(program: &BackendProgram, dtype: DType, has_signs: bool, has_zeros: b
             }
             // An exponent is a plain number.
             Op::Binary(BinaryOp::Power) => {
-                let size = builder.abs(x[0])?;
+                let larger = builder.maximum(x[0], x[1])?;
+                let size = builder.abs(larger)?;
                 return builder.pow(size, 1.5);
             }
             Op::Unary(_) | Op::Composite(_) | Op::Softmax { .. } => return builder.multiply(x[0], x[0]),

@@ -1,8 +1,9 @@
-//! Everything that Cranelift generates: loops over blocks, the walk through a program's steps, and portable leaves.
+//! Everything that Cranelift generates: loops over patches, the walk through a program's steps, and portable leaves.
 
 mod circular;
-pub(super) mod driver;
+mod driver;
 pub(super) mod portable;
+mod repeat;
 pub(super) mod walker;
 
 use std::fmt::Display;
@@ -20,6 +21,43 @@ use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_module::{DataId, FuncId, Module};
 use einjit_ir::{Error, ErrorKind, Result};
+
+/// The functions that walk a table.
+#[derive(Clone, Copy)]
+pub(super) enum Walker {
+    Steps,
+    Task,
+    Patches,
+    Claims,
+    Loop,
+    Part,
+}
+
+impl Walker {
+    pub const COUNT: usize = 6;
+
+    pub fn build(self) -> Result<ir::Function> {
+        match self {
+            Self::Steps => walker::run_steps(),
+            Self::Task => walker::run_task(),
+            Self::Patches => driver::run_patches(),
+            Self::Claims => walker::run_claims(),
+            Self::Loop => repeat::run_loop(),
+            Self::Part => repeat::run_part(),
+        }
+    }
+
+    pub fn role(self) -> &'static str {
+        match self {
+            Self::Steps => "runs the steps",
+            Self::Task => "runs one task",
+            Self::Patches => "loops over patches",
+            Self::Claims => "claims tasks",
+            Self::Loop => "runs a loop",
+            Self::Part => "calls a part of a loop",
+        }
+    }
+}
 
 /// Cranelift's description of this machine. On x86-64 it stops at SSE4.2: anything wider is a leaf's business.
 pub fn target() -> Result<OwnedTargetIsa> {
@@ -60,6 +98,11 @@ pub(super) fn internal(cause: impl Display) -> Error {
 /// A signature of machine words.
 pub(super) fn signature(target: &OwnedTargetIsa, parameters: usize) -> Signature {
     Signature { params: vec![AbiParam::new(I64); parameters], ..Signature::new(target.default_call_conv()) }
+}
+
+/// `parameters` words in, and a status out.
+pub(super) fn status_signature(parameters: usize) -> Result<Signature> {
+    Ok(Signature { returns: vec![AbiParam::new(I64)], ..signature(&target()?, parameters) })
 }
 
 /// The text of a function, for `explain`.
@@ -139,8 +182,36 @@ impl Writer<'_> {
         if scale == 0 {
             return base;
         }
-        let offset = self.b.ins().imul_imm_s(index, scale);
+        let offset = if scale == 8 { self.b.ins().ishl_imm_u(index, 3) } else { self.b.ins().imul_imm_s(index, scale) };
         self.b.ins().iadd(base, offset)
+    }
+
+    /// `base` plus word `index` of `record`.
+    pub fn follow(&mut self, base: Value, record: Value, index: usize) -> Value {
+        let offset = self.get(record, index);
+        self.b.ins().iadd(base, offset)
+    }
+
+    pub fn multiply_add(&mut self, x: Value, y: Value, z: Value) -> Value {
+        let product = self.b.ins().imul(x, y);
+        self.b.ins().iadd(product, z)
+    }
+
+    /// The quotient and the remainder. Dividing is slow, and mostly `x` is the smaller or `y` is 1.
+    pub fn divide(&mut self, x: Value, y: Value) -> (Value, Value) {
+        let (quotient, zero) = (self.b.declare_var(I64), self.word(0));
+        let (is_smaller, is_one) =
+            (self.b.ins().icmp(IntCC::UnsignedLessThan, x, y), self.b.ins().icmp_imm_u(IntCC::Equal, y, 1));
+        let (known, is_known) = (self.b.ins().select(is_smaller, zero, x), self.b.ins().bor(is_smaller, is_one));
+        self.b.def_var(quotient, known);
+        let is_unknown = self.b.ins().icmp_imm_u(IntCC::Equal, is_known, 0);
+        let after = self.begin_if(is_unknown);
+        let computed = self.b.ins().udiv(x, y);
+        self.b.def_var(quotient, computed);
+        self.go_on(after);
+        let quotient = self.b.use_var(quotient);
+        let whole = self.b.ins().imul(quotient, y);
+        (quotient, self.b.ins().isub(x, whole))
     }
 
     /// The address of an array of `words` on the stack.

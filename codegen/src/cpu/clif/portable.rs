@@ -7,8 +7,8 @@ use cranelift_frontend::Variable;
 use einjit_ir::{CompareOp, DType, Result};
 
 use super::{Writer, circular, function, signature, target};
+use crate::cpu::lanes::aligned_parts;
 use crate::cpu::leaf::code::{Address, Arithmetic, Code, Inst, Op, Reg, Run};
-use crate::cpu::leaf::lanes::aligned_parts;
 use crate::kernel::MAX_OPERANDS;
 
 struct Emitter<'a, 'b> {

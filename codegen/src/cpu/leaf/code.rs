@@ -3,7 +3,7 @@
 use einjit_ir::{CompareOp, DType};
 use smallvec::SmallVec;
 
-use crate::cpu::schedule::Registers;
+use crate::cpu::target::Registers;
 use crate::kernel::Unary;
 
 /// A virtual register. Only running totals are defined twice, and only they live across the edge of a loop.

@@ -1,15 +1,16 @@
 //! Turns pieces into leaf code. One generator serves copies, elementwise chains, reductions and matrix products.
 
-use einjit_ir::DType;
+use einjit_ir::{DType, Error, ErrorKind, Result};
 use rustc_hash::FxHashMap;
 
 use super::code::{Arithmetic, Code, Inst, Op, Reg};
-use super::lanes::{self, Offset};
 use super::recipe::{Emit, Recipe, Step, bits_type};
-use crate::cpu::schedule::{Piece, Registers, STAGING};
+use crate::cpu::lanes::{self, Offset};
+use crate::cpu::schedule::{Piece, STAGING};
+use crate::cpu::target::{Registers, SHORT_BODY_COST};
 use crate::kernel::{Kernel, RESULT};
 
-pub(in crate::cpu) fn generate(pieces: &[Piece], registers: Registers) -> Code {
+pub(in crate::cpu) fn generate(pieces: &[Piece], registers: Registers) -> Result<Code> {
     let mut code = Code { registers, instructions: Vec::new(), virtual_registers: 0 };
     for piece in pieces {
         let kernel = &piece.kernel;
@@ -36,7 +37,10 @@ pub(in crate::cpu) fn generate(pieces: &[Piece], registers: Registers) -> Code {
         };
         generator.loops(&piece.outer, &mut Generator::tile);
     }
-    code
+    if cfg!(debug_assertions) {
+        code.verify().map_err(|cause| Error::new(ErrorKind::Internal, format!("a leaf is wrong: {cause}")))?;
+    }
+    Ok(code)
 }
 
 /// For each operand, its offset at each of some points.
@@ -170,7 +174,7 @@ impl Generator<'_> {
 
     /// How many vectors go through a body side by side, so that their long chains of instructions overlap.
     pub fn batch(&self) -> usize {
-        if self.kernel.body.cost() > 6 { self.code.registers.count / 4 } else { 1 }
+        if self.kernel.body.cost() > SHORT_BODY_COST { self.code.registers.count / 4 } else { 1 }
     }
 
     /// The vectors of a tile, in the order that keeps the fewest shared values waiting in registers.

@@ -3,7 +3,7 @@
 use einjit_ir::{CompareOp, DType};
 
 use super::code::{Arithmetic, Op, Reg};
-use crate::cpu::schedule::Registers;
+use crate::cpu::target::Registers;
 use crate::kernel::{Binary, Body, Combine, Node, Unary, float_bits};
 
 #[derive(Clone, Copy)]

@@ -2,8 +2,9 @@
 
 use super::code::{Arithmetic, Inst, Op, Reg};
 use super::generate::{Generator, Offsets, Place};
-use super::lanes::{self, Offset};
 use super::recipe::Emit;
+use crate::cpu::lanes::{self, Offset};
+use crate::cpu::target::LINE_BYTES;
 use crate::kernel::{Combine, RESULT, Role, identity};
 
 /// A loop over terms is unrolled to about this many vector instructions, to hide its own. AVX-512's tiles are twice as
@@ -11,7 +12,6 @@ use crate::kernel::{Combine, RESULT, Role, identity};
 const UNROLLED_INSTRUCTIONS: usize = 48;
 /// With this many terms, a tile's result arrives from memory while they are summed.
 const PREFETCH_DEPTH: f64 = 48.0;
-const CACHE_LINE: i64 = 64;
 
 impl Generator<'_> {
     pub fn reduction(&mut self) {
@@ -161,7 +161,7 @@ impl Generator<'_> {
     fn prefetch_result(&mut self) {
         let offsets = self.rows[RESULT].iter().flat_map(|row| self.lanes[RESULT].iter().map(|lane| row.plus(*lane)));
         let mut lines: Vec<Offset> = offsets.collect();
-        lines.dedup_by_key(|offset| offset.element * self.sizes[RESULT] / CACHE_LINE);
+        lines.dedup_by_key(|offset| offset.element * self.sizes[RESULT] / LINE_BYTES as i64);
         if lines.len() <= self.code.registers.count {
             lines
                 .into_iter()

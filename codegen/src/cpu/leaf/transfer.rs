@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 
 use super::code::{Address, Index, Inst, Op, Reg, Run};
 use super::generate::{Generator, Place};
-use super::lanes::{self, Offset, Placement};
 use super::recipe::Emit;
+use crate::cpu::lanes::{self, Offset, Placement};
 use crate::kernel::{RESULT, Write};
 
 impl Generator<'_> {

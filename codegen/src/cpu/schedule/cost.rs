@@ -4,7 +4,10 @@ use smallvec::SmallVec;
 
 use super::tile::{Tile, TileAxes, points};
 use super::{Registers, by_stride};
-use crate::cpu::leaf::lanes;
+use crate::cpu::lanes;
+use crate::cpu::target::{
+    self, CYCLES_PER_INSTRUCTION, FIRST_LEVEL_BYTES, FIRST_LEVEL_WAYS, SECOND_LEVEL_BYTES, SHORT_BODY_COST,
+};
 use crate::kernel::{Combine, Kernel, MAX_OPERANDS, RESULT, Role, Write};
 
 /// Cycles from one step of a running total to the next, with a little slack.
@@ -13,27 +16,56 @@ const ADD_LATENCY: f64 = 4.5;
 const TILE_OVERHEAD: f64 = 2.0;
 /// Cycles to enter and leave the loop over a tile's terms.
 const DEPTH_OVERHEAD: f64 = 6.0;
-/// About how many terms one cache block has.
-const BLOCK_DEPTH: f64 = 256.0;
+/// About how many terms one patch has.
+const PATCH_DEPTH: f64 = 256.0;
 /// Cycles to start a packing copy.
 const STAGING_OVERHEAD: f64 = 40.0;
 /// An operand this small is in the first-level cache, wherever its elements lie.
-const NEAR_BYTES: f64 = 24_576.0;
+const NEAR_BYTES: f64 = 0.75 * FIRST_LEVEL_BYTES;
 /// One this large comes from beyond the second level.
-const FAR_BYTES: f64 = 1_048_576.0;
+const FAR_BYTES: f64 = 2.0 * SECOND_LEVEL_BYTES;
 /// Cycles lost to each run of adjacent addresses that a tile starts, and more for a line that no prefetcher foresaw.
 const RUN_CYCLES: f64 = 1.2;
 const MISS_CYCLES: f64 = 8.0;
 /// Prefetchers follow this many runs side by side.
 const MAX_STREAMS: f64 = 16.0;
-/// Addresses a multiple of this apart share a set of the first-level cache, which has this many ways.
-const CACHE_PERIOD: u64 = 4_096;
-const CACHE_WAYS: f64 = 8.0;
-const LINE_BYTES: f64 = 64.0;
+/// Addresses a multiple of this apart share a set of the first-level cache.
+const CACHE_PERIOD: u64 = (FIRST_LEVEL_BYTES / FIRST_LEVEL_WAYS) as u64;
+const LINE_BYTES: f64 = target::LINE_BYTES as f64;
 /// An operand that is not held in cache is packed again after about this many uses.
 const USES_PER_PACKING: f64 = 512.0;
 /// If it is read in place, about this many tiles use it before it leaves the cache.
 const TILES_PER_FETCH: f64 = 8.0;
+/// The share of [`RUN_CYCLES`] that a run costs: if its lines are still in cache, if a prefetcher follows it, and if the
+/// runs of a tile evict each other. Runs of more lines than the last are too long for that to matter.
+const CACHED_RUN_SHARE: f64 = 0.2;
+const FOLLOWED_RUN_SHARE: f64 = 0.5;
+const COLLIDING_RUN_SHARE: f64 = 2.0;
+const COLLIDING_RUN_LINES: f64 = 8.0;
+/// The cycles that a load takes of the caches' bandwidth. A whole vector takes more than a broadcast.
+const VECTOR_LOAD_CYCLES: f64 = 0.16;
+const BROADCAST_CYCLES: f64 = 0.06;
+/// A shuffle counts as this much of an instruction, since some ports are free for it: among arithmetic, among the
+/// stores that end a tile, and among the loads that packing would save.
+const SHUFFLE_IN_STEP: f64 = 0.7;
+const SHUFFLE_IN_STORE: f64 = 0.35;
+const SHUFFLE_IN_LOAD: f64 = 0.5;
+/// The shuffles of a transposition, for each vector and each row of its squares.
+const SHUFFLES_PER_SQUARE_ROW: f64 = 0.6;
+/// Packing takes this many cycles per vector, and more per element unless its loads are nearly all plain ones.
+const PACKING_CYCLES_PER_VECTOR: f64 = 2.0;
+const PACKING_CYCLES_PER_ELEMENT: f64 = 0.3;
+const NEARLY_PLAIN_ACCESSES: f64 = 1.5;
+/// With no more terms than this, the next tile starts early enough to hide the latency of adding.
+const OVERLAPPED_DEPTH: f64 = 8.0;
+/// No more steps than this are unrolled whole, and need no loop.
+const UNROLLED_STEPS: f64 = 4.0;
+/// Adding across lanes takes two shuffles and an addition for each merge, and a few stores.
+const MERGE_CYCLES: f64 = 3.0 * CYCLES_PER_INSTRUCTION;
+const MOST_MERGED_STORES: f64 = 4.0;
+/// The most vectors that a tile of a short body evaluates: in scalar code, and in vectors unless it has more totals.
+const SCALAR_TILE: usize = 8;
+const VECTOR_TILE: usize = 16;
 
 pub(super) struct Model<'a> {
     pub kernel: &'a Kernel,
@@ -85,9 +117,9 @@ impl<'a> Model<'a> {
             depth,
             arithmetic: f64::from(arithmetic),
             most_vectors: match (registers.lanes, cost) {
-                (1, 0..=6) => 8,
+                (1, 0..=SHORT_BODY_COST) => SCALAR_TILE,
                 (1, _) => 1,
-                (_, 0..=6) => 16.max(registers.accumulators(cost)),
+                (_, 0..=SHORT_BODY_COST) => VECTOR_TILE.max(registers.accumulators(cost)),
                 _ => registers.count / 4,
             },
             footprints: kernel.operands.iter().map(|access| kernel.footprint(access)).collect(),
@@ -143,7 +175,7 @@ impl<'a> Model<'a> {
                 let share = (count - count % square) as f64 / count as f64;
                 (
                     share * pieces + (1.0 - share) * plain.0,
-                    share * (pieces - 1.0 + 0.6 * square as f64) + (1.0 - share) * plain.1,
+                    share * (pieces - 1.0 + SHUFFLES_PER_SQUARE_ROW * square as f64) + (1.0 - share) * plain.1,
                 )
             }
             _ => plain,
@@ -174,26 +206,22 @@ impl<'a> Model<'a> {
         let run_bytes = run as f64 * size;
         // Within a small slab, neighbouring tiles use the rest of each line before long.
         if span <= NEAR_BYTES / 4.0 || (bytes / self.batches <= NEAR_BYTES && span <= NEAR_BYTES) {
-            return 0.2 * RUN_CYCLES / run as f64;
+            return CACHED_RUN_SHARE * RUN_CYCLES / run as f64;
         }
         let sets = (CACHE_PERIOD as f64 / (spacing as f64).max(LINE_BYTES)).max(1.0);
-        let collides = streams > CACHE_WAYS * sets && run_bytes < 8.0 * LINE_BYTES;
+        let collides = streams > FIRST_LEVEL_WAYS * sets && run_bytes < COLLIDING_RUN_LINES * LINE_BYTES;
         let misses = if bytes > FAR_BYTES && streams > MAX_STREAMS {
             MISS_CYCLES * (run_bytes / LINE_BYTES).min(1.0) / tiles.min(TILES_PER_FETCH)
         } else {
             0.0
         };
         let is_followed = streams <= MAX_STREAMS && run_bytes >= LINE_BYTES;
-        (RUN_CYCLES
-            * if collides {
-                2.0
-            } else if is_followed {
-                0.5
-            } else {
-                1.0
-            }
-            + misses)
-            / run as f64
+        let share = match (collides, is_followed) {
+            (true, _) => COLLIDING_RUN_SHARE,
+            (false, true) => FOLLOWED_RUN_SHARE,
+            (false, false) => 1.0,
+        };
+        (RUN_CYCLES * share + misses) / run as f64
     }
 
     /// Fills in what `tile` packs and its cycles.
@@ -226,18 +254,18 @@ impl<'a> Model<'a> {
                 && (cost.moving == 0 || cost.moving == tile.lanes.len())
             {
                 let repeats = if cost.moving == 0 { (uses / USES_PER_PACKING).max(1.0) } else { 1.0 };
-                let is_straight = cost.moving > 0 && cost.accesses < 1.5;
-                let per_element =
-                    if is_straight { 2.0 / registers.lanes as f64 } else { 0.3 + 2.0 / registers.lanes as f64 };
+                let is_straight = cost.moving > 0 && cost.accesses < NEARLY_PLAIN_ACCESSES;
+                let per_vector = PACKING_CYCLES_PER_VECTOR / registers.lanes as f64;
+                let per_element = if is_straight { per_vector } else { PACKING_CYCLES_PER_ELEMENT + per_vector };
                 let staging = STAGING_OVERHEAD + self.footprints[operand] * per_element * repeats;
-                if staging < steps * (wait + count * 0.5 * (accesses - 1.0 + 0.5 * mixes)) {
+                let saved = count * CYCLES_PER_INSTRUCTION * (accesses - 1.0 + SHUFFLE_IN_LOAD * mixes);
+                if staging < steps * (wait + saved) {
                     tile.staged.push(operand);
                     tile.staging_cycles += staging;
                     (accesses, mixes, wait) = (1.0, 0.0, 0.0);
                 }
             }
-            // A whole vector takes more of the caches' bandwidth than a broadcast does.
-            waiting += wait + count * if cost.moving > 0 { 0.16 } else { 0.06 };
+            waiting += wait + count * if cost.moving > 0 { VECTOR_LOAD_CYCLES } else { BROADCAST_CYCLES };
             loads += count * accesses;
             shuffles += count * mixes;
             if own_rows < points(&tile.rows) || cost.moving == 0 {
@@ -255,25 +283,28 @@ impl<'a> Model<'a> {
         let copies = (registers.accumulators(kernel.body.cost()) / totals).max(1) as f64;
         let latency = match reduces_lanes {
             true => ADD_LATENCY * vectors / copies.min(vectors),
-            false if self.depth > 8.0 => ADD_LATENCY / copies,
+            false if self.depth > OVERLAPPED_DEPTH => ADD_LATENCY / copies,
             false => 0.0,
         };
-        let step = (0.5 * (vectors * rows * self.arithmetic + 0.7 * shuffles)).max(0.5 * loads).max(latency) + waiting;
+        let instructions = (vectors * rows * self.arithmetic + SHUFFLE_IN_STEP * shuffles).max(loads);
+        let step = (CYCLES_PER_INSTRUCTION * instructions).max(latency) + waiting;
 
         let finish = if reduces_lanes {
             let levels = f64::from(registers.lanes.ilog2());
-            rows * (copies.min(vectors) - 1.0) * 0.5
-                + 1.5 * (rows - 1.0 + (levels - rows.log2()).max(0.0))
-                + rows.min(4.0)
+            rows * (copies.min(vectors) - 1.0) * CYCLES_PER_INSTRUCTION
+                + MERGE_CYCLES * (rows - 1.0 + (levels - rows.log2()).max(0.0))
+                + rows.min(MOST_MERGED_STORES)
                 + steps / tiles
         } else {
             let (stores, mixes) = self.access_cost(tile, RESULT, costs[RESULT]);
-            // Each block of terms after the first loads the tile and stores it again.
+            // Each patch of terms after the first loads the tile and stores it again.
             let reloads =
-                2.0 * (self.depth / BLOCK_DEPTH).ceil() - if kernel.write == Write::Accumulate { 0.5 } else { 1.0 };
-            (vectors * (stores + 0.35 * mixes) + lane_points * self.stall(tile, RESULT, 1.0)) * rows * reloads
+                2.0 * (self.depth / PATCH_DEPTH).ceil() - if kernel.write == Write::Accumulate { 0.5 } else { 1.0 };
+            (vectors * (stores + SHUFFLE_IN_STORE * mixes) + lane_points * self.stall(tile, RESULT, 1.0))
+                * rows
+                * reloads
         };
-        let overhead = TILE_OVERHEAD + if steps / tiles > 4.0 { DEPTH_OVERHEAD } else { 0.0 };
+        let overhead = TILE_OVERHEAD + if steps / tiles > UNROLLED_STEPS { DEPTH_OVERHEAD } else { 0.0 };
         tile.cycles = steps * step + tiles * (finish + overhead) + tile.staging_cycles;
     }
 }

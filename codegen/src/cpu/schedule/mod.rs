@@ -1,50 +1,23 @@
-//! How one kernel runs on a CPU: a register tile, cache blocks, packed copies of some operands, and tasks.
+//! How one kernel runs on a CPU: a register tile, patches that fit in cache, packed copies of some operands, and tasks.
 
-mod blocks;
 mod cost;
+mod patches;
 mod pieces;
 mod tasks;
 mod tile;
+mod variants;
 
 use std::cmp::Reverse;
 use std::fmt;
 
+use super::Isa;
+use super::target::{self, Registers};
 use crate::kernel::Kernel;
-pub(super) use blocks::Blocks;
+pub(super) use patches::Patches;
 pub(super) use pieces::{Piece, STAGING};
 pub(super) use tasks::most_tasks;
 use tile::Tile;
-
-/// The registers that a kernel's arithmetic runs in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Registers {
-    /// Elements per register; 1 for scalar code.
-    pub lanes: usize,
-    /// Bytes per element.
-    pub size: usize,
-    pub count: usize,
-}
-
-impl Registers {
-    /// The lanes of 128 bits: the size of the squares that shuffles transpose cheaply.
-    pub fn square(self) -> usize {
-        (16 / self.size).min(self.lanes)
-    }
-
-    /// Whether any lanes can be loaded, stored or permuted in one instruction, as with AVX-512.
-    pub fn has_masks(self) -> bool {
-        self.lanes * self.size == 64
-    }
-
-    /// How many running totals a loop can keep, and still have room to compute the terms.
-    pub fn accumulators(self, body_cost: u32) -> usize {
-        match body_cost {
-            0..=1 => self.count - 4,
-            2..=6 => self.count / 2,
-            _ => self.count / 4,
-        }
-    }
-}
+pub(super) use variants::Variants;
 
 /// Work below this is faster on one thread than handed to two.
 pub(super) const MIN_PARALLEL_CYCLES: f64 = 12_000.0;
@@ -53,21 +26,22 @@ pub(super) struct Schedule {
     pub kernel: Kernel,
     pub registers: Registers,
     tile: Tile,
-    pub blocks: Blocks,
+    pub patches: Patches,
 }
 
 impl Schedule {
     /// Schedules a kernel in its normal form. It has its own tasks only if `threads` is given, and their number is
     /// all that the thread count decides.
-    pub fn new(kernel: Kernel, registers: Registers, threads: Option<usize>) -> Self {
+    pub fn new(kernel: Kernel, isa: Isa, threads: Option<usize>) -> Self {
+        let registers = Registers::of(&kernel, isa);
         let tile = tile::choose(&kernel, registers, true);
-        let blocks = blocks::choose(&kernel, &tile, registers, threads);
-        Self { kernel, registers, tile, blocks }
+        let patches = patches::choose(&kernel, &tile, registers, threads);
+        Self { kernel, registers, tile, patches }
     }
 
     /// A rough time on one core.
     pub fn cycles(&self) -> f64 {
-        self.tile.cycles.max(self.kernel.cycles())
+        self.tile.cycles.max(target::cycles(&self.kernel))
     }
 }
 
@@ -79,9 +53,9 @@ impl fmt::Display for Schedule {
         };
         write!(
             f,
-            "{extents:?} in blocks of {:?}, {} tasks, {} lanes",
-            &self.blocks.extents[..],
-            self.blocks.tasks(),
+            "{extents:?} in patches of {:?}, {} tasks, {} lanes",
+            &self.patches.extents[..],
+            self.patches.tasks(),
             self.registers.lanes
         )?;
         if !self.tile.lanes.is_empty() {

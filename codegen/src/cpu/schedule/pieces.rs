@@ -1,4 +1,4 @@
-//! Cuts one block of a kernel into pieces: loop nests in which every tile is whole.
+//! Cuts one patch of a kernel into pieces: loop nests in which every tile is whole.
 
 use super::tile::{self, Tile};
 use super::{Registers, Schedule, by_stride};
@@ -28,7 +28,7 @@ pub(in crate::cpu) struct Piece {
 }
 
 impl Schedule {
-    /// The bytes that all packed operands of a block take.
+    /// The bytes that all packed operands of a patch take.
     pub fn staging_bytes(&self) -> usize {
         self.tile.staged.iter().map(|&operand| self.packed_bytes(operand)).sum()
     }
@@ -36,34 +36,34 @@ impl Schedule {
     fn packed_bytes(&self, operand: usize) -> usize {
         let own = (0..self.kernel.axes.len()).filter(|&axis| self.kernel.operands[operand].strides[axis] != 0);
         let elements: usize =
-            own.map(|axis| self.blocks.extents[axis].next_multiple_of(self.tile.count(axis))).product();
+            own.map(|axis| self.patches.extents[axis].next_multiple_of(self.tile.count(axis))).product();
         let bytes = elements * self.kernel.dtype_of(operand).size();
         (bytes + bytes / PADDED_PANEL_BYTES * ALIGNMENT).next_multiple_of(ALIGNMENT)
     }
 
-    /// For a block with these `extents`: the pieces that pack the held operand, and those that do the rest.
+    /// For a patch with these `extents`: the pieces that pack the held operand, and those that do the rest.
     pub fn pieces(&self, extents: &[usize], accumulate: bool) -> (Vec<Piece>, Vec<Piece>) {
-        let mut block = self.kernel.clone();
-        block.axes.iter_mut().zip(extents).for_each(|(axis, &extent)| axis.extent = extent);
+        let mut patch = self.kernel.clone();
+        patch.axes.iter_mut().zip(extents).for_each(|(axis, &extent)| axis.extent = extent);
         if accumulate {
-            block.write = Write::Accumulate;
+            patch.write = Write::Accumulate;
         }
-        // Orders come from the whole kernel, so that a packed block has one layout whichever block reads it.
-        let in_place = (0..block.operands.len()).rev().filter(|operand| !self.tile.staged.contains(operand));
+        // Orders come from the whole kernel, so that a packed patch has one layout whichever patch reads it.
+        let in_place = (0..patch.operands.len()).rev().filter(|operand| !self.tile.staged.contains(operand));
         let footprint = |&operand: &usize| {
             let own = (0..extents.len()).filter(|&axis| self.kernel.moves(&self.kernel.operands[operand], axis));
-            own.map(|axis| self.blocks.extents[axis]).product::<usize>()
+            own.map(|axis| self.patches.extents[axis]).product::<usize>()
         };
-        let far = self.blocks.held.filter(|_| self.blocks.is_held_far);
+        let far = self.patches.held.filter(|_| self.patches.is_held_far);
         let lead = far.or(in_place.clone().max_by_key(footprint)).unwrap_or(RESULT);
         let lead_read =
             in_place.filter(|&operand| operand != RESULT).max_by_key(footprint).or(self.tile.staged.first().copied());
-        let mut tiled = Tiled::new(&block, &self.tile, lead, lead_read.unwrap_or(RESULT));
+        let mut tiled = Tiled::new(&patch, &self.tile, lead, lead_read.unwrap_or(RESULT));
 
         let (mut held, mut rest, mut start) = (Vec::new(), Vec::new(), 0);
         for &operand in &self.tile.staged {
             let copies = tiled.pack(operand, start, self.registers);
-            if self.blocks.held == Some(operand) { &mut held } else { &mut rest }.extend(copies);
+            if self.patches.held == Some(operand) { &mut held } else { &mut rest }.extend(copies);
             start += self.packed_bytes(operand);
         }
         rest.extend(tiled.pieces());

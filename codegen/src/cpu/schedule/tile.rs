@@ -18,7 +18,7 @@ pub(super) struct Tile {
     pub lanes: TileAxes,
     /// Parallel axes, each point of which has vectors of its own.
     pub rows: TileAxes,
-    /// The operands that are copied, a block at a time, into the order in which the tile reads them.
+    /// The operands that are copied, a patch at a time, into the order in which the tile reads them.
     pub staged: SmallVec<[usize; 2]>,
     pub cycles: f64,
     pub staging_cycles: f64,

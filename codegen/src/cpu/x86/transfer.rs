@@ -5,8 +5,8 @@ use std::ops::Range;
 use iced_x86::{Code as X, Instruction, Register};
 
 use super::{Emitter, encodings};
+use crate::cpu::lanes::aligned_parts;
 use crate::cpu::leaf::code::{Address, Reg, Run};
-use crate::cpu::leaf::lanes::aligned_parts;
 
 impl Emitter<'_> {
     /// Loads the first 32-bit `words`, and zeros.

@@ -71,9 +71,9 @@ fn as_team(w: &mut Writer, schedule: &Direct) {
     say!(w, "const bool is_needed = exists{};", guard(w).map(|guard| format!(" && {guard}")).unwrap_or_default());
     let total = Total { name: "total", vector: None };
     total.declare(w);
-    w.block("if (is_needed)", |w| add_terms(w, schedule, total));
+    w.scope("if (is_needed)", |w| add_terms(w, schedule, total));
     w.line("#pragma unroll");
-    w.block(format!("for (int distance = {}; distance > 0; distance /= 2)", lanes.min(WARP) / 2), |w| {
+    w.scope(format!("for (int distance = {}; distance > 0; distance /= 2)", lanes.min(WARP) / 2), |w| {
         say!(w, "const {dtype} other = ({dtype})__shfl_xor_sync(0xffffffffu, total, distance);");
         w.combine_into("total", "other");
     });
@@ -82,7 +82,7 @@ fn as_team(w: &mut Writer, schedule: &Direct) {
         say!(w, "if (lane % {WARP} == 0) of_warp[lane / {WARP}] = total;");
         w.line("__syncthreads();");
     }
-    w.block("if (is_needed && lane == 0)", |w| {
+    w.scope("if (is_needed && lane == 0)", |w| {
         if lanes > WARP {
             w.unrolled("warp", lanes / WARP - 1, |w| w.combine_into("total", "of_warp[warp + 1]"));
         }
@@ -96,9 +96,9 @@ fn scatter(w: &mut Writer, schedule: &Direct, owners: usize) {
     locate(w, &schedule.results, "result", format!("thread % {positions}"));
     say!(w, "const u32 owner = thread / {positions};");
     w.line("#pragma unroll 4");
-    w.block(format!("for ({} step = 0; step < {}; ++step)", w.count, w.routine.count(&schedule.depth)), |w| {
+    w.scope(format!("for ({} step = 0; step < {}; ++step)", w.count, w.routine.count(&schedule.depth)), |w| {
         w.coordinates(&schedule.depth, "step");
-        w.block(format!("if ((u32){} % {owners} == owner)", w.element(index, None)), |w| {
+        w.scope(format!("if ((u32){} % {owners} == owner)", w.element(index, None)), |w| {
             w.store(&kernel.body, &[], None)
         });
     });
@@ -135,7 +135,7 @@ fn add_terms(w: &mut Writer, schedule: &Direct, total: Total) {
         (w.routine.count(&schedule.depth) / length, total.vector.or(Vector::along(&schedule.depth, length)));
     let add = |w: &mut Writer, total: Total, first: &str, end: &str| {
         w.line("#pragma unroll 4");
-        w.block(format!("for ({count} step = {first}; step < {end}; step += {lanes})"), |w| {
+        w.scope(format!("for ({count} step = {first}; step < {end}; step += {lanes})"), |w| {
             locate(w, &schedule.depth, "term", times("step", length));
             w.add_term(&total.element(), &[], vector);
         });
@@ -145,7 +145,7 @@ fn add_terms(w: &mut Writer, schedule: &Direct, total: Total) {
         return add(w, total, first, &loads.to_string());
     }
     let (chunk, part) = (chain.isqrt().next_power_of_two() * lanes, Total { name: "part", ..total });
-    w.block(format!("for ({count} start = {first}; start < {loads}; start += {chunk})"), |w| {
+    w.scope(format!("for ({count} start = {first}; start < {loads}; start += {chunk})"), |w| {
         say!(w, "const {count} end = minimum<{count}>(start + {chunk}, {loads});");
         part.declare(w);
         add(w, part, "start", "end");

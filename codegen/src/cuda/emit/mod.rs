@@ -13,25 +13,25 @@ use rustc_hash::FxBuildHasher;
 
 use super::Function;
 use super::routine::Routine;
-use super::schedule::{Direct, Schedule, Transposed};
+use super::schedule::{Direct, Mapping, Transposed};
 use crate::kernel::{RESULT, Role};
 use writer::Writer;
 
 pub(super) const PRELUDE: &str = include_str!("prelude.cuh");
 
 /// CUDA's limit on the first dimension of a grid.
-const MAX_BLOCKS: usize = i32::MAX as usize;
+const MAX_THREAD_BLOCKS: usize = i32::MAX as usize;
 
 /// Also gives the number of blocks to launch.
-pub(super) fn function(routine: &Routine, schedule: &Schedule) -> Result<(Function, u32)> {
+pub(super) fn function(routine: &Routine, schedule: &Mapping) -> Result<(Function, u32)> {
     let (kernel, w) = (&routine.kernel, &mut Writer::new(routine));
     let (kind, blocks, threads) = match schedule {
-        Schedule::Direct(direct) => (direct::kind(direct), direct::emit(w, direct), Direct::THREADS),
-        Schedule::Transposed(transposed) => ("transpose", transposed::emit(w, transposed), Transposed::THREADS),
-        Schedule::Tiled(tiled) => ("contract", tiled::emit(w, tiled), tiled.threads()),
+        Mapping::Direct(direct) => (direct::kind(direct), direct::emit(w, direct), Direct::THREADS),
+        Mapping::Transposed(transposed) => ("transpose", transposed::emit(w, transposed), Transposed::THREADS),
+        Mapping::Tiled(tiled) => ("contract", tiled::emit(w, tiled), tiled.threads()),
     };
-    if blocks > MAX_BLOCKS {
-        let message = format!("a kernel needs {blocks} blocks of threads, and a GPU runs at most {MAX_BLOCKS}");
+    if blocks > MAX_THREAD_BLOCKS {
+        let message = format!("a kernel needs {blocks} blocks of threads, and a GPU runs at most {MAX_THREAD_BLOCKS}");
         return Err(Error::new(ErrorKind::Unsupported, message));
     }
 
@@ -43,7 +43,7 @@ pub(super) fn function(routine: &Routine, schedule: &Schedule) -> Result<(Functi
     let parameters: Vec<String> = routine.dtypes.iter().enumerate().map(parameter).collect();
     let definition = format!("({}) {{\n{}}}\n", parameters.join(", "), w.text());
     // Left to aim at several blocks per multiprocessor, NVIDIA's compiler would spill a tile's registers to get there.
-    let bounds = if matches!(schedule, Schedule::Tiled(_)) { format!("{threads}, 1") } else { threads.to_string() };
+    let bounds = if matches!(schedule, Mapping::Tiled(_)) { format!("{threads}, 1") } else { threads.to_string() };
     let schedule = format!("{threads} threads; {schedule}");
     let name =
         format!("{kind}_{}_{:012x}", kernel.body.dtype(), FxBuildHasher.hash_one((&schedule, &definition)) >> 16);

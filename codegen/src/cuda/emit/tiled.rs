@@ -55,16 +55,16 @@ pub(super) fn emit(w: &mut Writer, schedule: &Tiled) -> usize {
 
     let tiles = routine.count(&schedule.depth).div_ceil(step);
     w.line("#pragma unroll 1");
-    w.block(format!("for ({count} turn = 0; turn <= {tiles}; ++turn)"), |w| {
+    w.scope(format!("for ({count} turn = 0; turn <= {tiles}; ++turn)"), |w| {
         w.line("const u32 buffer = turn % 2;");
-        w.block(format!("if (turn < {tiles})"), |w| factors.iter().for_each(|factor| factor.fetch(w)));
-        w.block("if (turn > 0)", |w| multiply(w, schedule, &factors));
-        w.block(format!("if (turn < {tiles})"), |w| {
+        w.scope(format!("if (turn < {tiles})"), |w| factors.iter().for_each(|factor| factor.fetch(w)));
+        w.scope("if (turn > 0)", |w| multiply(w, schedule, &factors));
+        w.scope(format!("if (turn < {tiles})"), |w| {
             factors.iter().for_each(|factor| factor.stash(w));
             w.line("__syncthreads();");
         });
         if let Some(period) = schedule.tiles_per_total {
-            w.block(format!("if (turn % {period} == {})", period - 1), |w| {
+            w.scope(format!("if (turn % {period} == {})", period - 1), |w| {
                 for_totals(w, schedule, |w| w.line("earlier[r][c] = earlier[r][c] + totals[r][c]; totals[r][c] = 0;"))
             });
         }

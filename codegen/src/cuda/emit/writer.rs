@@ -65,7 +65,7 @@ impl<'a> Writer<'a> {
         self.text += &format!("{:indent$}{text}\n", "", indent = 4 * self.indent);
     }
 
-    pub fn block(&mut self, head: impl Display, body: impl FnOnce(&mut Self)) {
+    pub fn scope(&mut self, head: impl Display, body: impl FnOnce(&mut Self)) {
         self.line(format!("{head} {{").trim_start());
         self.indent += 1;
         body(self);
@@ -76,13 +76,13 @@ impl<'a> Writer<'a> {
     /// A loop that the compiler unrolls whole, so that arrays indexed by `variable` stay in registers.
     pub fn unrolled(&mut self, variable: &str, count: usize, body: impl FnOnce(&mut Self)) {
         self.line("#pragma unroll");
-        self.block(format!("for (int {variable} = 0; {variable} < {count}; ++{variable})"), body);
+        self.scope(format!("for (int {variable} = 0; {variable} < {count}; ++{variable})"), body);
     }
 
     /// Runs `body` where all of `conditions` hold, in a scope of its own.
     pub fn when(&mut self, conditions: impl IntoIterator<Item = String>, body: impl FnOnce(&mut Self)) {
         let all = conditions.into_iter().collect::<Vec<_>>().join(" && ");
-        self.block(if all.is_empty() { all } else { format!("if ({all})") }, body);
+        self.scope(if all.is_empty() { all } else { format!("if ({all})") }, body);
     }
 
     /// The condition that `position` is within `axes`, unless tiles of `width` cannot overshoot them.

@@ -11,7 +11,7 @@ use std::fmt;
 
 use super::routine::Routine;
 use crate::kernel::{Access, Kernel, Role, Write};
-use crate::plan::{Grouping, Policy};
+use crate::plan::{Grouping, Target};
 pub(super) use direct::Direct;
 pub(super) use tiled::{Side, Tiled};
 pub(super) use transposed::Transposed;
@@ -22,26 +22,41 @@ const MULTIPROCESSORS: usize = 128;
 /// Storing and loading one value through global memory takes as long as about this many instructions.
 const ROUND_TRIP_COST: f64 = 80.0;
 
-pub(super) const POLICY: Policy =
-    Policy { keeps_speed: |_, _| true, absorbs, recomputes: false, parts, grouping: Grouping::Epilogues };
+/// What one multiprocessor does in a cycle: four warps' instructions, and its share of global memory's bytes.
+const INSTRUCTIONS_PER_CYCLE: f64 = 4.0 * WARP as f64;
+const BYTES_PER_CYCLE: f64 = 16.0;
+/// Starting a kernel keeps the whole GPU waiting for about 2 microseconds.
+const LAUNCH_CYCLES: f64 = 3_000.0 * MULTIPROCESSORS as f64;
 
-pub(super) enum Schedule {
+pub(super) const TARGET: Target = Target {
+    cycles: |kernel| kernel.instructions() / INSTRUCTIONS_PER_CYCLE + kernel.traffic() / BYTES_PER_CYCLE,
+    keeps_speed: |_, _| true,
+    absorbs,
+    partials,
+    small_group_cycles: LAUNCH_CYCLES,
+    cycles_per_slice: 0.0,
+    cycles_per_kernel: LAUNCH_CYCLES,
+    grouping: Grouping::Epilogues,
+};
+
+/// How a kernel's axes are dealt out to threads.
+pub(super) enum Mapping {
     Direct(Direct),
     Transposed(Transposed),
     Tiled(Tiled),
 }
 
-pub(super) fn choose(routine: &Routine) -> Schedule {
+pub(super) fn choose(routine: &Routine) -> Mapping {
     if let Some(tiled) = Tiled::new(routine, false) {
-        Schedule::Tiled(tiled)
+        Mapping::Tiled(tiled)
     } else if let Some(transposed) = Transposed::new(routine) {
-        Schedule::Transposed(transposed)
+        Mapping::Transposed(transposed)
     } else {
-        Schedule::Direct(Direct::new(routine))
+        Mapping::Direct(Direct::new(routine))
     }
 }
 
-fn parts(kernel: &Kernel) -> usize {
+fn partials(kernel: &Kernel) -> usize {
     let is_reduction = kernel.write == Write::Fresh && kernel.points_of(Role::Reduced) > 1.0;
     let Some(routine) = is_reduction.then(|| Routine::of_kernel(kernel)).flatten() else { return 1 };
     Tiled::new(&routine, true).map_or_else(|| Direct::new(&routine).parts(&routine), |tiled| tiled.parts)
@@ -56,7 +71,7 @@ fn absorbs(producer: &Kernel, consumer: &Kernel, read: &Access) -> bool {
     repeats == 0.0 || (repeats * f64::from(producer.body.cost()) <= ROUND_TRIP_COST && read < 1.5 * producer.points())
 }
 
-impl fmt::Display for Schedule {
+impl fmt::Display for Mapping {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Direct(direct) => direct.fmt(f),

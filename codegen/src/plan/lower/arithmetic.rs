@@ -126,11 +126,21 @@ pub(super) fn softmax(graph: &mut Graph, axes: &[usize], x: &View) -> View {
 
 /// A maximum made safe to subtract.
 pub(super) fn finite_or_zero(graph: &mut Graph, top: &View) -> View {
-    graph.map(&[top], |b, x| {
-        let (size, zero) = (b.unary(Unary::Abs, x[0]), b.like(x[0], 0.0));
-        let is_finite = b.compare_to(CompareOp::Less, size, f64::INFINITY);
-        b.select(is_finite, x[0], zero)
-    })
+    graph.map(&[top], |b, x| if_finite(b, x[0]))
+}
+
+fn if_finite(b: &mut BodyBuilder, x: Id) -> Id {
+    let (size, zero) = (b.unary(Unary::Abs, x), b.like(x, 0.0));
+    let is_finite = b.compare_to(CompareOp::Less, size, f64::INFINITY);
+    b.select(is_finite, x, zero)
+}
+
+pub(super) fn log_add_exp(b: &mut BodyBuilder, x: Id, y: Id) -> Id {
+    let top = b.binary(Binary::Max, x, y);
+    let shift = if_finite(b, top);
+    let weights = [x, y].map(|term| exp_of_difference(b, term, shift));
+    let total = add_all(b, &weights);
+    log_plus(b, total, shift)
 }
 
 pub(super) fn exp_of_difference(b: &mut BodyBuilder, x: Id, y: Id) -> Id {

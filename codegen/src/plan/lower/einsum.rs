@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 
 use einjit_ir::internal::distinct;
 use einjit_ir::internal::order::{self, Network, Steps};
-use einjit_ir::{Result, Shape, Subscripts, Term};
+use einjit_ir::{Result, Semiring, Shape, Subscripts, Term, Value};
 
 use super::view::View;
+use crate::plan::Graph;
 
 /// A contraction of one or two operands over `shape`, whose first `kept` axes stay and whose others are summed.
 pub(super) struct Pair<'a> {
@@ -35,9 +36,25 @@ struct Tree<F> {
     contract: F,
 }
 
-/// Contracts `operands` with `contract`, which gets factors spread over a pair's shape and keeps its summed axes with
-/// extent 1. The result has one axis for each distinct label of the output, and comes with its order.
-pub(super) fn lower(
+/// Subscripts, a semiring and perhaps a path.
+pub(super) type Einsum<'a> = (&'a Subscripts, Semiring, Option<&'a [Vec<usize>]>);
+
+/// The kernels of `value`. Its view has one axis for each distinct label of the output.
+pub(super) fn lower(graph: &mut Graph, value: Value, einsum: Einsum, operands: &[View]) -> Result<View> {
+    let ((subscripts, semiring, path), mut step) = (einsum, 0);
+    let (result, steps) = contract_in_pairs(subscripts, path, operands, |pair, factors| {
+        graph.provenance.begin(value, step);
+        step += factors.len() - 1;
+        super::semiring::contract(graph, semiring, pair, factors)
+    })?;
+    if steps.len() > 1 {
+        graph.provenance.orders.push((value, steps));
+    }
+    Ok(result)
+}
+
+/// `contract` gets factors spread over a pair's shape, and keeps its summed axes with extent 1.
+fn contract_in_pairs(
     subscripts: &Subscripts,
     path: Option<&[Vec<usize>]>,
     operands: &[View],

@@ -8,6 +8,7 @@ mod indexing;
 mod power;
 mod scatter;
 mod semiring;
+mod slice;
 mod view;
 
 use std::fmt::Debug;
@@ -16,11 +17,17 @@ use einjit_ir::{Constant, DType, Error, ErrorKind, Op, Result, Semiring, Special
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Check, Condition, Graph};
+use super::check::Condition;
+use super::{Check, Graph};
 use crate::kernel::{Node, Origin, Storage, Write};
+pub(super) use slice::Contraction;
+use slice::Uncast;
 use view::View;
 
 type Lowered = Result<View>;
+
+/// A loop reads a longer chain of casts from memory.
+const MOST_CASTS: usize = 3;
 
 fn unsupported(what: impl Debug) -> Error {
     Error::new(ErrorKind::Unsupported, format!("the compiler does not support {what:?}"))
@@ -30,14 +37,22 @@ struct Lowering<'a> {
     program: &'a Specialized,
     input_strides: &'a [&'a [isize]],
     graph: Graph,
-    checks: Vec<Check>,
+    is_sliced: &'a dyn Fn(Value) -> bool,
     /// Indices that have been checked and clamped, by their value and extent.
     indices: FxHashMap<(Value, usize), View>,
+    /// The values that are casts, or views of casts.
+    uncast: FxHashMap<Value, Uncast>,
 }
 
-pub(super) fn lower(program: &Specialized, input_strides: &[&[isize]]) -> Result<(Graph, Vec<Check>)> {
-    let mut lowering =
-        Lowering { program, input_strides, graph: Graph::default(), checks: Vec::new(), indices: FxHashMap::default() };
+/// Each einsum that `is_sliced` is left to a loop.
+pub(super) fn lower(
+    program: &Specialized,
+    input_strides: &[&[isize]],
+    is_sliced: &dyn Fn(Value) -> bool,
+) -> Result<Graph> {
+    let graph = Graph { inputs: input_strides.len(), ..Graph::default() };
+    let (indices, uncast) = Default::default();
+    let mut lowering = Lowering { program, input_strides, graph, is_sliced, indices, uncast };
     let is_needed = program.program().needed_by(program.program().outputs());
     // Equal instructions are lowered once: each value maps to the first that equals it.
     let mut firsts: Vec<Value> = program.program().instructions().map(|(value, _)| value).collect();
@@ -55,6 +70,7 @@ pub(super) fn lower(program: &Specialized, input_strides: &[&[isize]]) -> Result
             let inputs: Vec<&View> = operands.iter().map(|operand| &views[operand]).collect();
             lowering.graph.provenance.begin(value, 0);
             let view = lowering.instruction(value, &instruction.op, &operands, &inputs)?;
+            lowering.see_through_casts(value, &instruction.op, &operands, &inputs);
             views.insert(value, lowering.graph.convert(&view, program.dtype(value)));
         }
     }
@@ -63,7 +79,7 @@ pub(super) fn lower(program: &Specialized, input_strides: &[&[isize]]) -> Result
         let output = lowering.graph.allocate(program.dtype(value), program.shape(value), Storage::Output(position));
         lowering.graph.copy(&output, &views[&firsts[value.index()]]);
     }
-    Ok((lowering.graph, lowering.checks))
+    Ok(lowering.graph)
 }
 
 impl Lowering<'_> {
@@ -87,17 +103,22 @@ impl Lowering<'_> {
                 graph.fill(dtype.real(), &[], nothing(semiring)).broadcast(shape)
             }
             Op::Einsum { ref subscripts, semiring, ref path } => {
-                let operands: Vec<View> = x.iter().map(|&view| view.clone()).collect();
-                let mut step = 0;
-                let (result, steps) = einsum::lower(subscripts, path.as_deref(), &operands, |pair, factors| {
-                    graph.provenance.begin(value, step);
-                    step += factors.len() - 1;
-                    semiring::contract(graph, semiring, pair, factors)
-                })?;
-                if steps.len() > 1 {
-                    graph.provenance.orders.push((value, steps));
+                let einsum = (&**subscripts, semiring, path.as_deref());
+                if (self.is_sliced)(value) && !shape.contains(&0) {
+                    let operands = operands.iter().zip(x).map(|(&operand, view)| self.uncast(operand, view)).collect();
+                    let (whole, result) = diagonal(&mut self.graph, dtype, subscripts, shape, semiring);
+                    let contraction = Contraction::new(&mut self.graph, value, einsum, operands, result)?;
+                    self.graph.contractions.push(contraction);
+                    return Ok(whole);
                 }
-                place_on_diagonal(graph, result, subscripts, shape, nothing(semiring))
+                let result =
+                    einsum::lower(graph, value, einsum, &x.iter().map(|&view| view.clone()).collect::<Vec<_>>())?;
+                if result.shape.len() == shape.len() {
+                    return Ok(result);
+                }
+                let (whole, target) = diagonal(graph, result.dtype, subscripts, shape, semiring);
+                graph.copy(&target, &result).into_iter().for_each(|kernel| kernel.write = Write::Replace);
+                whole
             }
             Op::Unary(op) if is_complex => complex::unary(graph, op, x[0])?,
             Op::Binary(op) if is_complex => complex::binary(graph, op, x[0], x[1])?,
@@ -112,14 +133,14 @@ impl Lowering<'_> {
                 if keepdims { result } else { result.without(axes) }
             }
             Op::Softmax { ref axes } => arithmetic::softmax(graph, axes, x[0]),
-            Op::Reshape { .. } => x[0]
-                .reshape(shape)
-                .or_else(|| graph.copied(x[0], dtype).reshape(shape))
-                .expect("a row-major array takes any shape"),
-            Op::BroadcastTo { .. } => x[0].broadcast(shape),
-            Op::Transpose { ref axes } => x[0].pick(axes.iter().copied()),
-            Op::Select { axis, index } => x[0].slice(axis, index as usize, 1).without(&[axis]),
-            Op::Slice { axis, start, .. } => x[0].slice(axis, start as usize, shape[axis]),
+            Op::Reshape { .. }
+            | Op::BroadcastTo { .. }
+            | Op::Transpose { .. }
+            | Op::Select { .. }
+            | Op::Slice { .. } => {
+                let copied = || graph.copied(x[0], dtype).reshape(shape).expect("a row-major array takes any shape");
+                x[0].through(op, shape).unwrap_or_else(copied)
+            }
             Op::Stack { axis } | Op::Concat { axis } => {
                 let (whole, mut start) = (graph.temporary(dtype, shape), 0);
                 for part in x {
@@ -140,12 +161,31 @@ impl Lowering<'_> {
                 }
             }
             Op::NonNegative { ref name } => {
-                indexing::check_sign(graph, self.checks.len(), x[0]);
-                self.checks.push(Check { value, condition: Condition::NonNegative { name: name.clone() } });
+                indexing::check_sign(graph, graph.checks.len(), x[0]);
+                graph.checks.push(Check { value, condition: Condition::NonNegative { name: name.clone() } });
                 x[0].clone()
             }
             _ => return Err(unsupported(op)),
         })
+    }
+
+    fn uncast(&self, value: Value, view: &View) -> Uncast {
+        self.uncast.get(&value).cloned().unwrap_or_else(|| Uncast { view: view.clone(), casts: Vec::new() })
+    }
+
+    fn see_through_casts(&mut self, value: Value, op: &Op, operands: &[Value], x: &[&View]) {
+        let source = operands.first().and_then(|operand| self.uncast.get(operand));
+        let uncast = match *op {
+            Op::Cast(dtype) if source.is_none_or(|source| source.casts.len() < MOST_CASTS) => {
+                let mut uncast = self.uncast(operands[0], x[0]);
+                uncast.casts.push(dtype);
+                Some(uncast)
+            }
+            _ => source.and_then(|source| {
+                Some(Uncast { view: source.view.through(op, self.program.shape(value))?, casts: source.casts.clone() })
+            }),
+        };
+        self.uncast.extend(uncast.map(|uncast| (value, uncast)));
     }
 
     /// `indices`, for `user`, as `i64` in `0..extent`.
@@ -169,8 +209,9 @@ impl Lowering<'_> {
         {
             self.graph.allocate(DType::I64, &view.shape, Storage::Constant(words.into_flattened()))
         } else {
-            indexing::check_range(&mut self.graph, self.checks.len(), view, extent);
-            self.checks.push(Check {
+            let check = self.graph.checks.len();
+            indexing::check_range(&mut self.graph, check, view, extent);
+            self.graph.checks.push(Check {
                 value: user,
                 condition: Condition::InRange { extent, unsigned: view.dtype.is_unsigned() },
             });
@@ -201,18 +242,21 @@ fn lower_constant(graph: &mut Graph, constant: &Constant) -> View {
     graph.allocate(dtype, shape, Storage::Constant(bytes.to_vec()))
 }
 
-/// An einsum's result where the output repeats a label: `zero` everywhere off that diagonal.
-fn place_on_diagonal(graph: &mut Graph, result: View, subscripts: &Subscripts, shape: &[usize], zero: f64) -> View {
-    if result.shape.len() == shape.len() {
-        return result;
+/// A new array for an einsum's result, and its diagonal, with one axis for each distinct label. The rest is filled.
+fn diagonal(
+    graph: &mut Graph,
+    dtype: DType,
+    subscripts: &Subscripts,
+    shape: &[usize],
+    semiring: Semiring,
+) -> (View, View) {
+    let (output, whole) = (&subscripts.output, graph.temporary(dtype, shape));
+    let labels = einjit_ir::internal::distinct(output.clone());
+    if labels.len() < shape.len() {
+        let nothing = graph.fill(dtype.real(), &whole.pairs().shape, nothing(semiring));
+        graph.copy(&whole.pairs(), &nothing);
     }
-    let whole = graph
-        .fill(result.dtype.real(), &[shape, &result.pairs().shape[result.shape.len()..]].concat(), zero)
-        .unpaired(result.dtype);
-    let axes = einjit_ir::internal::distinct(subscripts.output.clone());
-    let diagonal = whole.spread(&result.shape, subscripts.output.iter().map(|label| einsum::place(&axes, label)));
-    if let Some(kernel) = graph.copy(&diagonal, &result) {
-        kernel.write = Write::Replace;
-    }
-    whole
+    let extents: Vec<usize> = labels.iter().map(|label| shape[einsum::place(output, label)]).collect();
+    let diagonal = whole.spread(&extents, output.iter().map(|label| einsum::place(&labels, label)));
+    (whole, diagonal)
 }

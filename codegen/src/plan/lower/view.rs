@@ -1,6 +1,6 @@
 //! Values as strided views of buffers. Operations that only rearrange elements make new views and no kernel.
 
-use einjit_ir::{DType, Shape};
+use einjit_ir::{DType, Op, Shape};
 
 use crate::kernel::{Access, BufferId, Strides};
 
@@ -74,6 +74,18 @@ impl View {
             view.strides[axis] = 0;
         }
         view
+    }
+
+    /// The result of `op`, which has this `shape`, if it is a view too.
+    pub fn through(&self, op: &Op, shape: &[usize]) -> Option<Self> {
+        match *op {
+            Op::Reshape { .. } => self.reshape(shape),
+            Op::BroadcastTo { .. } => Some(self.broadcast(shape)),
+            Op::Transpose { ref axes } => Some(self.pick(axes.iter().copied())),
+            Op::Select { axis, index } => Some(self.slice(axis, index as usize, 1).without(&[axis])),
+            Op::Slice { axis, start, .. } => Some(self.slice(axis, start as usize, shape[axis])),
+            _ => None,
+        }
     }
 
     /// Fails when the new shape merges axes that are not adjacent in memory.

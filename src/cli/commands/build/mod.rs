@@ -12,7 +12,7 @@ use cranelift_object::{ObjectBuilder, ObjectModule};
 use einjit_codegen::cpu::position_independent_target;
 use einjit_files::Draft;
 
-use crate::cli::arguments::Job;
+use crate::cli::arguments::{Job, bytes};
 use crate::cli::bad_input;
 use crate::embed::{LowerOptions, lower};
 use crate::options::MOST_THREADS;
@@ -37,6 +37,9 @@ pub(in crate::cli) struct Build {
     /// The most threads that NAME_run_parallel takes [default: what `run` uses]
     #[arg(long, value_name = "COUNT", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_THREADS as u64))]
     threads: Option<usize>,
+    /// Slice einsums until the scratch memory fits in this, such as 128MB or 2GiB
+    #[arg(long, value_name = "BYTES", value_parser = bytes)]
+    memory_limit: Option<usize>,
 }
 
 impl Build {
@@ -51,7 +54,8 @@ impl Build {
         let defaults = Options::default().resolved()?;
         let isa = self.isa.unwrap_or_else(|| Isa::select(defaults.isa));
         let workers = self.threads.or(defaults.threads).unwrap_or(1);
-        let options = LowerOptions::default().isa(isa).check_cpu(true);
+        let options =
+            LowerOptions { memory_limit: self.memory_limit, ..LowerOptions::default().isa(isa).check_cpu(true) };
         let mut module = new_module(&name)?;
         // Each is scheduled for its own number of threads, as the JIT would.
         let serial = lower(&mut module, &format!("{name}_run"), Linkage::Export, &program, &options)?;

@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::cpu::schedule::Registers;
+use super::target::Registers;
 use crate::kernel::{Access, Kernel};
 
 /// Where an element is, relative to an operand's pointer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(in crate::cpu) struct Offset {
+pub(super) struct Offset {
     pub element: i64,
     /// The element of the index operand, for a gather.
     pub index: i64,
@@ -26,7 +26,7 @@ impl Offset {
 }
 
 /// The offsets of `operand` at each point of these axes, with the first axis fastest.
-pub(in crate::cpu) fn offsets(kernel: &Kernel, operand: usize, axes: &[(usize, usize)]) -> Vec<Offset> {
+pub(super) fn offsets(kernel: &Kernel, operand: usize, axes: &[(usize, usize)]) -> Vec<Offset> {
     let access = &kernel.operands[operand];
     let mut offsets = Vec::with_capacity(axes.iter().map(|&(_, count)| count).product());
     offsets.push(Offset::default());
@@ -40,7 +40,7 @@ pub(in crate::cpu) fn offsets(kernel: &Kernel, operand: usize, axes: &[(usize, u
 
 /// One load that supplies the lanes in `mask`.
 #[derive(Clone, Copy)]
-pub(in crate::cpu) struct Source {
+pub(super) struct Source {
     pub offset: Offset,
     pub lanes: usize,
     pub placement: Placement,
@@ -49,7 +49,7 @@ pub(in crate::cpu) struct Source {
 
 /// Where in the vector the loaded elements go.
 #[derive(Clone, Copy)]
-pub(in crate::cpu) enum Placement {
+pub(super) enum Placement {
     First,
     Repeated,
     /// Each lane takes the element that its four bits name.
@@ -66,7 +66,7 @@ fn is_run(offsets: &[Offset]) -> bool {
 }
 
 /// Loads that, blended, give a vector whose first lanes come from `offsets`.
-pub(in crate::cpu) fn sources(offsets: &[Offset], registers: Registers) -> Sources {
+pub(super) fn sources(offsets: &[Offset], registers: Registers) -> Sources {
     if is_run(offsets) && (offsets.len() > 1 || registers.lanes == 1) {
         return smallvec![Source {
             offset: offsets[0],
@@ -81,7 +81,7 @@ pub(in crate::cpu) fn sources(offsets: &[Offset], registers: Registers) -> Sourc
 }
 
 /// How long [`sources`] take, in plain loads.
-pub(in crate::cpu) fn load_count(offsets: &[Offset], registers: Registers) -> usize {
+pub(super) fn load_count(offsets: &[Offset], registers: Registers) -> usize {
     let accesses = |source: &Source| if let Placement::Permuted(_) = source.placement { PERMUTED_ACCESSES } else { 1 };
     sources(offsets, registers).iter().map(accesses).sum()
 }
@@ -125,7 +125,7 @@ fn broadcasts(offsets: &[Offset]) -> Sources {
 }
 
 /// The longest ranges of lanes whose addresses are adjacent.
-pub(in crate::cpu) fn runs(offsets: &[Offset]) -> impl Iterator<Item = Range<usize>> {
+pub(super) fn runs(offsets: &[Offset]) -> impl Iterator<Item = Range<usize>> {
     offsets.chunk_by(|a, b| *b == a.after(1)).scan(0, |start, run| {
         *start += run.len();
         Some(*start - run.len()..*start)
@@ -133,7 +133,7 @@ pub(in crate::cpu) fn runs(offsets: &[Offset]) -> impl Iterator<Item = Range<usi
 }
 
 /// `lanes` cut into aligned powers of two, which is what can be stored without a mask.
-pub(in crate::cpu) fn aligned_parts(mut lanes: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+pub(super) fn aligned_parts(mut lanes: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     std::iter::from_fn(move || {
         let length = 1 << lanes.len().checked_ilog2()?.min(lanes.start.trailing_zeros());
         lanes.start += length;
@@ -141,13 +141,13 @@ pub(in crate::cpu) fn aligned_parts(mut lanes: Range<usize>) -> impl Iterator<It
     })
 }
 
-pub(in crate::cpu) fn store_count(offsets: &[Offset], registers: Registers) -> usize {
+pub(super) fn store_count(offsets: &[Offset], registers: Registers) -> usize {
     runs(offsets).map(|run| if registers.has_masks() { 1 } else { aligned_parts(run).count() }).sum()
 }
 
 /// Whether a tile whose first row axis is `axis`, and whose vectors would each take `accesses` instructions, is
 /// better off moving squares of `access` along that axis and transposing them.
-pub(in crate::cpu) fn transposes(access: &Access, axis: usize, accesses: usize, registers: Registers) -> bool {
+pub(super) fn transposes(access: &Access, axis: usize, accesses: usize, registers: Registers) -> bool {
     registers.lanes > 1
         && access.gather.is_none()
         && access.strides[axis] == 1

@@ -1,41 +1,44 @@
-//! Chooses cache blocks by growing them along whichever axis saves the most memory traffic, and cuts them into tasks.
+//! A patch is as much of a kernel as one call of a leaf computes, with its operands in cache.
 //!
-//! Blocks run in three nested loops: over the parallel axes of the held operand, over the combined axes, and then
-//! a sweep over the other parallel axes, during which the held operand's block stays in cache.
+//! This chooses patches by growing them along whichever axis saves the most memory traffic, and cuts them into tasks.
+//!
+//! Patches run in three nested loops: over the parallel axes of the held operand, over the combined axes, and then
+//! a sweep over the other parallel axes, during which the held operand's patch stays in cache.
 
 use smallvec::SmallVec;
 
 use super::tasks::{MIN_TASK_CYCLES, fewest_tasks, most_tasks};
 use super::tile::Tile;
 use super::{MIN_PARALLEL_CYCLES, Registers, by_stride};
+use crate::cpu::target::{self, SECOND_LEVEL_BYTES};
 use crate::kernel::{Kernel, RESULT, Role};
 
 type Extents = SmallVec<[usize; 6]>;
 
-/// All operands of one block take at most this per 256 bits of vector, which leaves room in the second-level cache.
-const BLOCK_BYTES: f64 = 327_680.0;
-/// When both factors of a deep product are packed, the held one's block may be this many times larger. It then comes
+/// All operands of one patch take at most this per 256 bits of vector, which leaves room in the second-level cache.
+const PATCH_BYTES: f64 = 0.625 * SECOND_LEVEL_BYTES;
+/// When both factors of a deep product are packed, the held one's patch may be this many times larger. It then comes
 /// from the last-level cache, but the other is packed far less often.
 const DEEP_HELD_FACTOR: f64 = 6.0;
-/// An operand this small stays in cache from block to block.
-const RESIDENT_BYTES: f64 = 65_536.0;
+/// An operand this small stays in cache from patch to patch.
+const RESIDENT_BYTES: f64 = SECOND_LEVEL_BYTES / 8.0;
 /// Starting a new run of addresses costs as much as this many more bytes: a part of a line, and a cold prefetcher.
 const RUN_START_BYTES: f64 = 256.0;
-/// Starting a block costs as much as moving this many bytes.
-const BLOCK_START_BYTES: f64 = 1_500.0;
-/// Terms per running total in one block. It keeps sums accurate, and a tile's rows in the first-level cache.
+/// Starting a patch costs as much as moving this many bytes.
+const PATCH_START_BYTES: f64 = 1_500.0;
+/// Terms per running total in one patch. It keeps sums accurate, and a tile's rows in the first-level cache.
 const MAX_DEPTH: f64 = 512.0;
 /// Rows of a streamed operand that are read side by side. Prefetchers follow no more.
 const MAX_STREAMS: f64 = 8.0;
-/// Each axis that ends in a short block doubles the number of leaves.
+/// Each axis that ends in a short patch doubles the number of leaves.
 const MAX_RAGGED_AXES: usize = 3;
-/// A kernel with tasks of its own has at least this many blocks, if they can be large enough.
-const MIN_BLOCKS: f64 = 32.0;
+/// A kernel with tasks of its own has at least this many patches, if they can be large enough.
+const MIN_PATCHES: f64 = 32.0;
 
-pub(in crate::cpu) struct Blocks {
-    /// The block's length along each axis.
+pub(in crate::cpu) struct Patches {
+    /// The patch's length along each axis.
     pub extents: Extents,
-    /// The axes of each loop that have several blocks, the fastest first.
+    /// The axes of each loop that have several patches, the fastest first.
     pub outer: Vec<usize>,
     pub combined: Vec<usize>,
     pub sweep: Vec<usize>,
@@ -44,12 +47,12 @@ pub(in crate::cpu) struct Blocks {
     pub sweep_ranges: usize,
     /// The staged operand that is packed once per sweep.
     pub held: Option<usize>,
-    /// Whether its block is too large for the second-level cache, so that tiles should finish with each of its
+    /// Whether its patch is too large for the second-level cache, so that tiles should finish with each of its
     /// panels before they go on to the next.
     pub is_held_far: bool,
 }
 
-impl Blocks {
+impl Patches {
     pub fn tasks(&self) -> usize {
         self.outer_ranges * self.sweep_ranges
     }
@@ -81,7 +84,7 @@ struct Traffic<'a> {
     is_held_far: bool,
 }
 
-pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads: Option<usize>) -> Blocks {
+pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads: Option<usize>) -> Patches {
     let (operands, axes) = (0..kernel.operands.len(), 0..kernel.axes.len());
     let own_axes = |operand: usize| {
         by_stride(kernel, operand, axes.clone().filter(|&axis| kernel.moves(&kernel.operands[operand], axis)))
@@ -96,11 +99,11 @@ pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads
             && kernel
                 .operands
                 .iter()
-                .all(|access| kernel.footprint(access) * registers.size as f64 > 4.0 * BLOCK_BYTES),
+                .all(|access| kernel.footprint(access) * registers.size as f64 > 4.0 * PATCH_BYTES),
     };
-    let cycles = tile.cycles.max(kernel.cycles());
+    let cycles = tile.cycles.max(target::cycles(kernel));
     let is_parallel = threads.is_some() && cycles >= MIN_PARALLEL_CYCLES;
-    let share = (MIN_TASK_CYCLES / cycles).max(1.0 / MIN_BLOCKS).min(1.0 / fewest_tasks(cycles) as f64);
+    let share = (MIN_TASK_CYCLES / cycles).max(1.0 / MIN_PATCHES).min(1.0 / fewest_tasks(cycles) as f64);
     let most_points = if is_parallel { kernel.points() * share } else { f64::INFINITY };
     let extents = traffic.grow(registers, most_points);
 
@@ -113,7 +116,7 @@ pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads
         cut.into_iter().partition(|&axis| kernel.axes[axis].role == Role::Parallel);
     let (sweep, outer): (Vec<usize>, _) = parallel.into_iter().partition(|&axis| traffic.is_swept(axis));
     let held = traffic.held.filter(|held| tile.staged.contains(held) && !sweep.is_empty());
-    let mut blocks = Blocks {
+    let mut patches = Patches {
         extents,
         outer,
         combined,
@@ -125,9 +128,9 @@ pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads
     };
     if let Some(threads) = threads.filter(|_| is_parallel) {
         let repeated = traffic.held.map_or(0.0, |held| 0.5 * kernel.footprint(&kernel.operands[held]));
-        cut_into_tasks(&mut blocks, kernel, threads, cycles, repeated);
+        cut_into_tasks(&mut patches, kernel, threads, cycles, repeated);
     }
-    blocks
+    patches
 }
 
 /// The reused operand that costs most to bring in again: a packed one, and else the one that fills the lanes.
@@ -146,18 +149,18 @@ fn held_operand(kernel: &Kernel, tile: &Tile) -> Option<usize> {
 }
 
 /// Each range of the sweep brings the held operand in again, at a cost of `repeated` cycles in all.
-fn cut_into_tasks(blocks: &mut Blocks, kernel: &Kernel, threads: usize, cycles: f64, repeated: f64) {
-    let (outer, sweep) = (blocks.count(kernel, &blocks.outer), blocks.count(kernel, &blocks.sweep));
+fn cut_into_tasks(patches: &mut Patches, kernel: &Kernel, threads: usize, cycles: f64, repeated: f64) {
+    let (outer, sweep) = (patches.count(kernel, &patches.outer), patches.count(kernel, &patches.sweep));
     let (fewest, most) = (fewest_tasks(cycles), most_tasks(cycles, threads));
-    blocks.outer_ranges = outer.min(most);
+    patches.outer_ranges = outer.min(most);
     let finish_time = |ranges: usize| {
-        let tasks = blocks.outer_ranges * ranges;
+        let tasks = patches.outer_ranges * ranges;
         let task = (cycles + repeated * ranges as f64) / tasks as f64;
         // Threads run at different speeds, so some part of a task is spent waiting for the last.
         task * (tasks.div_ceil(threads) as f64 + if threads > 1 { 0.08 } else { 0.0 })
     };
-    let choices = fewest.div_ceil(blocks.outer_ranges).min(sweep)..=most.div_ceil(blocks.outer_ranges).min(sweep);
-    blocks.sweep_ranges = choices.min_by(|&a, &b| finish_time(a).total_cmp(&finish_time(b))).unwrap_or(1);
+    let choices = fewest.div_ceil(patches.outer_ranges).min(sweep)..=most.div_ceil(patches.outer_ranges).min(sweep);
+    patches.sweep_ranges = choices.min_by(|&a, &b| finish_time(a).total_cmp(&finish_time(b))).unwrap_or(1);
 }
 
 impl Traffic<'_> {
@@ -170,7 +173,7 @@ impl Traffic<'_> {
         self.orders[operand].iter().map(|&axis| extents[axis] as f64).product::<f64>() * self.sizes[operand]
     }
 
-    /// How many bytes of `operand` count as one against the budget of a block.
+    /// How many bytes of `operand` count as one against the budget of a patch.
     fn allowance(&self, operand: usize) -> f64 {
         match operand {
             RESULT if self.is_held_far => f64::INFINITY,
@@ -179,7 +182,7 @@ impl Traffic<'_> {
         }
     }
 
-    /// The length of the runs of adjacent addresses in a block of `operand`, in bytes.
+    /// The length of the runs of adjacent addresses in a patch of `operand`, in bytes.
     fn run_bytes(&self, operand: usize, extents: &[usize]) -> f64 {
         let mut run = 1;
         for &axis in &self.orders[operand] {
@@ -191,10 +194,10 @@ impl Traffic<'_> {
         run as f64 * self.sizes[operand]
     }
 
-    /// The bytes that the whole kernel moves with these blocks, overheads included.
+    /// The bytes that the whole kernel moves with these patches, overheads included.
     fn cost(&self, extents: &[usize], whole: &[usize]) -> f64 {
         let count = |axis: usize| whole[axis].div_ceil(extents[axis]) as f64;
-        let mut cost = BLOCK_START_BYTES * (0..whole.len()).map(count).product::<f64>();
+        let mut cost = PATCH_START_BYTES * (0..whole.len()).map(count).product::<f64>();
         for (operand, access) in self.kernel.operands.iter().enumerate() {
             let repeats = |&axis: &usize| {
                 !(self.kernel.moves(access, axis) || (self.held == Some(operand) && self.is_swept(axis)))
@@ -215,7 +218,7 @@ impl Traffic<'_> {
         cost
     }
 
-    /// How many terms of each total one block may take.
+    /// How many terms of each total one patch may take.
     fn most_depth(&self, registers: Registers, whole: &[usize]) -> f64 {
         let kernel = self.kernel;
         if self.tile.reduces_lanes(kernel) {
@@ -232,7 +235,7 @@ impl Traffic<'_> {
                 && self.tile.lanes.first().is_some_and(|&(axis, _)| {
                     access.strides[axis].abs() == 1 && kernel.operands[RESULT].strides[axis] == 1
                 })
-                && bytes > BLOCK_BYTES
+                && bytes > PATCH_BYTES
                 && !self.tile.staged.contains(&operand)
                 && nearest as f64 * self.sizes[operand] >= (2.0 * self.run_bytes(operand, &tile)).max(512.0)
         };
@@ -242,7 +245,7 @@ impl Traffic<'_> {
     fn grow(&self, registers: Registers, most_points: f64) -> Extents {
         let kernel = self.kernel;
         let whole: Extents = kernel.axes.iter().map(|axis| axis.extent).collect();
-        let budget = BLOCK_BYTES * (registers.lanes * registers.size / 32).max(1) as f64;
+        let budget = PATCH_BYTES * (registers.lanes * registers.size / 32).max(1) as f64;
         let most_depth = self.most_depth(registers, &whole);
         let bytes = |extents: &[usize]| {
             (0..kernel.operands.len())
@@ -268,7 +271,7 @@ impl Traffic<'_> {
             let longer = |axis: usize| {
                 let lengths = [2.0, 1.25]
                     .into_iter()
-                    .filter_map(|factor| longer_block(whole[axis], extents[axis], self.tile.count(axis), factor));
+                    .filter_map(|factor| longer_patch(whole[axis], extents[axis], self.tile.count(axis), factor));
                 let with = |length: usize| {
                     Extents::from_iter(
                         (0..whole.len()).map(|other| if other == axis { length } else { extents[other] }),
@@ -285,16 +288,16 @@ impl Traffic<'_> {
     }
 }
 
-/// A multiple of `unit` about `factor` times `block`, that cuts `extent` evenly or nearly so.
-fn longer_block(extent: usize, block: usize, unit: usize, factor: f64) -> Option<usize> {
-    let longest = ((block as f64 * factor) as usize).max(block + unit);
+/// A multiple of `unit` about `factor` times `patch`, that cuts `extent` evenly or nearly so.
+fn longer_patch(extent: usize, patch: usize, unit: usize, factor: f64) -> Option<usize> {
+    let longest = ((patch as f64 * factor) as usize).max(patch + unit);
     if longest >= extent {
         return Some(extent);
     }
     let longest = longest - longest % unit;
-    let near = (block + unit..=longest).rev().step_by(unit).take(64).take_while(|&length| 4 * length >= 3 * longest);
+    let near = (patch + unit..=longest).rev().step_by(unit).take(64).take_while(|&length| 4 * length >= 3 * longest);
     let even = extent.div_ceil(extent.div_ceil(longest)).next_multiple_of(unit);
-    near.chain([2 * longest - block].into_iter().filter(|_| block == 1))
+    near.chain([2 * longest - patch].into_iter().filter(|_| patch == 1))
         .find(|&length| extent.is_multiple_of(length))
-        .or((even > block).then_some(even))
+        .or((even > patch).then_some(even))
 }

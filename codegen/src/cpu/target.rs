@@ -1,0 +1,173 @@
+//! The processor that planning and scheduling assume: a recent x86-64 or Arm core.
+//!
+//! Nothing here is read from the machine, so a program has the same plan and the same bits on every processor with its
+//! instruction set.
+
+use einjit_ir::DType;
+
+use super::Isa;
+use crate::kernel::{Binary, Body, Combine, Kernel, Node, Role, Unary, Write};
+use crate::plan::{Blocking, Grouping, Target};
+
+pub(super) const LINE_BYTES: usize = 64;
+/// The first-level data cache. Addresses a multiple of a way's size apart share one of its sets.
+pub(super) const FIRST_LEVEL_BYTES: f64 = 32_768.0;
+pub(super) const FIRST_LEVEL_WAYS: f64 = 8.0;
+/// The second-level cache of a core with 256-bit vectors. Those with 512 bits have twice as much.
+pub(super) const SECOND_LEVEL_BYTES: f64 = 524_288.0;
+/// A core starts two vector instructions and two loads in a cycle.
+pub(super) const CYCLES_PER_INSTRUCTION: f64 = 0.5;
+/// What the first estimate of a kernel takes for a vector, and for the bandwidth of the outer caches.
+const VECTOR_BYTES: f64 = 32.0;
+const BYTES_PER_CYCLE: f64 = 24.0;
+
+pub(crate) const TARGET: Target = Target {
+    cycles,
+    keeps_speed: keeps_lanes,
+    // A producer runs on the same block while that is in cache, which leaves every register to the product.
+    absorbs: |_, _, _| false,
+    partials,
+    // Enough to keep a few dozen threads busy.
+    small_group_cycles: 200_000.0,
+    // The walker finds each operand's address.
+    cycles_per_slice: 200.0,
+    cycles_per_kernel: 60.0,
+    grouping: Grouping::Blocks(Blocking {
+        line_bytes: LINE_BYTES,
+        // A few such arrays fit the first-level cache together.
+        wanted_bytes: FIRST_LEVEL_BYTES / 4.0,
+        // A core's share of the last-level cache.
+        most_bytes: 4.0 * SECOND_LEVEL_BYTES,
+        // Prefetchers need a few lines to start.
+        least_run_bytes: 16 * LINE_BYTES,
+        // Worth a thread of its own, and worth a call.
+        least_cycles: 8_000.0,
+        least_kernel_cycles: 200.0,
+        enough_blocks: 16.0,
+        // An operand in the first-level cache needs no packing, and one in the second is packed cheaply.
+        rows_by_shared_bytes: [(FIRST_LEVEL_BYTES / 2.0, 16.0), (SECOND_LEVEL_BYTES / 2.0, 64.0)],
+        // Packing once more is then a few percent of the work.
+        rows_if_streaming: 192.0,
+        streaming_cycles_per_byte: 2.0,
+        cached_bytes: SECOND_LEVEL_BYTES,
+        round_trip_cost: 12,
+    }),
+};
+
+/// The registers that a kernel's arithmetic runs in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Registers {
+    /// Elements per register; 1 for scalar code.
+    pub lanes: usize,
+    /// Bytes per element.
+    pub size: usize,
+    pub count: usize,
+}
+
+impl Registers {
+    pub fn of(kernel: &Kernel, isa: Isa) -> Self {
+        // Cranelift spills beyond eight totals, which is what it is given of twelve registers.
+        let (bytes, count) = match isa {
+            Isa::Baseline => (16, 12),
+            Isa::Avx2 => (32, 16),
+            Isa::Avx512 => (64, 32),
+        };
+        match kernel_lane_size(kernel) {
+            Some(size) => Self { lanes: bytes / size, size, count },
+            None => Self { lanes: 1, size: kernel.body.dtype().size(), count: 10 },
+        }
+    }
+
+    /// The lanes of 128 bits: the size of the squares that shuffles transpose cheaply.
+    pub fn square(self) -> usize {
+        (16 / self.size).min(self.lanes)
+    }
+
+    /// Whether any lanes can be loaded, stored or permuted in one instruction, as with AVX-512.
+    pub fn has_masks(self) -> bool {
+        self.lanes * self.size == 64
+    }
+
+    /// How many running totals a loop can keep, and still have room to compute the terms.
+    pub fn accumulators(self, body_cost: u32) -> usize {
+        match body_cost {
+            0..=1 => self.count - 4,
+            2..=SHORT_BODY_COST => self.count / 2,
+            _ => self.count / 4,
+        }
+    }
+}
+
+/// A body of more instructions keeps several values in registers at once.
+pub(super) const SHORT_BODY_COST: u32 = 6;
+
+/// The one element size of all its values, if it can run in vector lanes of that size.
+fn lane_size(body: &Body) -> Option<usize> {
+    let size = body.dtype().size();
+    let fits = |&(node, dtype): &(Node, DType)| match node {
+        Node::Read(_) => dtype.size() == size,
+        Node::Unary(Unary::Sin | Unary::Cos | Unary::Tan, _) => false,
+        Node::Compare(_, x, _) => body.nodes()[x].1.is_float(),
+        Node::Cast(_) => false,
+        _ if dtype == DType::Bool => true,
+        _ if dtype.is_float() => dtype.size() == size,
+        Node::Constant(_) | Node::Select(..) | Node::Binary(Binary::Add | Binary::Subtract, ..) => dtype.size() == size,
+        Node::Binary(Binary::Multiply, ..) => dtype.size() == 4 && size == 4,
+        _ => false,
+    };
+    (size >= 4 && body.nodes().iter().all(fits)).then_some(size)
+}
+
+fn kernel_lane_size(kernel: &Kernel) -> Option<usize> {
+    lane_size(&kernel.body).filter(|_| kernel.combine == Combine::Sum || kernel.body.dtype().is_float())
+}
+
+pub(super) fn cycles(kernel: &Kernel) -> f64 {
+    let lanes = kernel_lane_size(kernel).map_or(1.0, |size| VECTOR_BYTES / size as f64);
+    kernel.instructions() * CYCLES_PER_INSTRUCTION / lanes + kernel.traffic() / BYTES_PER_CYCLE
+}
+
+/// One scalar step must not drag real arithmetic out of the vector lanes.
+fn keeps_lanes(apart: [&Kernel; 2], fused: &Kernel) -> bool {
+    lane_size(&fused.body).is_some() || apart.iter().all(|one| lane_size(&one.body).is_none() || one.body.cost() == 0)
+}
+
+/// Results with more elements than this have enough parallel work of their own.
+const SMALL_RESULT: f64 = 65_536.0;
+const MOST_PARTIALS_FOR_THREADS: f64 = 32.0;
+const MOST_PARTIAL_ELEMENTS: f64 = 524_288.0;
+/// A partial result should outweigh the cost of handing it to a thread, and of storing and adding it.
+const LEAST_PARTIAL_CYCLES: f64 = 20_000.0;
+const LEAST_PARTIAL_DEPTH: f64 = 256.0;
+/// The most terms in a partial sum. Schedules add patches of at least 8, so no running total takes over 2,048.
+const MOST_SUM_DEPTH: f64 = 16_384.0;
+/// The same for large results, which are matrix products and add patches of hundreds.
+const MOST_PRODUCT_DEPTH: f64 = 262_144.0;
+
+fn partials(kernel: &Kernel) -> usize {
+    let (depth, results) = (kernel.points_of(Role::Reduced), kernel.points_of(Role::Parallel));
+    if depth < 2.0 * LEAST_PARTIAL_DEPTH || kernel.write != Write::Fresh {
+        return 1;
+    }
+    let most_depth = if results <= SMALL_RESULT { MOST_SUM_DEPTH } else { MOST_PRODUCT_DEPTH };
+    let rounds = kernel.combine == Combine::Sum && kernel.body.dtype().is_float();
+    let for_accuracy = if rounds { (depth / most_depth).ceil() } else { 1.0 };
+    let for_threads = if results > SMALL_RESULT || has_independent_rows(kernel) {
+        1.0
+    } else {
+        let worthwhile = (depth / LEAST_PARTIAL_DEPTH).min(cycles(kernel) / LEAST_PARTIAL_CYCLES);
+        worthwhile.min(MOST_PARTIAL_ELEMENTS / results).clamp(1.0, MOST_PARTIALS_FOR_THREADS).log2().floor().exp2()
+    };
+    for_accuracy.max(for_threads) as usize
+}
+
+/// Whether the parallel axes already cut every large operand into many long, separate pieces.
+fn has_independent_rows(kernel: &Kernel) -> bool {
+    let largest = kernel.reads().iter().map(|read| kernel.footprint(read)).fold(0.0, f64::max);
+    let mut large = kernel.reads().iter().filter(|read| 4.0 * kernel.footprint(read) > largest);
+    let separates =
+        |axis: &usize| large.clone().all(|read| read.strides[*axis].unsigned_abs() as f64 >= LEAST_PARTIAL_DEPTH);
+    let parallel = kernel.axes_of(Role::Parallel);
+    let rows: f64 = parallel.filter(separates).map(|axis| kernel.axes[axis].extent as f64).product();
+    large.next().is_some() && rows >= 8.0
+}

@@ -1,0 +1,177 @@
+//! An einsum that a loop computes slice by slice, and the graphs of that loop's parts.
+//!
+//! Until the loop is planned, kernels stand in for it: one reads each operand, and the last writes the result. So the
+//! passes see what it uses, and may move those arrays as they would any other.
+
+use einjit_ir::internal::distinct;
+use einjit_ir::internal::order::{self, Network, Steps};
+use einjit_ir::{DType, Label, Result, Semiring, Shape, Subscripts, Term, Value};
+
+use super::arithmetic::log_add_exp;
+use super::emit::Formula;
+use super::view::View;
+use super::{einsum, nothing};
+use crate::kernel::{Access, Binary, Body, Buffer, BufferId, Kernel, Storage, Write};
+use crate::plan::Graph;
+use crate::plan::loops::{Argument, SlicedLabel};
+
+/// A value as it is stored, and the types that it is then cast to. A slice casts only what it reads.
+#[derive(Clone)]
+pub(super) struct Uncast {
+    pub view: View,
+    pub casts: Vec<DType>,
+}
+
+pub(in crate::plan) struct Contraction {
+    pub value: Value,
+    pub network: Network,
+    pub steps: Steps,
+    /// The empty buffer that links its stand-ins.
+    pub marker: BufferId,
+    /// The name of each label of the network. Labels of extent 1 are not in it.
+    labels: Vec<Label>,
+    /// The output repeats no label.
+    subscripts: Subscripts,
+    semiring: Semiring,
+    operands: Vec<Uncast>,
+    result: View,
+}
+
+impl Contraction {
+    /// Adds the stand-ins to `graph`. `result` has one axis for each distinct label of the output.
+    pub(super) fn new(
+        graph: &mut Graph,
+        value: Value,
+        (subscripts, semiring, path): einsum::Einsum,
+        operands: Vec<Uncast>,
+        result: View,
+    ) -> Result<Self> {
+        let shapes: Vec<&[usize]> = operands.iter().map(|operand| &operand.view.shape[..]).collect();
+        let (network, labels) = order::network(subscripts, &shapes)?;
+        let steps = order::given_or_auto(&network, path)?;
+        let marker = graph.temporary(DType::U8, &[0]);
+        let marker = View { shape: Shape::new(), strides: Default::default(), ..marker };
+        let mut stand_in = |target: &View, source: &View, stored: &View, write: Write| {
+            let (shape, dtype) = (stored.pairs().shape, graph.buffer(stored.buffer).dtype);
+            let reads = vec![source.pairs().broadcast(&shape).access()];
+            let kernel = graph.write(&target.pairs(), Formula { shape, reads, body: Body::read(1, dtype) });
+            kernel.expect("no operand is empty").write = write;
+        };
+        operands.iter().for_each(|operand| stand_in(&marker, &operand.view, &operand.view, Write::Accumulate));
+        stand_in(&result, &marker, &result, Write::Replace);
+        let subscripts = Subscripts { inputs: subscripts.inputs.clone(), output: distinct(subscripts.output.clone()) };
+        Ok(Self { value, network, steps, marker: marker.buffer, labels, subscripts, semiring, operands, result })
+    }
+
+    /// Learns where the passes have put its arrays.
+    pub fn follow(&mut self, stand_ins: &[Kernel]) {
+        let (last, reads) = stand_ins.split_last().expect("one stands in for the result");
+        let accesses = reads.iter().map(|kernel| &kernel.reads()[0]).chain([last.result()]);
+        let views = self.operands.iter_mut().map(|operand| &mut operand.view).chain([&mut self.result]);
+        for (view, Access { buffer, offset, strides, .. }) in views.zip(accesses) {
+            (view.buffer, view.offset, view.strides) = (*buffer, *offset, strides[..view.shape.len()].into());
+        }
+    }
+
+    pub fn working_size(&self) -> usize {
+        self.result.dtype.working().size()
+    }
+
+    /// The labels that have several ranges of these `lengths`: those of the output, and then the summed ones.
+    pub fn sliced_labels(&self, lengths: &[usize]) -> (Vec<SlicedLabel>, Vec<SlicedLabel>) {
+        let sliced = self.labels.iter().zip(&self.network.extents).zip(lengths);
+        let sliced = sliced.map(|((&label, extent), &length)| SlicedLabel { label, count: extent / length, length });
+        sliced.filter(|axis| axis.count > 1).partition(|axis| self.subscripts.output.contains(&axis.label))
+    }
+
+    /// The operands and then the result, in a loop over `axes`.
+    pub fn arguments(&self, axes: &[SlicedLabel]) -> Vec<Argument> {
+        let views = self.operands.iter().map(|operand| &operand.view).chain([&self.result]);
+        let terms = self.subscripts.inputs.iter().chain([&self.subscripts.output]);
+        let argument = |(view, term): (&View, &Term)| {
+            let stride = |axis: &SlicedLabel| {
+                let own = term.iter().zip(&view.strides).filter(|(label, _)| **label == axis.label);
+                own.map(|(_, stride)| stride * axis.length as i64).sum()
+            };
+            Argument::Moving { buffer: view.buffer, offset: view.offset, strides: axes.iter().map(stride).collect() }
+        };
+        views.zip(terms).map(argument).collect()
+    }
+
+    /// The bytes of one slice's result, in the working type.
+    pub fn term_bytes(&self, axes: &[SlicedLabel]) -> usize {
+        self.region(axes).shape.iter().fold(self.working_size(), |bytes, &extent| bytes.saturating_mul(extent))
+    }
+
+    /// Computes one slice: into a term if it `is_term`, and else into its region of the result.
+    pub fn slice(&self, buffers: &[Buffer], axes: &[SlicedLabel], is_term: bool) -> Result<Graph> {
+        let mut graph = Graph { inputs: self.operands.len(), ..Graph::default() };
+        let mut operands = Vec::new();
+        for (operand, term) in self.operands.iter().zip(&self.subscripts.inputs) {
+            let stored = graph.borrow(buffers, corner(&operand.view, term, axes), Storage::Input(operands.len()));
+            operands.push(operand.casts.iter().fold(stored, |view, &dtype| graph.convert(&view, dtype)));
+        }
+        let path = order::to_path(operands.len(), &self.steps);
+        let result = einsum::lower(&mut graph, self.value, (&self.subscripts, self.semiring, Some(&path)), &operands)?;
+        let target = match is_term {
+            true => self.term(&mut graph, axes, Storage::Output(0)),
+            false => graph.borrow(buffers, self.region(axes), Storage::Output(0)),
+        };
+        graph.copy(&target, &result);
+        Ok(graph)
+    }
+
+    /// Sets a total to the sum of no terms.
+    pub fn clear(&self, axes: &[SlicedLabel]) -> Graph {
+        let mut graph = Graph::default();
+        let total = self.term(&mut graph, axes, Storage::Output(0)).pairs();
+        let nothing = graph.fill(total.dtype, &total.shape, nothing(self.semiring));
+        graph.copy(&total, &nothing);
+        graph
+    }
+
+    /// Adds a term to a total, in place.
+    pub fn add(&self, axes: &[SlicedLabel]) -> Graph {
+        let mut graph = Graph { inputs: 1, ..Graph::default() };
+        let [term, total] = [Storage::Input(0), Storage::Output(0)].map(|at| self.term(&mut graph, axes, at).pairs());
+        let sum = graph.formula(&total.shape, &[&total, &term], |b, x| match self.semiring {
+            Semiring::Sum => b.binary(Binary::Add, x[0], x[1]),
+            Semiring::Max => b.binary(Binary::Max, x[0], x[1]),
+            _ => log_add_exp(b, x[0], x[1]),
+        });
+        graph.write(&total, sum).expect("a region has points").write = Write::Replace;
+        graph
+    }
+
+    /// Rounds a total into its region of the result.
+    pub fn store(&self, buffers: &[Buffer], axes: &[SlicedLabel]) -> Graph {
+        let mut graph = Graph { inputs: 1, ..Graph::default() };
+        let total = self.term(&mut graph, axes, Storage::Input(0));
+        let region = graph.borrow(buffers, self.region(axes), Storage::Output(0));
+        graph.copy(&region, &total);
+        graph
+    }
+
+    fn region(&self, axes: &[SlicedLabel]) -> View {
+        corner(&self.result, &self.subscripts.output, axes)
+    }
+
+    fn term(&self, graph: &mut Graph, axes: &[SlicedLabel], storage: Storage) -> View {
+        graph.allocate(self.result.dtype.working(), &self.region(axes).shape, storage)
+    }
+}
+
+/// The part of `view` that the first slice has.
+fn corner(view: &View, term: &Term, axes: &[SlicedLabel]) -> View {
+    let length = |place: usize| axes.iter().find(|axis| axis.label == term[place]).map(|axis| axis.length);
+    let cut = (0..term.len()).filter(|&place| view.shape[place] > 1).filter_map(|place| Some((place, length(place)?)));
+    cut.fold(view.clone(), |view, (place, length)| view.slice(place, 0, length))
+}
+
+impl Graph {
+    /// `view`, which looks at one of another graph's `buffers`, as an argument that points to its first element.
+    fn borrow(&mut self, buffers: &[Buffer], view: View, storage: Storage) -> View {
+        let Buffer { dtype, shape, .. } = &buffers[view.buffer.index()];
+        View { buffer: self.add_buffer(Buffer { dtype: *dtype, shape: shape.clone(), storage }), offset: 0, ..view }
+    }
+}

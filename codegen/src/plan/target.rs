@@ -1,0 +1,67 @@
+//! Everything that planning knows of a device. Each back end fills it in once, and gives the reasons for its numbers.
+
+use crate::kernel::{Access, Kernel};
+
+pub(crate) struct Target {
+    /// A rough time on one core: enough to tell tiny from worth a thread.
+    pub cycles: fn(&Kernel) -> f64,
+    /// Whether a producer and a consumer lose nothing by becoming the third kernel.
+    pub keeps_speed: fn([&Kernel; 2], &Kernel) -> bool,
+    /// Whether a producer should be fused into a consumer that reads each of its elements several times.
+    pub absorbs: fn(&Kernel, &Kernel, &Access) -> bool,
+    /// The number of partial results to cut a reduction into.
+    pub partials: fn(&Kernel) -> usize,
+    /// A larger group fills the device alone. Running it early would only keep its results alive longer.
+    pub small_group_cycles: f64,
+    /// What a slice, and each kernel in it, costs beside its arithmetic.
+    pub cycles_per_slice: f64,
+    pub cycles_per_kernel: f64,
+    pub grouping: Grouping,
+}
+
+/// How kernels are made to share a pass over memory.
+pub(crate) enum Grouping {
+    /// Chains run on one cache-sized block at a time.
+    Blocks(Blocking),
+    /// A reduction hands each total to the elementwise kernel that reads it.
+    Epilogues,
+}
+
+/// What makes a good block.
+pub(crate) struct Blocking {
+    pub line_bytes: usize,
+    /// Blocks grow until their largest array has this size.
+    pub wanted_bytes: f64,
+    /// Grouping may not force larger blocks than this.
+    pub most_bytes: f64,
+    /// The least run of adjacent addresses in a block of the largest array.
+    pub least_run_bytes: usize,
+    /// The least work in a block, and in one kernel's share of it.
+    pub least_cycles: f64,
+    pub least_kernel_cycles: f64,
+    /// Grouping may not leave fewer blocks than this, unless there were fewer before.
+    pub enough_blocks: f64,
+    /// For a contraction's operand that every block reads again, the rows that repay it: if it has at most so many
+    /// bytes, in ascending order, and then if it is larger but the kernel waits for memory anyway.
+    pub rows_by_shared_bytes: [(f64, f64); 2],
+    pub rows_if_streaming: f64,
+    /// A kernel with fewer cycles per byte of its largest operand waits for memory.
+    pub streaming_cycles_per_byte: f64,
+    /// A larger array has left the cache by the time another kernel wants it.
+    pub cached_bytes: f64,
+    /// The instructions that storing and loading a vector through memory is worth.
+    pub round_trip_cost: u32,
+}
+
+/// The scratch memory that a back end needs for a plan's groups.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Scratch {
+    pub shared_bytes: usize,
+    pub bytes_per_worker: usize,
+}
+
+impl Scratch {
+    pub fn on_one_thread(self) -> usize {
+        self.shared_bytes.saturating_add(self.bytes_per_worker)
+    }
+}
