@@ -42,7 +42,7 @@ pub use types::{Extent, Shape, TensorType};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::constant::check_room_for_constants;
-    pub use crate::passes::Pullback;
+    pub use crate::passes::{Pullback, plain_einsums};
     pub use crate::subscripts::distinct;
     pub use crate::suggest::unknown_name;
     pub use crate::text::{Statement, statements};

@@ -10,7 +10,6 @@ from numpy import einsum as numpy_einsum
 from numpy.typing import NDArray
 
 from . import _native
-from ._backends.contraction import Plan
 from ._backends.numpy import NumpyFunctions
 from ._errors import DTypeError
 from ._network import distinct
@@ -57,8 +56,7 @@ def contract(
         result = functions.einsum(whole, *arrays)
     else:
         with functions.context(arrays):
-            plan = Plan(subscripts, shapes, tuple(map(tuple, path)))
-            result = np.asarray(plan.run(functions, arrays, semiring, lambda number: np.array(number, dtype)))
+            result = np.asarray(functions.contract(arrays, subscripts, semiring, tuple(map(tuple, path))))
     is_own = result.flags.writeable and not any(np.may_share_memory(result, array) for array in arrays)
     return result if is_own else result.copy()
 

@@ -1,4 +1,4 @@
-"""An einsum as a tree of pairs, for the code that walks one in Python."""
+"""The labels of an einsum, for other libraries' optimizers and for cutting it into Dask's tasks."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,18 +19,15 @@ class Network:
     def shape(self, term: str) -> tuple[int, ...]:
         return tuple(self.extents[label] for label in term)
 
-    def steps(self, path: Sequence[Sequence[int]]) -> Iterator[tuple[list[str], str]]:
-        """For each step of `path`, the terms that it reads and the labels that it keeps."""
-        live = list(self.terms)
-        users = Counter("".join(live) + self.output)
+    def steps(self, path: Sequence[Sequence[int]]) -> Iterator[list[str]]:
+        """The labels that each step of `path` loops over."""
+        live, users = list(self.terms), Counter("".join(self.terms) + self.output)
         for step in path:
-            terms = [live[position] for position in step]
-            for position in sorted(step, reverse=True):
-                del live[position]
-            users.subtract("".join(terms))
-            live.append("".join(label for label in distinct("".join(terms)) if users[label]))
+            read = "".join(live.pop(position) for position in sorted(step, reverse=True))
+            users.subtract(read)
+            live.append("".join(label for label in distinct(read) if users[label]))
             users.update(live[-1])
-            yield terms, live[-1]
+            yield sorted(set(read))
 
 
 def distinct(labels: str) -> str:

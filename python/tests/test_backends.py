@@ -227,3 +227,22 @@ def test_a_backend_sees_only_small_plain_einsums_in_the_given_order() -> None:
         program = einjit.Program.parse(text.format(f"path={path}"))
         assert_identical(einjit.run_program(primitives(einsum=einsum), program, [a, b, c])[0], (a @ b @ c)[:, 0])
         assert seen[0][1] == first and len(seen) == 2 and all(each.isascii() for each, _ in seen)
+
+
+@pytest.mark.parametrize("semiring", ["sum", "log", "max"])
+@pytest.mark.parametrize("output", ["ii", "iii", "jiki", "kijij", "ijuuji", "jkiik"])
+def test_an_output_s_diagonals_keep_infinities_to_themselves(output: str, semiring: str) -> None:
+    x = integers(2, 3, 1, 4)
+    x[1, 2, 0, 3] = np.inf
+    program = einjit.Program.parse(f'input x: f64[2, 3, 1, 4]; output einsum("ijuk->{output}", x, {semiring=})')
+    with np.errstate(all="ignore"):
+        (got,) = einjit.run_program(primitives(), program, [x])
+    assert not np.isnan(got).any()
+    np.testing.assert_allclose(got, einjit.einsum(f"ijuk->{output}", x, semiring=semiring), rtol=1e-12)
+
+
+def test_a_pair_with_more_labels_than_letters_is_unsupported() -> None:
+    labels, x = "".join(chr(0x3B1 + at) for at in range(54)), np.broadcast_to(1.0, (2,) * 27)
+    text = f'input x: f64{list(x.shape)}; output einsum("{labels[:27]},{labels[27:]}->", x, x)'
+    with pytest.raises(einjit.UnsupportedError, match="54 labels, and there are too few letters"):
+        einjit.run_program(primitives(), einjit.Program.parse(text), [x])

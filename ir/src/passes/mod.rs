@@ -4,6 +4,7 @@
 mod composite;
 mod gradient;
 mod pairwise;
+mod plain;
 mod rewriter;
 mod signs;
 mod stability;
@@ -12,6 +13,7 @@ pub(crate) use composite::decompose;
 
 use crate::{Result, Specialized, Transform};
 pub use gradient::Pullback;
+pub use plain::plain_einsums;
 
 /// Carries out one transform.
 pub(crate) fn apply(program: Specialized, transform: &Transform) -> Result<Specialized> {

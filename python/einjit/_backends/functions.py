@@ -1,5 +1,6 @@
 """The operations that a backend provides."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -8,10 +9,11 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _native
 from .._errors import IndexRangeError, InputError, UnsupportedError
-from . import contraction
 
 Axes = tuple[int, ...]
+Path = tuple[tuple[int, ...], ...] | None
 
 
 class BackendArray(Protocol):
@@ -168,15 +170,29 @@ class BackendFunctions(ABC, Generic[Array]):
 
         return self.log(self.sum(x, axes, keepdims)) if 0 in x.shape else in_full_precision(self, composition, x)
 
-    def contract(self, operands: Sequence[Array], subscripts: str, semiring: str, path: contraction.Path, /) -> Array:
+    def contract(self, operands: Sequence[Array], subscripts: str, semiring: str, path: Path, /) -> Array:
         """Any einsum of a program, with explicit subscripts, in the order of `path` if there is one.
 
         By default an `einsum` for each pair. The "log" and "max" semirings store all the terms of a pair at once.
         """
-        plan = contraction.plan(subscripts, tuple(tuple(x.shape) for x in operands), path)
+        steps = _plain_steps(subscripts, tuple(tuple(x.shape) for x in operands), semiring, path)
 
-        def composition(*operands: Array) -> Any:
-            return plan.run(self, operands, semiring, lambda number: _literal(self, number, operands[0]))
+        def composition(*operands: Array) -> Array:
+            arrays = dict[int, Array]()
+            for value, method, reads, attributes, _, dead in steps:
+                if method == "input":
+                    arrays[value] = operands[attributes[0]]
+                elif method == "const":
+                    arrays[value] = _literal(self, attributes[0].item(), operands[0])
+                elif method == "contract":
+                    arrays[value] = self.einsum(attributes[0], *map(arrays.__getitem__, reads))
+                elif method == "concat":
+                    arrays[value] = self.concat([arrays[read] for read in reads], *attributes)
+                else:
+                    arrays[value] = getattr(self, method)(*map(arrays.get, reads), *attributes)
+                for each in dead:
+                    del arrays[each]
+            return arrays[value]
 
         return in_full_precision(self, composition, *operands)
 
@@ -292,6 +308,14 @@ def in_full_precision(functions: BackendFunctions[Array], composition: Callable[
     except NotImplementedError:
         return composition(*arrays)
     return functions.cast(composition(*wide), dtype)
+
+
+@functools.lru_cache(maxsize=1024)
+def _plain_steps(subscripts: str, shapes: tuple[Axes, ...], semiring: str, path: Path) -> list[Any]:
+    """The calls that compute an einsum. They hold for every element type, so one stands in for all."""
+    types = [("int8" if semiring == "sum" else "float32", list(shape)) for shape in shapes]
+    program = _native.einsum_function(subscripts, types, semiring, None, path or None).program()
+    return _native.Schedule(program, types).plain().steps()
 
 
 def _unsupported(operation: str) -> UnsupportedError:

@@ -25,7 +25,7 @@ class Cutter:
 
     def __init__(self, network: Network, path: Sequence[Sequence[int]], first_slice: dict[str, list[int]]) -> None:
         self._extents, self._output = network.extents, network.output
-        self._steps = [sorted(set("".join(terms))) for terms, _ in network.steps(path)]
+        self._steps = list(network.steps(path))
         self._blocks = {label: self._extents[label] // (stop - start) for label, (start, stop) in first_slice.items()}
 
     def at_least(self, count: int) -> list[Box]:

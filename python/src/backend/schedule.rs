@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use einjit::{BinaryOp, Error, ErrorKind, Op, Tensor, UnaryOp, Value};
+use einjit_ir::internal::plain_einsums;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -28,6 +29,11 @@ impl Schedule {
         let types = parse_types(types)?;
         py.detach(|| Ok(Self(einjit::internal::Schedule::new(Arc::new(program.0.specialize(&borrowed(&types))?)))))
             .or_raise()
+    }
+
+    /// The same, with its einsums written out as plain operations.
+    fn plain(&self, py: Python<'_>) -> PyResult<Self> {
+        Ok(Self(einjit::internal::Schedule::new(Arc::new(py.detach(|| plain_einsums(&self.0.program)).or_raise()?))))
     }
 
     /// The program, without named extents or pending transforms.
