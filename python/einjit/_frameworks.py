@@ -5,13 +5,10 @@ import importlib
 import os
 import sys
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from ._adapter import Adapter
-    from ._tracing.trace import Trace
-
-current_trace: "ContextVar[Trace | None]" = ContextVar("einjit_trace", default=None)
+# The `Trace` that is recording, or None.
+current_trace: ContextVar[Any] = ContextVar("einjit_trace", default=None)
 
 # Linux's PF_FORKNOEXEC.
 _FORKED_WITHOUT_EXEC = 0x40
@@ -33,15 +30,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: globals().update(is_forked=True))
 
 
-def adapter_for(kind: type) -> "Adapter | None":
-    """The adapter for arrays of this class, or None if NumPy is to convert them."""
+def adapter_for(kind: type) -> object:
+    """The `Adapter` for arrays of this class, or None if NumPy is to convert them."""
     adapter = _find(kind, "torch._dynamo" in sys.modules)
     # While `jit` traces a function, the arrays of every framework are inputs of its program.
     return adapter if adapter is None or current_trace.get() is None else _load("_tracing.adapter")
 
 
 @functools.lru_cache(maxsize=256)
-def _find(kind: type, may_be_compiling: bool) -> "Adapter | None":
+def _find(kind: type, may_be_compiling: bool) -> object:
     if _derives(kind, "torch", "Tensor"):
         return _load("_torch_compile" if may_be_compiling else "_torch")
     if _derives(kind, "jax", "Array") or _derives(kind, "jax.core", "Tracer"):
@@ -55,6 +52,5 @@ def _derives(kind: type, module: str, base: str) -> bool:
     return issubclass(kind, getattr(sys.modules.get(module), base, ()))
 
 
-def _load(module: str) -> "Adapter":
-    adapter: Adapter = importlib.import_module(f"{__package__}.{module}")._ADAPTER
-    return adapter
+def _load(module: str) -> object:
+    return importlib.import_module(f"{__package__}.{module}")._ADAPTER
