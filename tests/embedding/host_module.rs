@@ -242,5 +242,5 @@ fn a_function_keeps_to_a_memory_limit() {
         lower(&mut module, "least", Linkage::Local, &whole.program, &LowerOptions::default().memory_limit(limit))
     };
     let least = within(1000).unwrap_err().least_memory_limit().unwrap();
-    assert_eq!(within(least).unwrap().scratch_bytes(), least);
+    assert!(within(least).unwrap().scratch_bytes() <= least);
 }

@@ -68,13 +68,13 @@ impl Plan {
         ensure!(is_even, "an outer axis of the grid ends in a short block");
         for member in &group.members {
             let kernel = &member.kernel;
-            kernel.verify()?;
             let mut block = kernel.clone();
             for (&own, axis) in member.grid_axes.iter().zip(&group.grid) {
                 let is_shared = kernel.axes_of(Role::Parallel).any(|axis| axis == own);
                 ensure!(is_shared && kernel.axes[own].extent == axis.extent, "axis {own} is not the grid's");
                 block.axes[own].extent = axis.block;
             }
+            block.verify()?;
             for (operand, access) in kernel.operands.iter().enumerate() {
                 let buffer = &self.buffers[access.buffer.index()];
                 ensure!(buffer.dtype == kernel.dtype_of(operand), "x{operand} is not of its buffer's type");
@@ -159,7 +159,7 @@ mod tests {
     use super::*;
 
     fn verdict(damage: impl FnOnce(&mut Plan)) -> String {
-        let text = "input x: f32[64, 64]\nh = exp(x @ x)\ng = h @ h\noutput y = (g @ h) @ g";
+        let text = "input x: f32[64, 64]\nh = exp(matmul(x, x))\ng = matmul(h, h)\noutput y = matmul(matmul(g, h), g)";
         let program = Specialized::of(text.parse().unwrap()).unwrap();
         let mut plan = crate::plan::plan(&program, &[&[64, 1]], &crate::cpu::TARGET, None).unwrap();
         damage(&mut plan);

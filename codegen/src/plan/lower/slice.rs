@@ -35,6 +35,8 @@ pub(in crate::plan) struct Contraction {
     semiring: Semiring,
     operands: Vec<Uncast>,
     result: View,
+    /// A diagonal replaces a part of a filled array.
+    write: Write,
 }
 
 impl Contraction {
@@ -59,8 +61,10 @@ impl Contraction {
         };
         operands.iter().for_each(|operand| stand_in(&marker, &operand.view, &operand.view, Write::Accumulate));
         stand_in(&result, &marker, &result, Write::Replace);
-        let subscripts = Subscripts { inputs: subscripts.inputs.clone(), output: distinct(subscripts.output.clone()) };
-        Ok(Self { value, network, steps, marker: marker.buffer, labels, subscripts, semiring, operands, result })
+        let output = distinct(subscripts.output.clone());
+        let write = if output.len() < subscripts.output.len() { Write::Replace } else { Write::Fresh };
+        let subscripts = Subscripts { inputs: subscripts.inputs.clone(), output };
+        Ok(Self { value, network, steps, marker: marker.buffer, labels, subscripts, semiring, operands, result, write })
     }
 
     /// Learns where the passes have put its arrays.
@@ -117,7 +121,7 @@ impl Contraction {
             true => self.term(&mut graph, axes, Storage::Output(0)),
             false => graph.borrow(buffers, self.region(axes), Storage::Output(0)),
         };
-        graph.copy(&target, &result);
+        graph.copy(&target, &result).filter(|_| !is_term).into_iter().for_each(|kernel| kernel.write = self.write);
         Ok(graph)
     }
 
