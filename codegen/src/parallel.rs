@@ -2,8 +2,14 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+/// Fewer schedules or leaves than this are done before another thread could start.
+pub(crate) const ITEMS_PER_THREAD: usize = 24;
+
 /// `f` of each item, in order, computed on up to `threads` threads.
 pub(crate) fn in_parallel<T: Sync, U: Send>(items: &[T], threads: usize, f: impl Fn(&T) -> U + Sync) -> Vec<U> {
+    if threads <= 1 {
+        return items.iter().map(f).collect();
+    }
     let next = AtomicUsize::new(0);
     let work = || {
         let claimed = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));

@@ -3,24 +3,27 @@
 use einjit_ir::Specialized;
 
 use super::Artifact;
-use super::routines::{FunctionId, RoutineId};
+use super::functions::Function;
+use super::routines::RoutineId;
 use crate::description::Description;
 
 impl Artifact {
     /// Its kernels, with their schedules. It was made from `program`.
     pub fn describe(&self, program: &Specialized) -> Description {
+        let functions = self.functions();
         let schedule = |[whole, _]: [RoutineId; 2]| {
-            let routine = self.routines.get(whole);
-            format!("function {}: {}", routine.leaves[0].0, routine.schedule)
+            format!("function {}: {}", functions.number(Function::Leaf(whole, 0)), self.routines.get(whole).schedule)
         };
         self.plan.describe(program, self.scratch_bytes(), self.kernel_routines().map(schedule))
     }
 
-    /// Makes [`Self::define`] name each function after `owner` and the first kernel that uses it.
+    /// Makes [`Self::define`] and [`Self::link`] name each function after `owner` and the first kernel that uses it.
     pub fn name_functions(&mut self, owner: &str, description: &Description) {
-        let mut users: Vec<Vec<usize>> = vec![Vec::new(); self.routines.functions()];
+        let functions = self.functions();
+        let leaves = |id| (0..self.routines.get(id).schedule.leaf_count()).map(move |variant| Function::Leaf(id, variant));
+        let mut users: Vec<Vec<usize>> = vec![Vec::new(); functions.count()];
         for (number, routines) in self.kernel_routines().enumerate() {
-            for &FunctionId(function) in routines.iter().flat_map(|&routine| &self.routines.get(routine).leaves) {
+            for function in routines.into_iter().flat_map(leaves).map(|leaf| functions.number(leaf)) {
                 if users[function].last() != Some(&number) {
                     users[function].push(number);
                 }

@@ -3,9 +3,11 @@
 mod clif;
 mod describe;
 mod export;
+mod functions;
 mod isa;
 mod lanes;
 mod leaf;
+mod link;
 mod probe;
 mod records;
 mod routines;
@@ -19,11 +21,13 @@ use cranelift_module::{DataDescription, FuncId, Linkage, Module};
 use einjit_ir::{Error, ErrorKind, Result, Specialized};
 
 use crate::plan::{self, Check, Limit, Plan, Scratch, SlicedLabel, Step};
-use clif::internal;
+use clif::{Walker, internal};
 pub use clif::walker::{CANCELLED, FIRST_CHECK};
 pub use clif::{position_independent_target, target};
 pub use export::Export;
+use functions::{Function, Functions};
 pub use isa::Isa;
+pub use link::{Install, Installed, Linked};
 pub use probe::Probe;
 use records::entry;
 use routines::{GroupRoutines, Requests, Routines};
@@ -62,6 +66,7 @@ pub struct Artifact {
     table: Table,
     /// The threads and the bytes that a run may use.
     room: (usize, usize),
+    compile_threads: usize,
     /// One for each function, or none.
     names: Vec<String>,
 }
@@ -81,7 +86,8 @@ impl Artifact {
         let scratch = &|plan: &Plan| {
             let mut requests = Requests::default();
             plan.steps.iter().flat_map(Step::groups).for_each(|group| drop(requests.add_group(group, 1)));
-            let bytes_per_worker = plan.memory.local_bytes + requests.staging_bytes(isa);
+            let routines = Routines::new(requests, isa, compile_threads);
+            let bytes_per_worker = plan.memory.local_bytes + routines.staging_bytes(routines.ids());
             Scratch { shared_bytes: plan.memory.shared_bytes, bytes_per_worker }
         };
         let mut plan = plan::plan(program, input_strides, &TARGET, memory_limit.map(|bytes| Limit { bytes, scratch }))?;
@@ -99,22 +105,36 @@ impl Artifact {
                 );
             }
         }
-        let mut routines = Routines::new(requests, isa, compile_threads);
-        let table = table::build(&plan, &mut routines, &calls, (threads, limit), None);
-        Ok(Self { plan, routines, calls, table, room: (threads, limit), names: Vec::new() })
+        let routines = Routines::new(requests, isa, compile_threads);
+        let table = table::build(&plan, &routines, &calls, (threads, limit), None);
+        Ok(Self { plan, routines, calls, table, room: (threads, limit), compile_threads, names: Vec::new() })
     }
 
     /// Has runs call `first.function` at the start of each block and after each kernel on it. Kernels are numbered
     /// from `first.kernel`, in the order of their description.
     pub fn add_probes(&mut self, first: Probe) {
-        self.table = table::build(&self.plan, &mut self.routines, &self.calls, self.room, Some(first));
+        self.table = table::build(&self.plan, &self.routines, &self.calls, self.room, Some(first));
+    }
+
+    /// All that it calls: the walker's first two, the leaves, and then the rest of the walker.
+    fn functions(&self) -> Functions {
+        let mut functions = Functions::default();
+        [Walker::Steps, Walker::Task].into_iter().for_each(|walker| functions.add_walker(walker));
+        functions.add_leaves(&self.routines, &Vec::from_iter(self.routines.ids()), self.compile_threads);
+        for &(_, function) in &self.table.functions {
+            if let Function::Walker(walker) = function {
+                functions.add_walker(walker);
+            }
+        }
+        functions
     }
 
     /// Generates the code into `module`, which must be for [`target`]'s machine, and returns the entry function.
     pub fn define(&self, module: &mut dyn Module) -> Result<FuncId> {
         let routine_signature = clif::signature(&target()?, 4);
-        let mut functions = Vec::new();
-        for bytes in self.routines.compile()? {
+        let (numbered, mut functions) = (self.functions(), Vec::new());
+        self.routines.check_size()?;
+        for bytes in numbered.compile(self.compile_threads)? {
             // Only their addresses are taken, so one signature serves for all.
             let function = match self.names.get(functions.len()) {
                 Some(name) => module.declare_function(name, Linkage::Local, &routine_signature).map_err(internal)?,
@@ -132,7 +152,7 @@ impl Artifact {
         self.table
             .functions
             .iter()
-            .for_each(|&(word, function)| description.write_function_addr(8 * word as u32, references[function.0]));
+            .for_each(|&(word, function)| description.write_function_addr(8 * word as u32, references[numbered.number(function)]));
         let data = module.declare_anonymous_data(false, false).map_err(internal)?;
         module.define_data(data, &description).map_err(out_of_code_memory)?;
 
@@ -184,12 +204,12 @@ impl Artifact {
 
     /// Cranelift's IR for each function.
     pub fn clif(&self) -> Result<String> {
-        self.routines.listing(|listing| &listing.clif)
+        self.functions().listing(|listing| &listing.clif)
     }
 
     /// The machine code of each function, as text.
     pub fn assembly(&self) -> Result<String> {
-        self.routines.listing(|listing| &listing.assembly)
+        self.functions().listing(|listing| &listing.assembly)
     }
 }
 

@@ -1,50 +1,70 @@
-//! The functions that a program's kernels need. Equal kernels share a routine, and equal patches a leaf.
+//! A routine is what runs one kernel: a schedule, and in time its code. Equal kernels share one, also between programs.
 
-use std::sync::OnceLock;
+use std::hash::BuildHasher;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use einjit_ir::{Error, ErrorKind, Result};
-use rustc_hash::FxHashMap;
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::clif::{self, Listing, Walker, portable};
 use super::records::{axis, nest, routine};
-use super::schedule::{Piece, Schedule, Variants};
-use super::target::Registers;
-use super::{Isa, leaf, x86};
+use super::schedule::{Schedule, Variants};
+use super::{Installed, Isa};
 use crate::kernel::{Kernel, Role, normal_form};
-use crate::parallel::in_parallel;
+use crate::parallel::{ITEMS_PER_THREAD, in_parallel};
 use crate::plan::{Group, Member};
 
 /// Days of work on any machine. Below it, no count in the driver's loops overflows.
 const MAX_POINTS: f64 = 1e18;
-/// Fewer items than this are done before another thread could start.
-const ITEMS_PER_THREAD: usize = 12;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The routines of all living programs, by hash. A routine follows from its request alone, so a miss only costs time.
+/// Nobody waits for the lock, and a child that was forked while it was held goes without.
+static LIVING: Mutex<FxHashMap<u64, Weak<Routine>>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct RoutineId(pub usize);
 
 /// For each member of a group, its routine for a whole block and for the last.
 pub(super) type GroupRoutines = Vec<[RoutineId; 2]>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct FunctionId(pub usize);
+/// A kernel in normal form, and the threads that its own tasks are for.
+type Request = (Kernel, Option<usize>);
 
-impl FunctionId {
-    pub const RUN_STEPS: Self = Self(0);
-}
-
-/// What runs one kernel.
 pub(super) struct Routine {
     pub schedule: Schedule,
-    /// One for each variant of a patch, and then as many that pack the held operand, if there is one.
-    pub leaves: Vec<FunctionId>,
+    threads: Option<usize>,
+    isa: Isa,
+    /// Its leaves.
+    pub installed: OnceLock<Installed>,
 }
 
 impl Routine {
-    /// Its words in the table, and those among them that hold the address of a leaf.
-    pub fn record(&self) -> (Vec<i64>, Vec<(usize, FunctionId)>) {
+    fn find_or_make((kernel, threads): &Request, isa: Isa) -> Arc<Self> {
+        let hash = FxBuildHasher.hash_one((kernel, threads, isa));
+        let living = LIVING.try_lock().ok().and_then(|living| living.get(&hash)?.upgrade());
+        if let Some(found) = living.filter(|found| (&found.schedule.kernel, found.threads, found.isa) == (kernel, *threads, isa)) {
+            return found;
+        }
+        let schedule = Schedule::new(kernel.clone(), isa, *threads);
+        let new = Arc::new(Self { schedule, threads: *threads, isa, installed: OnceLock::new() });
+        if let Ok(mut living) = LIVING.try_lock() {
+            if living.len() == living.capacity() {
+                living.retain(|_, routine| routine.strong_count() > 0);
+                // Room for as many again keeps these sweeps rare.
+                let count = living.len();
+                living.shrink_to(2 * count);
+                living.reserve(count);
+            }
+            living.insert(hash, Arc::downgrade(&new));
+        }
+        new
+    }
+
+    /// Its words in the table. The last are for the addresses of its leaves.
+    pub fn record(&self) -> Vec<i64> {
         let Schedule { kernel, patches, .. } = &self.schedule;
         if patches.is_single() {
-            return (vec![0], vec![(routine::FUNCTION, self.leaves[0])]);
+            return vec![0];
         }
         let (mut words, variants) = (vec![0; routine::WORDS], Variants::of(&self.schedule));
         let offset = |words: &[i64]| 8 * words.len() as i64;
@@ -73,21 +93,15 @@ impl Routine {
         words[routine::OPERANDS] = kernel.operands.len() as i64;
         words[routine::LEAVES] = offset(&words);
         words[routine::PACKERS] = patches.held.map_or(0, |_| offset(&words) + 8 * variants.count() as i64);
-        let leaves = (words.len()..).zip(self.leaves.iter().copied()).collect();
-        words.resize(words.len() + self.leaves.len(), 0);
-        (words, leaves)
+        words.resize(words.len() + self.schedule.leaf_count(), 0);
+        words
     }
 }
 
-enum Source {
-    Walker(Walker),
-    Leaf(Vec<Piece>, Registers),
-}
-
-/// Gives a number to each distinct kernel in normal form, with the threads that its own tasks are for.
+/// Gives each distinct request a number.
 #[derive(Default)]
 pub(super) struct Requests {
-    ids: FxHashMap<(Kernel, Option<usize>), RoutineId>,
+    all: IndexSet<Request, FxBuildHasher>,
 }
 
 impl Requests {
@@ -97,6 +111,9 @@ impl Requests {
     }
 
     fn add_member(&mut self, group: &Group, member: &Member, threads: Option<usize>) -> [RoutineId; 2] {
+        if group.grid.is_empty() {
+            return [self.add(&member.kernel, threads); 2];
+        }
         let mut block = member.kernel.clone();
         member.grid_axes.iter().zip(&group.grid).for_each(|(&own, axis)| block.axes[own].extent = axis.block);
         let whole = self.add(&block, threads);
@@ -110,119 +127,42 @@ impl Requests {
     }
 
     fn add(&mut self, kernel: &Kernel, threads: Option<usize>) -> RoutineId {
-        let next = RoutineId(self.ids.len());
-        *self.ids.entry((normal_form(kernel), threads)).or_insert(next)
-    }
-
-    /// The most that any of the kernels packs.
-    pub fn staging_bytes(self, isa: Isa) -> usize {
-        self.ids
-            .into_keys()
-            .map(|(kernel, threads)| Schedule::new(kernel, isa, threads).staging_bytes())
-            .max()
-            .unwrap_or(0)
+        RoutineId(self.all.insert_full((normal_form(kernel), threads)).0)
     }
 }
 
-pub(super) struct Routines {
-    routines: Vec<Routine>,
-    sources: Vec<Source>,
-    walkers: [Option<FunctionId>; Walker::COUNT],
-    threads: usize,
-}
+pub(super) struct Routines(Vec<Arc<Routine>>);
 
 impl Routines {
     pub fn new(requests: Requests, isa: Isa, threads: usize) -> Self {
-        let mut requests = Vec::from_iter(requests.ids);
-        requests.sort_by_key(|(_, id)| id.0);
-        let scheduled =
-            in_parallel(&requests, threads.min(requests.len() / ITEMS_PER_THREAD), |((kernel, threads), _)| {
-                let schedule = Schedule::new(kernel.clone(), isa, *threads);
-                (schedule.leaves(), schedule)
-            });
-        let mut new = Self { routines: Vec::new(), sources: Vec::new(), walkers: Default::default(), threads };
-        new.walker(Walker::Steps);
-        new.walker(Walker::Task);
-        let mut known: FxHashMap<Vec<Piece>, FunctionId> = FxHashMap::default();
-        for (leaves, schedule) in scheduled {
-            let leaf = |pieces| {
-                *known.entry(pieces).or_insert_with_key(|pieces| {
-                    new.sources.push(Source::Leaf(pieces.clone(), schedule.registers));
-                    FunctionId(new.sources.len() - 1)
-                })
-            };
-            let leaves = leaves.into_iter().map(leaf).collect();
-            new.routines.push(Routine { schedule, leaves });
-        }
-        new
+        let requests = Vec::from_iter(requests.all);
+        let threads = threads.min(requests.len() / ITEMS_PER_THREAD);
+        Self(in_parallel(&requests, threads, |request| Routine::find_or_make(request, isa)))
     }
 
-    /// Adds that function of the walker, unless the program has it already.
-    pub fn walker(&mut self, walker: Walker) -> FunctionId {
-        *self.walkers[walker as usize].get_or_insert_with(|| {
-            self.sources.push(Source::Walker(walker));
-            FunctionId(self.sources.len() - 1)
-        })
-    }
-
-    pub fn all(&self) -> &[Routine] {
-        &self.routines
+    pub fn ids(&self) -> impl Iterator<Item = RoutineId> + use<> {
+        (0..self.0.len()).map(RoutineId)
     }
 
     pub fn get(&self, id: RoutineId) -> &Routine {
-        &self.routines[id.0]
+        &self.0[id.0]
     }
 
-    pub fn functions(&self) -> usize {
-        self.sources.len()
+    pub fn into_all(self) -> Vec<Arc<Routine>> {
+        self.0
     }
 
-    pub fn staging_bytes(&self, ids: [RoutineId; 2]) -> usize {
-        ids.iter().map(|&id| self.get(id).schedule.staging_bytes()).max().unwrap_or(0)
+    /// The most that any of them packs.
+    pub fn staging_bytes(&self, ids: impl Iterator<Item = RoutineId>) -> usize {
+        ids.map(|id| self.get(id).schedule.staging_bytes()).max().unwrap_or(0)
     }
 
-    /// The machine code of each function.
-    pub fn compile(&self) -> Result<Vec<Vec<u8>>> {
-        static WALKERS: [OnceLock<Result<Vec<u8>>>; Walker::COUNT] = [const { OnceLock::new() }; Walker::COUNT];
-        let points = self.routines.iter().map(|routine| routine.schedule.kernel.points()).fold(0.0, f64::max);
+    /// Refuses a kernel that can be planned but not run.
+    pub fn check_size(&self) -> Result<()> {
+        let points = self.0.iter().map(|routine| routine.schedule.kernel.points()).fold(0.0, f64::max);
         if points > MAX_POINTS {
             return Err(Error::new(ErrorKind::Value, format!("a kernel of {points:.1e} steps would never finish")));
         }
-        let compile = |source: &Source| match *source {
-            Source::Walker(walker) => WALKERS[walker as usize].get_or_init(|| source.emit(None)).clone(),
-            Source::Leaf(..) => source.emit(None),
-        };
-        in_parallel(&self.sources, self.threads.min(self.sources.len() / ITEMS_PER_THREAD), compile)
-            .into_iter()
-            .collect()
-    }
-
-    /// What `text` takes of each function's listing, under its name.
-    pub fn listing(&self, text: fn(&Listing) -> &str) -> Result<String> {
-        let list = |(index, source): (usize, &Source)| {
-            let mut listing = Listing::default();
-            source.emit(Some(&mut listing))?;
-            let role = if let Source::Walker(walker) = source { walker.role() } else { "leaf" };
-            Ok(format!("; function {index}: {role}\n{}\n", text(&listing)))
-        };
-        self.sources.iter().enumerate().map(list).collect()
-    }
-}
-
-impl Source {
-    fn emit(&self, listing: Option<&mut Listing>) -> Result<Vec<u8>> {
-        let function = match self {
-            Self::Walker(walker) => walker.build()?,
-            Self::Leaf(pieces, registers) if registers.lanes * registers.size > 16 => {
-                let bytes = x86::emit(&leaf::generate(pieces, *registers)?)?;
-                if let Some(listing) = listing {
-                    let clif = "; emitted directly as x86-64\n".to_owned();
-                    *listing = Listing { clif, assembly: x86::disassemble(&bytes) };
-                }
-                return Ok(bytes);
-            }
-            Self::Leaf(pieces, registers) => portable::build(&leaf::generate(pieces, *registers)?)?,
-        };
-        clif::compile(function, listing)
+        Ok(())
     }
 }

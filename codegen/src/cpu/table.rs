@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::clif::Walker;
 use super::records::{Base, call, entry, job, operand, part_call, plan, repeat, routine, sharing, step};
-use super::routines::{FunctionId, GroupRoutines, Routines};
+use super::functions::Function;
+use super::routines::{GroupRoutines, Routines};
 use super::schedule::{MIN_PARALLEL_CYCLES, most_tasks};
 use super::{Probe, workers};
 use crate::kernel::{Access, BufferId, Storage};
@@ -16,14 +17,14 @@ use crate::plan::{Argument, Call, Group, Loop, Member, Plan, Scratch, Step};
 pub(super) struct Table {
     pub words: Vec<i64>,
     /// The words that hold the address of a function.
-    pub functions: Vec<(usize, FunctionId)>,
+    pub functions: Vec<(usize, Function)>,
     pub scratch_bytes: usize,
     /// The most threads that a run has room for.
     pub workers: usize,
 }
 
 struct Builder<'a> {
-    routines: &'a mut Routines,
+    routines: &'a Routines,
     /// Those of the groups that are still to come.
     calls: &'a [GroupRoutines],
     threads: usize,
@@ -43,14 +44,14 @@ struct Scope<'a> {
 /// `calls` has the routines of each group, with a loop's parts in place of the loop.
 pub(super) fn build(
     plan: &Plan,
-    routines: &mut Routines,
+    routines: &Routines,
     calls: &[GroupRoutines],
     (threads, limit): (usize, usize),
     probe: Option<Probe>,
 ) -> Table {
     let mut builder = Builder { routines, calls, threads, table: Table::default(), routine_records: Vec::new(), probe };
     builder.add(&[0; entry::WORDS]);
-    builder.table.functions.push((entry::RUN_STEPS, FunctionId::RUN_STEPS));
+    builder.table.functions.push((entry::RUN_STEPS, Function::Walker(Walker::Steps)));
     builder.add_routines();
     let scratch = builder.scratch(plan);
     let workers = workers::fitting(scratch, threads, limit);
@@ -58,11 +59,9 @@ pub(super) fn build(
     let mut table = builder.table;
     table.words[entry::PLAN] = record;
     table.scratch_bytes = plan.loops().map(Loop::end).fold(bytes, usize::max);
-    table.workers = plan
-        .loops()
-        .fold(if plan.loops().count() < plan.steps.len().max(1) { workers } else { 1 }, |most, repeated| {
-            most.max(repeated.at_once).max(workers::of_part(repeated, 0, threads))
-        });
+    let has_groups = plan.loops().count() < plan.steps.len().max(1);
+    let in_loops = plan.loops().map(|repeated| repeated.at_once.max(workers::of_part(repeated, 0, threads)));
+    table.workers = in_loops.chain(has_groups.then_some(workers)).max().unwrap_or(1);
     table
 }
 
@@ -78,13 +77,15 @@ impl Builder<'_> {
     }
 
     fn add_routines(&mut self) {
-        for number in 0..self.routines.all().len() {
-            let (first, (words, leaves)) = (self.table.words.len(), self.routines.all()[number].record());
+        for id in self.routines.ids() {
+            let (first, words) = (self.table.words.len(), self.routines.get(id).record());
             self.routine_records.push(self.end());
             self.table.words.extend(&words);
-            self.table.functions.extend(leaves.into_iter().map(|(word, leaf)| (first + word, leaf)));
+            let leaves = self.routines.get(id).schedule.leaf_count();
+            let start = self.table.words.len() - leaves;
+            self.table.functions.extend((0..leaves).map(|variant| (start + variant, Function::Leaf(id, variant))));
             if words.len() > 1 {
-                self.table.functions.push((first + routine::FUNCTION, self.routines.walker(Walker::Patches)));
+                self.table.functions.push((first + routine::FUNCTION, Function::Walker(Walker::Patches)));
             }
         }
     }
@@ -93,8 +94,8 @@ impl Builder<'_> {
     fn scratch(&self, plan: &Plan) -> Scratch {
         let (mut calls, mut staging) = (self.calls, 0);
         for step in &plan.steps {
-            let own = calls[..step.groups().len()].iter().flatten();
-            staging = own.map(|&[whole, short]| self.routines.staging_bytes([whole, short])).fold(staging, usize::max);
+            let own = calls[..step.groups().len()].iter().flatten().flatten().copied();
+            staging = staging.max(self.routines.staging_bytes(own));
             calls = &calls[step.all_groups().count()..];
         }
         Scratch { shared_bytes: plan.memory.shared_bytes, bytes_per_worker: plan.memory.local_bytes + staging }
@@ -137,12 +138,12 @@ impl Builder<'_> {
     fn add_sharing(&mut self, body: Walker, workers: usize) {
         let first = self.table.words.len();
         self.add(&[0; sharing::WORDS]);
-        self.table.functions.push((first + sharing::BODY, self.routines.walker(body)));
+        self.table.functions.push((first + sharing::BODY, Function::Walker(body)));
         if workers > 1 {
             self.table.words[first + sharing::WORKERS] = workers as i64;
         }
         if workers > 1 && workers < self.threads {
-            self.table.functions.push((first + sharing::CLAIM, self.routines.walker(Walker::Claims)));
+            self.table.functions.push((first + sharing::CLAIM, Function::Walker(Walker::Claims)));
         }
     }
 

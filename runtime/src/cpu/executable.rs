@@ -8,7 +8,8 @@ use einjit_codegen::cpu::{Artifact, CpuOptions, Isa};
 use einjit_ir::{Error, ErrorKind, Result, Specialized};
 
 use super::control::Control;
-use super::function::{Function, is_profiled};
+use super::code::is_profiled;
+use super::function::Function;
 use super::pool;
 use super::timer::Timer;
 use crate::StandardFloats;
@@ -60,13 +61,13 @@ impl CpuExecutable {
             artifact.name_functions("einjit", &artifact.describe(program));
         }
         Ok(Self {
-            function: Function::load(&artifact, program, threads(options))?,
             scratch_bytes: artifact.scratch_bytes(),
             kernels: artifact.kernels(),
             cycles: artifact.cycles(),
             threads: artifact.threads(),
             slices: artifact.slices(),
             sliced_labels: artifact.sliced_labels(),
+            function: Function::load(artifact, program, threads(options))?,
             _timer: None,
         })
     }
@@ -107,6 +108,11 @@ impl CpuExecutable {
     /// The number of kernels. Those of a slice count once.
     pub fn kernels(&self) -> usize {
         self.kernels
+    }
+
+    /// About how much memory its code and tables take.
+    pub fn code_bytes(&self) -> usize {
+        self.function.bytes()
     }
 
     /// The scratch memory of one call, in bytes.

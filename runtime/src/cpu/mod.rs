@@ -1,5 +1,6 @@
 //! Running CPU artifacts.
 
+mod code;
 mod control;
 mod executable;
 mod function;

@@ -23,7 +23,7 @@ use cranelift_module::{DataId, FuncId, Module};
 use einjit_ir::{Error, ErrorKind, Result};
 
 /// The functions that walk a table.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Walker {
     Steps,
     Task,
@@ -34,7 +34,9 @@ pub(super) enum Walker {
 }
 
 impl Walker {
-    pub const COUNT: usize = 6;
+    pub const ALL: [Self; 6] = [Self::Steps, Self::Task, Self::Patches, Self::Claims, Self::Loop, Self::Part];
+    /// All but the first so many are for memory limits.
+    pub const COMMON: usize = 3;
 
     pub fn build(self) -> Result<ir::Function> {
         match self {

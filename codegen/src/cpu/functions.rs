@@ -1,0 +1,90 @@
+//! The functions that a table points to, and their machine code.
+
+use einjit_ir::Result;
+use rustc_hash::FxHashMap;
+
+use super::clif::{self, Listing, Walker, portable};
+use super::routines::{RoutineId, Routines};
+use super::schedule::Piece;
+use super::target::Registers;
+use super::{leaf, x86};
+use crate::parallel::{ITEMS_PER_THREAD, in_parallel};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Function {
+    Walker(Walker),
+    /// One of [`Schedule::leaves`](super::schedule::Schedule::leaves).
+    Leaf(RoutineId, usize),
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Source {
+    Walker(Walker),
+    Leaf(Vec<Piece>, Registers),
+}
+
+/// Numbered functions. Equal leaves have one number.
+#[derive(Default)]
+pub(super) struct Functions {
+    sources: indexmap::IndexSet<Source, rustc_hash::FxBuildHasher>,
+    numbers: FxHashMap<Function, usize>,
+}
+
+impl Functions {
+    pub fn add_walker(&mut self, walker: Walker) {
+        self.numbers.insert(Function::Walker(walker), self.sources.insert_full(Source::Walker(walker)).0);
+    }
+
+    pub fn add_leaves(&mut self, routines: &Routines, ids: &[RoutineId], threads: usize) {
+        let leaves = in_parallel(ids, threads.min(ids.len() / ITEMS_PER_THREAD), |&id| routines.get(id).schedule.leaves());
+        for (&id, leaves) in ids.iter().zip(leaves) {
+            for (variant, pieces) in leaves.into_iter().enumerate() {
+                let source = Source::Leaf(pieces, routines.get(id).schedule.registers);
+                self.numbers.insert(Function::Leaf(id, variant), self.sources.insert_full(source).0);
+            }
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.sources.len()
+    }
+
+    pub fn number(&self, function: Function) -> usize {
+        self.numbers[&function]
+    }
+
+    /// The machine code of each.
+    pub fn compile(&self, threads: usize) -> Result<Vec<Vec<u8>>> {
+        let sources: Vec<&Source> = self.sources.iter().collect();
+        in_parallel(&sources, threads.min(sources.len() / ITEMS_PER_THREAD), |source| source.emit(None)).into_iter().collect()
+    }
+
+    /// What `text` takes of each one's listing, under its number.
+    pub fn listing(&self, text: fn(&Listing) -> &str) -> Result<String> {
+        let list = |(index, source): (usize, &Source)| {
+            let mut listing = Listing::default();
+            source.emit(Some(&mut listing))?;
+            let role = if let Source::Walker(walker) = source { walker.role() } else { "leaf" };
+            Ok(format!("; function {index}: {role}\n{}\n", text(&listing)))
+        };
+        self.sources.iter().enumerate().map(list).collect()
+    }
+}
+
+impl Source {
+    fn emit(&self, listing: Option<&mut Listing>) -> Result<Vec<u8>> {
+        let function = match self {
+            Self::Walker(walker) => walker.build()?,
+            Self::Leaf(pieces, registers) if registers.lanes * registers.size > 16 => {
+                let bytes = x86::emit(&leaf::generate(pieces, *registers)?)?;
+                if let Some(listing) = listing {
+                    let clif = "; emitted directly as x86-64\n".to_owned();
+                    *listing = Listing { clif, assembly: x86::disassemble(&bytes) };
+                }
+                return Ok(bytes);
+            }
+            Self::Leaf(pieces, registers) => portable::build(&leaf::generate(pieces, *registers)?)?,
+        };
+        clif::compile(function, listing)
+    }
+}

@@ -1,0 +1,97 @@
+//! Makes an artifact ready to run in this process. Only the code that no living program has is generated.
+
+use std::any::Any;
+use std::sync::{Arc, OnceLock};
+
+use einjit_ir::Result;
+
+use super::Artifact;
+use super::clif::Walker;
+use super::functions::{Function, Functions};
+use super::records::entry;
+use super::routines::Routine;
+
+/// Functions in executable memory.
+pub struct Installed {
+    /// In the order that they were given in.
+    pub addresses: Vec<usize>,
+    /// The code stays until this is dropped.
+    pub owner: Arc<dyn Any + Send + Sync>,
+    /// The memory that it takes.
+    pub bytes: usize,
+}
+
+/// Puts functions into executable memory. It gets their code, and their names if they have any.
+pub type Install = fn(&[Vec<u8>], &[String]) -> Result<Installed>;
+
+/// A table that holds the addresses of its functions, and what keeps those alive.
+pub struct Linked {
+    words: Vec<i64>,
+    routines: Vec<Arc<Routine>>,
+    own: Option<Installed>,
+}
+
+impl Linked {
+    /// The address of the entry function, and two more arguments that it takes after those that [`Artifact`] lists.
+    #[inline]
+    pub fn entry(&self) -> (usize, [*const i64; 2]) {
+        let table = self.words.as_ptr();
+        (self.words[entry::RUN_STEPS] as usize, [table, table.wrapping_byte_offset(self.words[entry::PLAN] as isize)])
+    }
+
+    /// About how much memory it keeps alive. Code that is shared counts for each user.
+    pub fn bytes(&self) -> usize {
+        let installed = self.routines.iter().filter_map(|routine| routine.installed.get()).chain(&self.own);
+        let code: usize = installed.map(|installed| installed.bytes).sum();
+        8 * self.words.capacity() + self.routines.len() * 2 * size_of::<Routine>() + code
+    }
+}
+
+impl Artifact {
+    /// Every call in a process must pass the same `install`.
+    pub fn link(mut self, install: Install) -> Result<Linked> {
+        self.routines.check_size()?;
+        let (mut words, places) = (std::mem::take(&mut self.table.words), &self.table.functions);
+        if !self.names.is_empty() {
+            // Shared code would have another program's names.
+            let functions = self.functions();
+            let own = install(&functions.compile(self.compile_threads)?, &self.names)?;
+            places.iter().for_each(|&(word, function)| words[word] = own.addresses[functions.number(function)] as i64);
+            return Ok(Linked { words, routines: Vec::new(), own: Some(own) });
+        }
+
+        let is_new = |&id: &_| self.routines.get(id).installed.get().is_none();
+        let new: Vec<_> = self.routines.ids().filter(is_new).collect();
+        if !new.is_empty() {
+            let mut functions = Functions::default();
+            functions.add_leaves(&self.routines, &new, self.compile_threads);
+            let all = install(&functions.compile(self.compile_threads)?, &[])?;
+            for &id in &new {
+                let routine = self.routines.get(id);
+                let address = |variant| all.addresses[functions.number(Function::Leaf(id, variant))];
+                let addresses = (0..routine.schedule.leaf_count()).map(address).collect();
+                // Another thread may have been first, with the same code.
+                routine.installed.get_or_init(|| Installed { addresses, owner: all.owner.clone(), bytes: all.bytes / new.len() });
+            }
+        }
+        for &(word, function) in places {
+            words[word] = match function {
+                Function::Walker(walker) => walker_address(walker, install)?,
+                Function::Leaf(id, variant) => self.routines.get(id).installed.get().expect("it is by now").addresses[variant],
+            } as i64;
+        }
+        Ok(Linked { words, routines: self.routines.into_all(), own: None })
+    }
+}
+
+/// The walker is installed once, for good: what nearly every program needs, and the rest when one does.
+fn walker_address(walker: Walker, install: Install) -> Result<usize> {
+    static BATCHES: [OnceLock<Installed>; 2] = [OnceLock::new(), OnceLock::new()];
+    let (batch, position) = (walker as usize / Walker::COMMON, walker as usize % Walker::COMMON);
+    if BATCHES[batch].get().is_none() {
+        let mut functions = Functions::default();
+        Walker::ALL.iter().skip(batch * Walker::COMMON).take(Walker::COMMON).for_each(|&walker| functions.add_walker(walker));
+        let _ = BATCHES[batch].set(install(&functions.compile(1)?, &[])?);
+    }
+    Ok(BATCHES[batch].get().expect("it has been set").addresses[position])
+}
