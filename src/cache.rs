@@ -1,32 +1,54 @@
-//! A bounded cache that forgets what was used longest ago.
+//! Bounded caches: the one that the process shares, and the small ones that a single object keeps.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::any::Any;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use crate::Result;
+use crate::options::memory_cache_bytes;
 
 /// One value per hash. The caller tells a collision from a hit, so a lookup needs no owned key.
-pub struct Cache<T> {
-    capacity: usize,
+///
+/// When it is full, it forgets the older of two values that it picks at random. Forgetting the oldest of all would miss
+/// every time in a cycle that is only one value too long.
+pub struct Cache<T: ?Sized> {
     // Never held around other code. Python takes those of its own only with the GIL, so a fork finds them unlocked.
     table: Mutex<Table<T>>,
 }
 
-struct Table<T> {
-    slots: FxHashMap<u64, Slot<T>>,
-    clock: u64,
+struct Table<T: ?Sized> {
+    slots: IndexMap<u64, Slot<T>, FxBuildHasher>,
+    info: CacheInfo,
+    random: u64,
 }
 
-struct Slot<T> {
+struct Slot<T: ?Sized> {
     value: Arc<T>,
+    weight: usize,
     last_use: u64,
 }
 
-impl<T> Cache<T> {
-    /// It keeps at most `capacity` values.
-    pub const fn new(capacity: usize) -> Self {
-        Self { capacity, table: Mutex::new(Table { slots: FxHashMap::with_hasher(FxBuildHasher), clock: 0 }) }
-    }
+/// The state of the cache in which the process keeps the code of [`einsum`](crate::einsum()).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CacheInfo {
+    /// The lookups that found their code.
+    pub hits: u64,
+    /// The entries that have been made.
+    pub misses: u64,
+    /// Those that were forgotten to make room.
+    pub evictions: u64,
+    /// Those that it has now.
+    pub entries: usize,
+    /// An estimate of their memory.
+    pub bytes: usize,
+    /// The bound on `bytes`, which `EINJIT_MEMORY_CACHE_BYTES` sets. Only the newest entry may exceed it.
+    pub limit: usize,
+}
 
+impl<T> Cache<T> {
     /// The value under `hash` if it `fits`, or else a new one from `make`, which runs without the lock.
     #[inline]
     pub fn get_or_make<E>(
@@ -37,38 +59,149 @@ impl<T> Cache<T> {
     ) -> Result<Arc<T>, E> {
         match self.get(hash) {
             Some(value) if fits(&value) => Ok(value),
-            _ => self.make(hash, make),
+            _ => make().map(Arc::new).inspect(|value| self.insert(hash, value.clone(), 1)),
         }
+    }
+}
+
+impl<T: ?Sized> Cache<T> {
+    /// It keeps at most `capacity` values.
+    pub const fn new(capacity: usize) -> Self {
+        let info = CacheInfo { hits: 0, misses: 0, evictions: 0, entries: 0, bytes: 0, limit: capacity };
+        Self { table: Mutex::new(Table { slots: IndexMap::with_hasher(FxBuildHasher), info, random: 0 }) }
     }
 
     #[inline]
     fn get(&self, hash: u64) -> Option<Arc<T>> {
-        let Table { slots, clock } = &mut *self.lock();
+        let Table { slots, info, .. } = &mut *self.lock();
         let slot = slots.get_mut(&hash)?;
-        *clock += 1;
-        slot.last_use = *clock;
+        info.hits += 1;
+        slot.last_use = info.hits + info.misses;
         Some(slot.value.clone())
     }
 
     #[cold]
-    fn make<E>(&self, hash: u64, make: impl FnOnce() -> Result<T, E>) -> Result<Arc<T>, E> {
-        let value = Arc::new(make()?);
+    fn insert(&self, hash: u64, value: Arc<T>, weight: usize) {
         let mut table = self.lock();
-        table.clock += 1;
-        let slot = Slot { value: value.clone(), last_use: table.clock };
-        let mut evicted = table.slots.insert(hash, slot);
-        if table.slots.len() > self.capacity {
-            // The scan costs far less than the compilation that led here.
-            let oldest = table.slots.iter().min_by_key(|(_, slot)| slot.last_use).map(|(&hash, _)| hash);
-            evicted = oldest.and_then(|hash| table.slots.remove(&hash));
+        let mut forgotten = Vec::from_iter(table.remove(hash));
+        while !table.slots.is_empty() && table.info.bytes.saturating_add(weight) > table.info.limit {
+            let [first, second] = [table.pick(), table.pick()];
+            forgotten.extend(table.remove(first.min(second).1));
+            table.info.evictions += 1;
         }
+        table.info.misses += 1;
+        table.info.bytes += weight;
+        let last_use = table.info.hits + table.info.misses;
+        table.slots.insert(hash, Slot { value, weight, last_use });
+        // A destructor may come back here.
         drop(table);
-        drop(evicted);
-        Ok(value)
     }
 
     #[inline]
     fn lock(&self) -> MutexGuard<'_, Table<T>> {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<T: ?Sized> Table<T> {
+    /// The last use and the hash of a random value.
+    fn pick(&mut self) -> (u64, u64) {
+        let mut random = fastrand::Rng::with_seed(self.random);
+        let (&hash, slot) = self.slots.get_index(random.usize(..self.slots.len())).expect("the index is in range");
+        self.random = random.get_seed();
+        (slot.last_use, hash)
+    }
+
+    fn remove(&mut self, hash: u64) -> Option<Arc<T>> {
+        let slot = self.slots.swap_remove(&hash)?;
+        self.info.bytes -= slot.weight;
+        Some(slot.value)
+    }
+}
+
+/// The cache that the process shares. Its values are of any type, and weigh their bytes.
+pub struct Shared(Cache<dyn Any + Send + Sync>);
+
+impl Shared {
+    /// The one instance.
+    #[inline]
+    pub fn get() -> &'static Self {
+        static SHARED: OnceLock<Shared> = OnceLock::new();
+        // Compiling reports a bad setting.
+        SHARED.get_or_init(|| Self(Cache::new(memory_cache_bytes().unwrap_or(0))))
+    }
+
+    /// Like [`Cache::get_or_make`]. With its value, `make` gives the bytes that this keeps alive.
+    #[inline]
+    pub fn get_or_make<T: Any + Send + Sync, E>(
+        &self,
+        hash: u64,
+        fits: impl FnOnce(&T) -> bool,
+        make: impl FnOnce() -> Result<(T, usize), E>,
+    ) -> Result<Arc<T>, E> {
+        match self.0.get(hash).and_then(|value| value.downcast::<T>().ok()) {
+            Some(value) if fits(&value) => Ok(value),
+            _ => make().map(|(value, bytes)| self.insert(hash, value, bytes)),
+        }
+    }
+
+    /// Keeps `value` under `hash`, in place of any other.
+    pub fn insert<T: Any + Send + Sync>(&self, hash: u64, value: T, bytes: usize) -> Arc<T> {
+        let value = Arc::new(value);
+        self.0.insert(hash, value.clone(), bytes + size_of::<T>());
+        value
+    }
+
+    /// Forgets what is under `hash`.
+    pub fn remove(&self, hash: u64) {
+        let forgotten = self.0.lock().remove(hash);
+        drop(forgotten);
+    }
+}
+
+/// How full the cache of [`einsum`](crate::einsum()) is, and how well it has done.
+pub fn cache_info() -> CacheInfo {
+    let table = Shared::get().0.lock();
+    CacheInfo { entries: table.slots.len(), ..table.info }
+}
+
+/// Empties that cache, and sets its counts to zero. Code that is running, or that a [`Compiled`](crate::Compiled) has,
+/// stays alive.
+pub fn clear_cache() {
+    let mut table = Shared::get().0.lock();
+    table.info = CacheInfo { limit: table.info.limit, ..CacheInfo::default() };
+    let forgotten = std::mem::take(&mut table.slots);
+    drop(table);
+    drop(forgotten);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether the lookup missed.
+    fn misses(cache: &Cache<u64>, key: u64) -> bool {
+        let mut missed = false;
+        let make = || {
+            missed = true;
+            Ok::<_, ()>(key)
+        };
+        assert_eq!(*cache.get_or_make(key, |&value| value == key, make).unwrap(), key);
+        missed
+    }
+
+    #[test]
+    fn a_cycle_that_is_one_too_long_mostly_hits() {
+        let cache = Cache::new(100);
+        let missed = (0..101).cycle().take(101 * 21).skip(101).filter(|&key| misses(&cache, key)).count();
+        assert!((120..220).contains(&missed), "{missed} of 2020");
+        assert_eq!(cache.lock().slots.len(), 100);
+    }
+
+    #[test]
+    fn a_value_in_use_outlasts_a_stream_of_others() {
+        let cache = Cache::new(100);
+        let missed = (1..2000).filter(|&key| misses(&cache, key) && misses(&cache, 0)).count();
+        assert!(missed <= 3, "{missed}");
     }
 }

@@ -6,16 +6,15 @@ use std::sync::Arc;
 use rustc_hash::FxHasher;
 
 use crate::backend::JIT;
-use crate::cache::Cache;
+use crate::cache::Shared;
 use crate::compile::compile_for_strides;
+use crate::device::cpu::memory_of;
 use crate::{BackendProgram, Compiled, Options, Result, Semiring, Tensor, TensorType};
-
-static EINSUMS: Cache<(String, Compiled)> = Cache::new(1024);
 
 /// Contracts `operands` as NumPy's `einsum` does, and returns a new row-major array.
 ///
 /// The first call with these subscripts, types and shapes compiles, with the default [`Options`]. The process keeps
-/// the 1024 that were used last.
+/// the code in a cache of bounded size, which [`cache_info`](crate::cache_info) describes.
 ///
 /// ```
 /// use einjit::Tensor;
@@ -36,10 +35,12 @@ pub(crate) fn cached(subscripts: &str, operands: &[Tensor]) -> Result<Arc<(Strin
     types().for_each(|ty| ty.hash(&mut hasher));
     let fits =
         |(known, code): &(String, Compiled)| known == subscripts && code.signature.check_inputs(operands).is_ok();
-    EINSUMS.get_or_make(hasher.finish(), fits, || {
+    Shared::get().get_or_make(hasher.finish(), fits, || {
         let types: Vec<_> = types().map(|(dtype, shape)| TensorType::new(dtype, shape)).collect();
         let program = BackendProgram::einsum(subscripts, &types, Semiring::default(), None)?;
         let strides: Vec<_> = operands.iter().map(Tensor::strides).collect();
-        Ok((subscripts.to_owned(), compile_for_strides(&program, &strides, &Options::default().backend(JIT))?))
+        let compiled = compile_for_strides(&program, &strides, &Options::default().backend(JIT))?;
+        let bytes = memory_of(&compiled);
+        Ok(((subscripts.to_owned(), compiled), bytes))
     })
 }

@@ -2,11 +2,11 @@
 
 pub use crate::backend::{Schedule, check_compiler};
 pub use crate::bugs::catch_bugs;
-pub use crate::cache::Cache;
+pub use crate::cache::{Cache, Shared};
 #[cfg(feature = "cli")]
 pub use crate::cli::main;
 pub use crate::compile::compile_for_strides;
-pub use crate::device::cpu::cpu_executable;
+pub use crate::device::cpu::{cpu_executable, memory_of};
 pub use crate::expression::compiled_with_constants;
 #[cfg(feature = "cuda")]
 pub use crate::options::cuda::set_python_path;

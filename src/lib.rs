@@ -66,6 +66,7 @@ pub use backend::{
     BackendArray, BackendCompiler, BackendFunctions, CheckOptions, CheckSummary, DefaultCompiler, ReferenceFunctions,
     check_backend, register_backend, registered_backends, run_program,
 };
+pub use cache::{CacheInfo, cache_info, clear_cache};
 pub use compile::{compile, compile_with, explain};
 pub use compiled::Compiled;
 pub use device::{Device, DeviceBackend, Dispatcher, Executable};

@@ -19,9 +19,10 @@ from ._errors import (
     ParseError,
     UnsupportedError,
 )
-from ._native import Compiled, ContractExpression, Program, __version__, einsum
+from ._native import Compiled, ContractExpression, Program, __version__, clear_cache, dot, einsum, matmul, tensordot
 from ._paths import PathInfo, contract_expression, contract_path
-from ._tensordot import tensordot, transpose
+from ._process import CacheInfo, cache_info
+from ._products import transpose
 from ._tracing import Jitted, TracedArray, jit, value_and_grad
 from ._tracing.functions import (
     abs,
@@ -39,6 +40,7 @@ from ._tracing.functions import (
     mean,
     min,
     minimum,
+    negative,
     pow,
     reshape,
     scatter_add,
@@ -61,6 +63,7 @@ __all__ = [
     "BackendArray",
     "BackendCompiler",
     "BackendFunctions",
+    "CacheInfo",
     "CheckSummary",
     "Compiled",
     "ContractExpression",
@@ -81,14 +84,17 @@ __all__ = [
     "abs",
     "array",
     "broadcast_to",
+    "cache_info",
     "cast",
     "check_backend",
+    "clear_cache",
     "compile",
     "concat",
     "conj",
     "contract_expression",
     "contract_path",
     "cos",
+    "dot",
     "einsum",
     "erf",
     "exp",
@@ -97,11 +103,13 @@ __all__ = [
     "log",
     "log10",
     "logsumexp",
+    "matmul",
     "max",
     "maximum",
     "mean",
     "min",
     "minimum",
+    "negative",
     "pow",
     "register_backend",
     "registered_backends",

@@ -1,6 +1,5 @@
 """What the adapters for all frameworks share. The native code calls the public methods of `Adapter`."""
 
-import functools
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -22,9 +21,6 @@ Types: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]
 """NumPy's name for the element type of each of some arrays, and its shape."""
 
 _NUMPY_DEFAULTS = {"out": (None,), "order": ("K", "C", None), "casting": ("safe",)}
-
-# As many as the native `einsum` keeps for NumPy's arrays.
-_einsum_function = functools.lru_cache(maxsize=1024)(_native.einsum_function)
 
 
 class Adapter(ABC):
@@ -73,7 +69,7 @@ class Adapter(ABC):
     def _stand_in(self, dtype: str) -> Any:
         """An array of the type that this framework gives to a constant of `dtype`. JAX narrows 64 bits."""
         x = self._convert([[np.dtype("float32" if dtype == "bfloat16" else dtype).type(0)]], 0)
-        return self._einsum([x], "i->i", self._types([x]), "sum", dtype, None) if dtype == "bfloat16" else x
+        return self._einsum([x], "i->i", "sum", dtype, None) if dtype == "bfloat16" else x
 
     def einsum(
         self, *arguments: Any, dtype: Any = None, optimize: Any = False, semiring: str = "sum", **others: Any
@@ -86,15 +82,15 @@ class Adapter(ABC):
         read_text(semiring, "semiring")
         subscripts, operands = split_arguments(arguments)
         arrays = self._arrays(operands)
-        types = self._types(arrays)
-        path = optimize is not False and explicit_path(optimize, subscripts, [ty[1] for ty in types], remember=True)
+        path = None
+        if not isinstance(optimize, bool):
+            path = explicit_path(optimize, subscripts, [ty[1] for ty in self._types(arrays)], remember=True)
         steps = tuple(map(tuple, path)) if path else None
         computed_in = self._promote(arrays) if dtype is None else dtype_name(dtype)
-        return self._einsum(arrays, subscripts, types, semiring, computed_in, steps)
+        return self._einsum(arrays, subscripts, semiring, computed_in, steps)
 
-    def _einsum(self, arrays: list[Any], *contraction: Any) -> Any:
-        """`contraction` holds the arguments of `einsum_function`."""
-        return self._run(_einsum_function(*contraction), arrays, None)[0]
+    def _einsum(self, arrays: list[Any], subscripts: str, semiring: str, dtype: str | None, path: Any) -> Any:
+        return self._run(_native.einsum_function(subscripts, self._types(arrays), semiring, dtype, path), arrays, None)[0]
 
     def _arrays(self, operands: Sequence[Any]) -> list[Any]:
         own = self.array_classes

@@ -10,6 +10,7 @@ from . import _by_numpy, _native
 from ._arguments import read_text
 from ._arrays import (
     NUMPY_ONLY_CODES,
+    TYPE_CODES,
     as_array,
     as_dtype,
     as_readable,
@@ -36,6 +37,8 @@ class _UnfinishedPathError(InputError, RuntimeError):
 def einsum(*arguments: Any, **keywords: Any) -> Any:
     if _lists_its_operands(arguments):
         return _native.einsum(arguments[0], *arguments[1], **keywords)
+    if "alpha" in keywords or "beta" in keywords:
+        return _update(arguments, **keywords)
     options = _read_options(**keywords)
     out, semiring, optimize = options["out"], options["semiring"], options["optimize"]
     subscripts, operands = split_arguments(arguments)
@@ -54,6 +57,39 @@ def einsum(*arguments: Any, **keywords: Any) -> Any:
     # When it optimizes, NumPy is lax about `out` unless it is given a rule.
     is_lax = _optimizes(optimize) and "casting" not in keywords
     return _contract(subscripts, operands, is_lax=is_lax, **options)
+
+
+def _update(arguments: Sequence[Any], alpha: Any = 1, beta: Any = 0, **keywords: Any) -> Any:
+    """`alpha * einsum + beta * out`. As in BLAS, a `beta` of 0 never reads `out`."""
+    for name, number in ("alpha", alpha), ("beta", beta):
+        if not isinstance(number, int | float | complex | np.number):
+            raise DTypeError(f"{name} must be a number, not {type(number).__name__}")
+    if alpha == 1 and beta == 0:
+        return _native.einsum(*arguments, **keywords)
+    options = _read_options(**keywords)
+    out, casting = options["out"], options["casting"]
+    if out is None and beta != 0:
+        raise InputError("beta scales the old contents of out, so it needs out")
+    if options["semiring"] != "sum":
+        raise InputError("alpha and beta are only for the sum semiring")
+    if out is not None:
+        _check_out(out)
+    subscripts, operands = split_arguments(arguments)
+    if not all(type(x) is np.ndarray and x.dtype.char in TYPE_CODES for x in (*operands, out) if x is not None):
+        scaled = alpha * _native.einsum(*arguments, **keywords | {"out": None})
+        return scaled if out is None else _fill(out, scaled + beta * out if beta else scaled, casting)
+
+    dtype = _choose_dtype(operands, list(operands), out, options["dtype"], casting)
+    dtype = np.result_type(dtype, alpha, beta)
+    if out is not None and dtype != out.dtype and not np.can_cast(dtype, out.dtype, casting):
+        raise _cannot_cast(dtype, out, casting)
+    trailing = [np.asarray(number, dtype) for number in ((alpha,) if beta in (0, 1) else (alpha, beta))]
+    trailing += [out] if beta else []
+    path = explicit_path(options["optimize"], subscripts, [x.shape for x in operands], remember=True)
+    result = _native.update(subscripts, [*operands, *trailing], len(trailing), dtype, path, out)
+    if out is None:
+        return np.asfortranarray(result) if options["order"] == "F" and result.ndim else result
+    return out if result is out else _fill(out, result, "unsafe")
 
 
 def call_expression(

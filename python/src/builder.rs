@@ -1,14 +1,19 @@
 //! The builder behind tracing, so that Python infers no shape or type itself.
 
-use einjit::{Constant, Error, ErrorKind, Extent, Literal, Operand, Role, TensorType};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use einjit::{Constant, Error, ErrorKind, Extent, Literal, Operand, Role};
+use einjit_ir::Shape;
 use einjit_ir::internal::functions::{Argument, Function, Kind, Parameter, Presence};
-use einjit_runtime::StandardFloats;
 use numpy::Complex64;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyComplex, PyFloat, PyTuple};
 
 use crate::errors::{OrRaise, exception};
 use crate::program::Program;
+use crate::tape::{Call, Entry, Id, Source, Template};
 
 /// An expression in a Python file: the lines that hold it, and its bytes in them.
 #[pyclass(frozen, module = "einjit._native")]
@@ -27,21 +32,77 @@ impl Location {
     }
 }
 
-/// The result of one instruction.
+type Tape = Arc<Mutex<Vec<Entry>>>;
+
+fn note(tape: &Tape, entry: Entry) {
+    tape.lock().unwrap_or_else(PoisonError::into_inner).push(entry);
+}
+
+/// The result of one instruction. Its tape notes each extent that is asked for.
 #[pyclass(frozen, module = "einjit._native")]
 pub struct Value {
     handle: einjit::Value,
+    id: Id,
     /// NumPy's name for its element type.
     #[pyo3(get)]
     dtype: &'static str,
-    #[pyo3(get)]
-    shape: Py<PyTuple>,
+    shape: Shape,
+    /// The axes that are noted already.
+    seen: AtomicU64,
+    tape: Tape,
+}
+
+#[pymethods]
+impl Value {
+    #[getter]
+    fn ndim(&self) -> usize {
+        self.shape.len()
+    }
+
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        (0..self.shape.len()).for_each(|axis| self.see(axis));
+        PyTuple::new(py, &self.shape)
+    }
+
+    /// The shape, for a caller that will look at this one axis alone.
+    fn shape_at<'py>(&self, py: Python<'py>, axis: isize) -> PyResult<Bound<'py, PyTuple>> {
+        let axis = (if axis < 0 { self.shape.len() } else { 0 }).checked_add_signed(axis);
+        axis.filter(|&axis| axis < self.shape.len()).into_iter().for_each(|axis| self.see(axis));
+        PyTuple::new(py, &self.shape)
+    }
+
+    fn has_shape_of(&self, py: Python<'_>, other: &Self) -> PyResult<bool> {
+        if Arc::ptr_eq(&self.tape, &other.tape) {
+            note(&self.tape, Entry::SameShape([self.id, other.id], self.shape == other.shape));
+        } else {
+            (self.shape(py)?, other.shape(py)?);
+        }
+        Ok(self.shape == other.shape)
+    }
+}
+
+impl Value {
+    fn see(&self, axis: usize) {
+        let bit = 1_u64.checked_shl(axis as u32).unwrap_or(0);
+        if self.seen.fetch_or(bit, Relaxed) & bit == 0 {
+            note(&self.tape, Entry::Extent { value: self.id, axis, extent: self.shape[axis] });
+        }
+    }
 }
 
 /// Makes a program whose extents are all known, checking each operation as it is added.
 #[pyclass(module = "einjit._native")]
 #[derive(Default)]
-pub struct Builder(einjit::Builder);
+pub struct Builder {
+    builder: einjit::Builder,
+    tape: Tape,
+    results: usize,
+    location: Option<einjit::Location>,
+    /// Whether a call has failed, which it might not for other shapes.
+    #[pyo3(get)]
+    has_refused: bool,
+}
 
 #[pymethods]
 impl Builder {
@@ -52,72 +113,112 @@ impl Builder {
 
     /// Where the errors of the instructions that follow point.
     fn set_location(&mut self, location: Option<&Location>) {
-        self.0.set_location(location.map(|location| &location.0));
+        let location = location.map(|location| &location.0);
+        if location != self.location.as_ref() {
+            self.builder.set_location(location);
+            self.location = location.cloned();
+            note(&self.tape, Entry::Locate(location.cloned()));
+        }
     }
 
-    /// Declares the next input.
-    fn declare(
-        &mut self,
-        py: Python<'_>,
-        name: &str,
-        dtype: &str,
-        shape: Vec<usize>,
-        is_param: bool,
-    ) -> PyResult<Value> {
-        let role = if is_param { Role::Param } else { Role::Input };
-        let handle = self.0.declare(name, role, TensorType::new(dtype.parse().or_raise()?, shape)).or_raise()?;
-        self.describe(py, handle)
+    /// Declares the next input, with a shape, or with that of another builder's value.
+    fn declare(&mut self, name: String, dtype: &str, like: &Bound<'_, PyAny>, is_param: bool) -> PyResult<Value> {
+        let shape = like.cast::<Value>().map_or_else(|_| like.extract::<Vec<usize>>(), |value| Ok(value.get().shape.to_vec()))?;
+        let (role, dtype) = (if is_param { Role::Param } else { Role::Input }, dtype.parse().or_raise()?);
+        let call = Call::Declare { name, role, dtype };
+        let made = call.make(&mut self.builder, &[], Some(&shape));
+        Ok(self.record(call, &[], made)?.remove(0))
     }
 
     /// Adds a fixed array of these row-major elements.
-    fn constant(&mut self, py: Python<'_>, dtype: &str, shape: Vec<usize>, elements: &[u8]) -> PyResult<Value> {
-        let handle = self.0.constant(Constant::new(dtype.parse().or_raise()?, &shape, elements).or_raise()?);
-        self.describe(py, handle)
+    fn constant(&mut self, dtype: &str, shape: Vec<usize>, elements: &[u8]) -> PyResult<Value> {
+        self.call(Call::Constant(Constant::new(dtype.parse().or_raise()?, &shape, elements).or_raise()?), &[])
     }
 
-    /// Adds a call of the function that a program's text calls `name`, with its arguments by position.
+    /// Adds a call of the function that a program's text calls `name`, with its arguments by position. Two more need no
+    /// extents: `respace` takes the old axis, or None, for each new one, and `broadcast_like` takes a second array.
     #[pyo3(signature = (name, *arguments))]
     fn apply(&mut self, name: &str, arguments: &Bound<'_, PyTuple>) -> PyResult<Value> {
         let unknown = || exception(ErrorKind::Internal, format!("there is no function `{name}`"));
-        let (function, mut given) = (Function::named(name).ok_or_else(unknown)?, arguments.iter());
-        let read = |parameter: &Parameter| match given.next() {
-            Some(argument) if parameter.presence == Presence::Required || !argument.is_none() => {
-                read_argument(parameter.kind, &argument)
+        let mut operands = Vec::new();
+        let call = match name {
+            "respace" => {
+                let (x, axes): (Py<Value>, Vec<Option<usize>>) = arguments.extract()?;
+                let is_valid = axes.iter().flatten().all(|&axis| axis < x.get().shape.len());
+                operands.push(x);
+                is_valid.then_some(Call::Respace(axes)).ok_or_else(unknown)?
             }
-            None if parameter.presence != Presence::Optional => Err(unknown()),
-            _ => Ok(Argument::Absent),
+            "broadcast_like" => {
+                operands.extend(arguments.extract::<[Py<Value>; 2]>()?);
+                Call::BroadcastLike
+            }
+            _ => {
+                let (function, mut given) = (Function::named(name).ok_or_else(unknown)?, arguments.iter());
+                let read = |parameter: &Parameter| match given.next() {
+                    Some(argument) if parameter.presence == Presence::Required || !argument.is_none() => {
+                        read_argument(parameter.kind, &argument, &mut operands)
+                    }
+                    None if parameter.presence != Presence::Optional => Err(unknown()),
+                    _ => Ok(Argument::Absent),
+                };
+                Call::Function(function, function.parameters.iter().map(read).collect::<PyResult<_>>()?)
+            }
         };
-        let read = function.parameters.iter().map(read).collect::<PyResult<Vec<_>>>()?;
-        // Numbers are rounded to their types here.
-        let _mode = StandardFloats::enter();
-        let handle = function.call(&mut self.0, &read).or_raise()?;
-        self.describe(arguments.py(), handle)
+        self.call(call, &operands)
     }
 
-    /// Adds what `program` computes from `inputs`, and returns its outputs.
-    fn inline(&mut self, py: Python<'_>, program: &Program, inputs: Vec<PyRef<'_, Value>>) -> PyResult<Vec<Value>> {
-        let outputs = self.0.inline(&program.0, &handles(&inputs)).or_raise()?;
-        outputs.into_iter().map(|handle| self.describe(py, handle)).collect()
+    /// Adds what a program or a template computes from `inputs`, and returns its outputs.
+    fn inline(&mut self, program: &Bound<'_, PyAny>, inputs: Vec<Py<Value>>) -> PyResult<Vec<Value>> {
+        let (program, source) = match program.cast::<Template>().map(Bound::get) {
+            Ok(template) => (&template.program.get().0, template.source.clone()),
+            Err(_) => {
+                let program = &program.cast::<Program>()?.get().0;
+                (program, Arc::new(Source::Fixed(program.clone())))
+            }
+        };
+        let made = self.builder.inline(program, &handles(&inputs));
+        self.record(Call::Inline(source), &inputs, made)
     }
 
     /// The program so far, with these outputs.
-    fn finish(&self, outputs: Vec<PyRef<'_, Value>>) -> PyResult<Program> {
-        self.0.clone().finish(&handles(&outputs)).map(Program).or_raise()
+    fn finish(&self, py: Python<'_>, outputs: Vec<Py<Value>>) -> PyResult<Template> {
+        let program = self.builder.clone().finish(&handles(&outputs)).or_raise()?;
+        let entries = self.tape.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        Template::new(py, program, Source::Traced(entries, ids(&outputs)))
     }
 }
 
 impl Builder {
-    fn describe(&self, py: Python<'_>, handle: einjit::Value) -> PyResult<Value> {
-        let shape = self.0.shape(handle).ok_or_else(|| exception(ErrorKind::Internal, "a traced extent is unknown"))?;
-        Ok(Value { handle, dtype: self.0.ty(handle).dtype.numpy_name(), shape: PyTuple::new(py, shape)?.unbind() })
+    fn call(&mut self, call: Call, operands: &[Py<Value>]) -> PyResult<Value> {
+        let made = call.make(&mut self.builder, &handles(operands), None);
+        Ok(self.record(call, operands, made)?.remove(0))
+    }
+
+    fn record(&mut self, call: Call, operands: &[Py<Value>], made: einjit::Result<Vec<einjit::Value>>) -> PyResult<Vec<Value>> {
+        self.has_refused |= made.is_err();
+        let handles = made.or_raise()?;
+        note(&self.tape, Entry::Call(call, ids(operands)));
+        let describe = |handle| {
+            let shape = self.builder.shape(handle).ok_or_else(|| exception(ErrorKind::Internal, "a traced extent is unknown"))?;
+            let (id, dtype) = (self.results, self.builder.ty(handle).dtype.numpy_name());
+            self.results += 1;
+            Ok(Value { handle, id, dtype, shape, seen: AtomicU64::new(0), tape: self.tape.clone() })
+        };
+        handles.into_iter().map(describe).collect()
     }
 }
 
-fn read_argument(kind: Kind, argument: &Bound<'_, PyAny>) -> PyResult<Argument> {
+/// Appends the values in `argument` to `operands`.
+fn read_argument(kind: Kind, argument: &Bound<'_, PyAny>, operands: &mut Vec<Py<Value>>) -> PyResult<Argument> {
+    operands.extend(argument.cast::<Value>().ok().map(|value| value.clone().unbind()));
     Ok(match kind {
         Kind::Array => Argument::Operand(argument.cast::<Value>()?.get().handle.into()),
         Kind::Operand => Argument::Operand(read_operand(argument)?),
-        Kind::Arrays | Kind::Rest => Argument::Arrays(handles(&argument.extract::<Vec<_>>()?)),
+        Kind::Arrays | Kind::Rest => {
+            let first = operands.len();
+            operands.extend(argument.extract::<Vec<Py<Value>>>()?);
+            Argument::Arrays(handles(&operands[first..]))
+        }
         Kind::Integer => Argument::Integers(vec![argument.extract()?]),
         Kind::Integers => Argument::Integers(argument.extract()?),
         Kind::Flag => Argument::Flag(argument.is_truthy()?),
@@ -129,8 +230,12 @@ fn read_argument(kind: Kind, argument: &Bound<'_, PyAny>) -> PyResult<Argument> 
     })
 }
 
-fn handles(values: &[PyRef<'_, Value>]) -> Vec<einjit::Value> {
-    values.iter().map(|value| value.handle).collect()
+fn handles(values: &[Py<Value>]) -> Vec<einjit::Value> {
+    values.iter().map(|value| value.get().handle).collect()
+}
+
+fn ids(values: &[Py<Value>]) -> Vec<Id> {
+    values.iter().map(|value| value.get().id).collect()
 }
 
 fn read_operand(operand: &Bound<'_, PyAny>) -> PyResult<Operand> {

@@ -71,6 +71,10 @@ impl Call {
         Ok(Self { results: results.collect::<PyResult<_>>()?, prepared })
     }
 
+    pub fn compiled(&self) -> &Compiled {
+        self.prepared.compiled()
+    }
+
     /// Whether this can run on `operands`. Running on any others panics.
     #[inline]
     pub fn fits(&self, operands: &Operands<'_>) -> bool {
@@ -121,9 +125,10 @@ impl Call {
     /// overlap an operand, or could be left half written by Ctrl-C.
     pub fn try_run_into(&self, operands: &Operands<'_>, out: &Bound<'_, PyUntypedArray>) -> PyResult<bool> {
         let ([result], address) = (&self.results[..], address_of(out)) else { return Ok(false) };
+        let updated = self.prepared.updates_in_place().then_some(out.as_any());
         let direct = !self.prepared.is_interruptible()
             && result.describes(out)
-            && !operands.may_overlap(address.addr()..address.addr() + result.bytes());
+            && !operands.may_overlap(address.addr()..address.addr() + result.bytes(), updated);
         if direct {
             // SAFETY: checked just above.
             unsafe { self.prepared.execute(out.py(), operands, &[address], None) }?;

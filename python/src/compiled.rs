@@ -1,6 +1,7 @@
 //! `compile`, and the callable that it gives.
 
 use std::hash::BuildHasher;
+use std::sync::OnceLock;
 
 use einjit::internal::Cache;
 use einjit::{DType, GpuTensor, Options, Report};
@@ -33,6 +34,8 @@ pub struct Compiled {
     first: Option<Call>,
     others: Cache<Call>,
     function: PyOnceLock<Py<Function>>,
+    /// Why `jit` compiled it.
+    cause: OnceLock<String>,
 }
 
 /// What was compiled for the example inputs.
@@ -67,7 +70,7 @@ impl Compiled {
     }
 
     /// How it was compiled: backend, device, isa, threads, kernels, peak_bytes, slices, compile_seconds, fallback
-    /// and unprotected.
+    /// and unprotected. One that `jit` made also has the cause of that.
     #[getter]
     fn report<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (report, entries) = (self.summary(), PyDict::new(py));
@@ -81,7 +84,14 @@ impl Compiled {
         entries.set_item("compile_seconds", report.compile_seconds)?;
         entries.set_item("fallback", &report.fallback)?;
         entries.set_item("unprotected", &report.unprotected)?;
+        if let Some(cause) = self.cause.get() {
+            entries.set_item("cause", cause)?;
+        }
         Ok(entries)
+    }
+
+    fn _set_cause(&self, cause: String) {
+        self.cause.get_or_init(|| cause);
     }
 
     /// Shows one stage of its compilation, as `einjit.explain` does.
@@ -119,7 +129,7 @@ impl Compiled {
             Some(operands) => Code::Gpu(made.gpu_code(py, &operands)?.clone()),
             None => Code::Host(made.code(py)?.0.clone()),
         };
-        Ok(Self { program, options, code, first: None, others: Cache::new(OTHER_LAYOUTS), function })
+        Ok(Self { program, options, code, first: None, others: Cache::new(OTHER_LAYOUTS), function, cause: OnceLock::new() })
     }
 
     /// The type and shape of each input.
@@ -128,6 +138,11 @@ impl Compiled {
             Code::Host(code) => code.inputs().collect(),
             Code::Gpu(code) => code.inputs().collect(),
         }
+    }
+
+    /// About how much memory it keeps alive, if it runs on the host.
+    pub fn bytes(&self) -> Option<usize> {
+        if let Code::Host(code) = &self.code { Some(einjit::internal::memory_of(code)) } else { None }
     }
 
     fn summary(&self) -> &Report {
@@ -170,5 +185,5 @@ pub fn compile(
     let compiled = call::compile(py, &program.get().0, &operands.tensors()?, &options)?;
     let first = Some(Call::new(py, compiled.clone(), &operands, false)?);
     let (code, others) = (Code::Host(compiled), Cache::new(OTHER_LAYOUTS));
-    Ok(Compiled { program, options, code, first, others, function: PyOnceLock::new() })
+    Ok(Compiled { program, options, code, first, others, function: PyOnceLock::new(), cause: OnceLock::new() })
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use einjit::internal::Cache;
+use einjit::internal::{Shared, memory_of};
 use einjit::{BackendProgram, Builder, DType, ErrorKind, Options, Semiring, Specialized, TensorType};
 use numpy::{PyArrayDescr, PyUntypedArray};
 use pyo3::intern;
@@ -19,9 +19,6 @@ use crate::call::{self, Call};
 use crate::errors::{OrRaise, exception};
 use crate::function::Function;
 use crate::operands::{Operands, dtype_of};
-
-/// Enough for every step of a large tensor network that another library drives pair by pair.
-static EINSUMS: Cache<(Contraction<'static>, Call)> = Cache::new(1024);
 
 /// Everything that decides an einsum's code, but for its operands.
 #[derive(Default, PartialEq, Eq, Hash)]
@@ -38,19 +35,23 @@ struct Choices {
     dtype: Option<DType>,
     column_major: bool,
     path: Option<Path>,
+    /// How many operands follow the einsum's: none, `alpha`, then the old result, or `alpha`, `beta` and the old result.
+    trailing: usize,
 }
 
 impl Contraction<'_> {
     /// The call for `operands`, from the cache that the process shares.
     #[inline]
     fn cached(&self, py: Python<'_>, operands: &Operands<'_>) -> PyResult<Arc<(Contraction<'static>, Call)>> {
-        EINSUMS.get_or_make(
+        Shared::get().get_or_make(
             FxBuildHasher.hash_one((self, operands.layouts())),
-            |(contraction, call)| contraction == self && call.fits(operands),
+            |(contraction, call): &(Contraction<'static>, Call)| contraction == self && call.fits(operands),
             || {
                 let owned =
                     Contraction { subscripts: self.subscripts.to_string().into(), choices: self.choices.clone() };
-                Ok((owned, self.compile(py, operands, &arguments::options(None, None)?)?))
+                let call = self.compile(py, operands, &arguments::options(None, None)?)?;
+                let bytes = memory_of(call.compiled());
+                Ok(((owned, call), bytes))
             },
         )
     }
@@ -66,7 +67,7 @@ impl Contraction<'_> {
 
 impl Choices {
     fn new(semiring: &str, dtype: Option<DType>, column_major: bool, path: Option<Path>) -> PyResult<Self> {
-        let choices = Self { semiring: semiring.parse().or_raise()?, dtype, column_major, path };
+        let choices = Self { semiring: semiring.parse().or_raise()?, dtype, column_major, path, trailing: 0 };
         if choices.semiring != Semiring::Sum
             && let Some(dtype) = dtype.filter(|dtype| !dtype.is_float())
         {
@@ -79,7 +80,7 @@ impl Choices {
 
     /// A column-major result is computed as its row-major transpose.
     fn program(&self, subscripts: &str, types: impl Iterator<Item = TensorType>) -> einjit::Result<BackendProgram> {
-        let Choices { semiring, dtype, column_major, path } = self;
+        let Choices { semiring, dtype, column_major, path, trailing } = self;
         let mut builder = Builder::new();
         let operands = types.enumerate().map(|(position, ty)| {
             let needs_cast = dtype.filter(|&dtype| dtype != ty.dtype);
@@ -87,7 +88,20 @@ impl Choices {
             needs_cast.map_or(Ok(input), |dtype| builder.cast(input, dtype))
         });
         let operands = operands.collect::<einjit::Result<Vec<_>>>()?;
-        let mut result = builder.einsum_with(subscripts, &operands, *semiring, path.as_deref())?;
+        let (operands, trailing) = operands.split_at(operands.len().saturating_sub(*trailing));
+        let mut result = builder.einsum_with(subscripts, operands, *semiring, path.as_deref())?;
+        if let [alpha, ref rest @ ..] = *trailing {
+            result = builder.multiply(alpha, result)?;
+            if let Some(&old) = rest.last() {
+                if builder.ty(old) != builder.ty(result) {
+                    let [old, result] = [old, result].map(|value| builder.shape(value).unwrap_or_default());
+                    let message = format!("out has shape {:?}, but the result has shape {:?}", &old[..], &result[..]);
+                    return Err(einjit::Error::new(ErrorKind::Value, message));
+                }
+                let scaled = if let [beta, _] = *rest { builder.multiply(beta, old)? } else { old };
+                result = builder.add(result, scaled)?;
+            }
+        }
         if *column_major {
             let reversed: Vec<i64> = (0..builder.ty(result).rank() as i64).rev().collect();
             result = builder.transpose(result, &reversed)?;
@@ -104,10 +118,11 @@ impl Choices {
 /// NumPy computes with `object` and `longdouble` operands, and with those that override `__array_function__`.
 /// `optimize` takes a path, or an optimizer of opt_einsum or cotengra; any other setting leaves the order to einjit.
 /// `semiring` is "sum", "log" for the log-sum-exp of sums, or "max" for the maximum of sums.
+/// With `alpha` or `beta`, the result is `alpha * einsum + beta * out`, in one pass.
 #[pyfunction]
 #[pyo3(
     signature = (*arguments, **keywords),
-    text_signature = "(*operands, out=None, dtype=None, order='K', casting='safe', optimize=False, semiring='sum')"
+    text_signature = "(*operands, out=None, dtype=None, order='K', casting='safe', optimize=False, semiring='sum', alpha=1, beta=0)"
 )]
 pub fn einsum<'py>(
     arguments: &Bound<'py, PyTuple>,
@@ -118,18 +133,28 @@ pub fn einsum<'py>(
     if keywords.is_none()
         && items.len() > 1
         && let Some(Ok(subscripts)) = items.next().map(Bound::cast_into::<PyString>)
+        && let Some(result) = contract_plain(py, arguments::text(&subscripts, "the subscripts")?, items)?
     {
-        let contraction =
-            Contraction { subscripts: arguments::text(&subscripts, "the subscripts")?.into(), choices: None };
-        let mut operands = Operands::default();
-        if operands.read_plain(items) {
-            return contraction.cached(py, &operands)?.1.run_as_einsum(py, &operands, None);
-        }
+        return Ok(result);
     }
     match first_adapter(arguments)? {
         Some(adapter) => adapter.call_method(intern!(py, "einsum"), arguments, keywords),
         None => GENERAL_FORM.import(py, "einjit._einsum", "einsum")?.call(arguments, keywords),
     }
+}
+
+/// `None` unless generated code can read all of `arrays` as they are.
+#[inline]
+pub fn contract_plain<'py>(
+    py: Python<'py>,
+    subscripts: &str,
+    arrays: impl IntoIterator<Item = Bound<'py, PyAny>>,
+) -> PyResult<Option<Bound<'py, PyAny>>> {
+    let (contraction, mut operands) = (Contraction { subscripts: subscripts.into(), choices: None }, Operands::default());
+    if !operands.read_plain(arrays) {
+        return Ok(None);
+    }
+    contraction.cached(py, &operands)?.1.run_as_einsum(py, &operands, None).map(Some)
 }
 
 /// `einsum` with its keywords checked. Returns `out` if it could write there, and otherwise a new result.
@@ -160,17 +185,49 @@ pub fn contract<'py>(
     }
 }
 
+/// `alpha * einsum + beta * out` in the type of `alpha`. The last `trailing` of `arrays` are `alpha`, then `beta` unless it
+/// is 0 or 1, and then `out` unless `beta` is 0. Returns `out` if it could write there, and otherwise a new result.
+#[pyfunction]
+pub fn update<'py>(
+    subscripts: &str,
+    arrays: &Bound<'py, PyList>,
+    trailing: usize,
+    dtype: &Bound<'py, PyArrayDescr>,
+    path: Option<Path>,
+    out: Option<Bound<'py, PyUntypedArray>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let choices = Choices { dtype: dtype_of(dtype), path, trailing, ..Choices::default() };
+    let (contraction, mut operands) =
+        (Contraction { subscripts: subscripts.into(), choices: Some(Arc::new(choices)) }, Operands::default());
+    operands.read(arrays)?;
+    let (_, call) = &*contraction.cached(arrays.py(), &operands)?;
+    match out {
+        Some(out) if call.try_run_into(&operands, &out)? => Ok(out.into_any()),
+        _ => call.run_as_einsum(arrays.py(), &operands, None),
+    }
+}
+
 /// The function that an adapter runs for `einsum`, with operands of these types.
 #[pyfunction]
 pub fn einsum_function(
     subscripts: &Bound<'_, PyString>,
-    types: NamedTypes,
-    semiring: &str,
-    dtype: Option<&str>,
-    path: Option<Path>,
-) -> PyResult<Function> {
-    let choices = Choices::new(semiring, dtype.map(str::parse).transpose().or_raise()?, false, path)?;
-    let types = parse_types(types)?.into_iter().map(|(dtype, shape)| TensorType::new(dtype, &shape));
-    let program = choices.program(arguments::text(subscripts, "the subscripts")?, types).and_then(Specialized::of);
-    Ok(Function::new(program.or_raise()?, &arguments::options(None, None)?, None))
+    types: &Bound<'_, PyTuple>,
+    semiring: &Bound<'_, PyString>,
+    dtype: Option<&Bound<'_, PyString>>,
+    path: &Bound<'_, PyAny>,
+) -> PyResult<Py<Function>> {
+    /// It compiles later, so this is a guess.
+    const BYTES_PER_OPERAND: usize = 8_000;
+    let py = subscripts.py();
+    let key = (subscripts, types, semiring, dtype, path).into_pyobject(py)?;
+    let make = || {
+        let dtype = dtype.map(|dtype| dtype.to_str()?.parse().or_raise()).transpose()?;
+        let choices = Choices::new(semiring.to_str()?, dtype, false, path.extract()?)?;
+        let operands = parse_types(types.extract::<NamedTypes>()?)?.into_iter().map(|(dtype, shape)| TensorType::new(dtype, &shape));
+        let program = choices.program(arguments::text(subscripts, "the subscripts")?, operands).and_then(Specialized::of);
+        let function = Py::new(py, Function::new(program.or_raise()?, &arguments::options(None, None)?, None))?;
+        Ok::<_, PyErr>(((key.clone().unbind(), function), BYTES_PER_OPERAND * types.len()))
+    };
+    let fits = |(known, _): &(Py<PyTuple>, _)| key.eq(known).unwrap_or(false);
+    Ok(Shared::get().get_or_make(key.hash()? as u64, fits, make)?.1.clone_ref(py))
 }

@@ -30,9 +30,13 @@ mod operands;
 mod paths;
 #[allow(unsafe_code)]
 mod prepared;
+#[allow(unsafe_code)]
+mod process;
+mod products;
 mod program;
 mod progress;
 mod recipes;
+mod tape;
 #[allow(unsafe_code)]
 mod xla;
 
@@ -61,6 +65,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<builder::Builder>()?;
     module.add_class::<builder::Location>()?;
     module.add_class::<builder::Value>()?;
+    module.add_class::<tape::Template>()?;
     backend::add_to(module)?;
     recipes::add_to(module)?;
     module.add_class::<expression::ContractExpression>()?;
@@ -75,6 +80,14 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(xla::offer_to_xla, module)?)?;
     module.add_function(wrap_pyfunction!(xla::xla_handler, module)?)?;
     module.add_function(wrap_pyfunction!(expression::expression, module)?)?;
+    module.add_function(wrap_pyfunction!(einsum::update, module)?)?;
+    module.add_function(wrap_pyfunction!(products::dot, module)?)?;
+    module.add_function(wrap_pyfunction!(products::matmul, module)?)?;
+    module.add_function(wrap_pyfunction!(products::tensordot, module)?)?;
+    module.add_function(wrap_pyfunction!(process::cache_info, module)?)?;
+    module.add_function(wrap_pyfunction!(process::clear_cache, module)?)?;
+    module.add_function(wrap_pyfunction!(process::hold, module)?)?;
+    module.add_function(wrap_pyfunction!(process::release, module)?)?;
     module.add_function(wrap_pyfunction!(digest, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add_function(wrap_pyfunction!(paths::explicit_subscripts, module)?)?;

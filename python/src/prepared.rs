@@ -76,6 +76,11 @@ impl Prepared {
         *self.layouts == *operands.layouts()
     }
 
+    /// Whether the result may be written over the last operand, if that is laid out as the result is.
+    pub fn updates_in_place(&self) -> bool {
+        self.constants.is_empty() && self.code.as_ref().is_some_and(|code| code.updates_in_place())
+    }
+
     /// Whether Ctrl-C can stop the next run midway.
     pub fn is_interruptible(&self) -> bool {
         self.is_long.load(Relaxed)

@@ -75,6 +75,7 @@ impl Options {
     /// These options as a compilation would take them now: with `threads`, `isa` and `fallback` settled by the
     /// environment and the machine.
     pub fn resolved(&self) -> Result<Self> {
+        memory_cache_bytes()?;
         self.resolved_in(|name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
     }
 
@@ -130,6 +131,19 @@ impl Variable {
     fn expected(&self, what: &str) -> Error {
         Error::new(ErrorKind::Value, format!("{} is `{}`; expected {what}", self.name, self.value))
     }
+}
+
+/// The bound on the cache that the process shares. It is read once.
+pub(crate) fn memory_cache_bytes() -> Result<usize> {
+    const NAME: &str = "EINJIT_MEMORY_CACHE_BYTES";
+    /// About ten thousand einsums.
+    const DEFAULT: usize = 128 << 20;
+    static BYTES: OnceLock<Result<usize>> = OnceLock::new();
+    let read = || match std::env::var_os(NAME).map(|value| value.to_string_lossy().trim().to_owned()) {
+        Some(value) if !value.is_empty() => value.parse().map_err(|_| Variable { name: NAME, value }.expected("a number of bytes")),
+        _ => Ok(DEFAULT),
+    };
+    BYTES.get_or_init(read).clone()
 }
 
 /// Cached, because it reads several files.

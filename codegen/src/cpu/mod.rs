@@ -197,6 +197,11 @@ impl Artifact {
         self.plan.sliced_labels()
     }
 
+    /// Whether the first output may lie in the memory of the last input, if that has its type and is row-major.
+    pub fn updates_in_place(&self) -> bool {
+        self.plan.updates_in_place()
+    }
+
     /// The slices of all sliced einsums together, or 1 if there is none.
     pub fn slices(&self) -> usize {
         self.plan.slices()

@@ -26,7 +26,7 @@ mod verify;
 use einjit_ir::{Error, ErrorKind, Result, Specialized, Value};
 use smallvec::SmallVec;
 
-use crate::kernel::{Buffer, BufferId, Kernel, Storage};
+use crate::kernel::{Access, Buffer, BufferId, Kernel, Storage};
 use lower::Contraction;
 
 pub use check::Check;
@@ -156,6 +156,22 @@ pub(crate) struct Plan {
 impl Plan {
     pub fn loops(&self) -> impl Iterator<Item = &Loop> {
         self.steps.iter().filter_map(|step| if let Step::Loop(repeated) = step { Some(&**repeated) } else { None })
+    }
+
+    /// Whether the first output may lie in the last input's memory: each element is read only to give its successor.
+    pub fn updates_in_place(&self) -> bool {
+        let storage = |access: &Access| &self.buffers[access.buffer.index()].storage;
+        let is_old = |access: &&Access| matches!(storage(access), &Storage::Input(position) if position + 1 == self.inputs);
+        let is_harmless = |kernel: &Kernel| {
+            let (result, mut old) = (kernel.result(), kernel.reads().iter().filter(is_old).peekable());
+            let is_same = |read: &Access| (read.offset, &read.strides, read.gather) == (result.offset, &result.strides, None);
+            match *storage(result) {
+                Storage::Output(0) => kernel.is_map() && old.peek().is_some() && old.all(is_same),
+                _ => old.peek().is_none(),
+            }
+        };
+        let mut members = self.steps.iter().flat_map(Step::groups).flat_map(|group| &group.members);
+        self.loops().next().is_none() && members.all(|member| is_harmless(&member.kernel))
     }
 
     pub fn sliced_labels(&self) -> Vec<Vec<SlicedLabel>> {

@@ -120,6 +120,9 @@ class BackendCompiled:
         self._report |= {"peak_bytes": peak_bytes, "slices": 1, "compile_seconds": time.perf_counter() - start}
         self._report |= {"fallback": reason, "unprotected": self._specialized.native.unprotected}
 
+    def _set_cause(self, cause: str) -> None:
+        self._report.setdefault("cause", cause)
+
     def __call__(self, inputs: Sequence[Any], *, progress: Progress = None) -> Any:
         if not (callable(progress) or isinstance(progress, bool | np.bool_ | None)):
             raise DTypeError(f"progress must be a function or a bool, not {type(progress).__name__}")

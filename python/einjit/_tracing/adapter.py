@@ -17,9 +17,8 @@ class TracingAdapter(Adapter):
     def _run(self, function: _native.Function, arrays: list[Any], progress: Progress) -> Sequence[Symbol]:
         return current().inline(function.program(), arrays)
 
-    def _einsum(self, arrays: list[Any], *contraction: Any) -> Any:
+    def _einsum(self, arrays: list[Any], subscripts: str, semiring: str, dtype: str | None, path: Any) -> Any:
         """Not through a function of its own, whose errors could not name the user's operands."""
-        subscripts, _, semiring, dtype, path = contraction
         operands = arrays if dtype is None else [ops.cast(x, dtype) for x in arrays]
         return current().apply("einsum", [operands], subscripts, semiring, path)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NoReturn
@@ -13,6 +14,7 @@ from .._arrays import dtype_name
 from .._errors import DTypeError, UnsupportedError
 from . import indexing, numpy_functions
 from . import operations as ops
+from .bytecode import shape_seen_by
 from .locations import spelling
 from .symbols import Kind, Symbol
 from .trace import NUMBERS, current
@@ -51,7 +53,7 @@ def _in_place(operator: _Method) -> _Method:
         # Where the plain operator would make a new array or raise, so does this make one.
         if (
             result is NotImplemented
-            or result.shape != x.shape
+            or not result._held.has_shape_of(x._held)
             or not x._trace.dialect.can_update(x, result._held.dtype)
         ):
             return result
@@ -88,7 +90,7 @@ class TracedArray(Symbol):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._held.shape
+        return shape_seen_by(sys._getframe(1), self._held)
 
     @property
     def dtype(self) -> Any:
@@ -100,7 +102,7 @@ class TracedArray(Symbol):
 
     @property
     def ndim(self) -> int:
-        return len(self._held.shape)
+        return self._held.ndim
 
     @property
     def size(self) -> Any:
@@ -130,7 +132,7 @@ class TracedArray(Symbol):
     __gt__ = _operator(partial(ops.elementwise, ">"))
     __ge__ = _operator(partial(ops.elementwise, ">="))
     __neg__ = _operator(partial(ops.elementwise, "negative"), counts_truths=True)
-    __pos__ = _operator(lambda x: ops.rearrange("reshape", [x], x.shape), counts_truths=True)
+    __pos__ = _operator(lambda x: ops.rearrange("respace", [x], range(x.ndim)), counts_truths=True)
     __abs__ = _operator(partial(ops.elementwise, "abs"), counts_truths=True)
     __invert__ = _operator(lambda x: ops.logical("!=", x, True), counts_truths=True)
     __floordiv__ = __rfloordiv__ = _unsupported("`//`")
@@ -179,7 +181,7 @@ class TracedArray(Symbol):
         """Called when `left` has handed an operator over to this array."""
 
     def __len__(self) -> int:
-        if not self.shape:
+        if not self.ndim:
             raise DTypeError("an array without axes has no length")
         return self.shape[0]
 

@@ -4,12 +4,15 @@ import dis
 import functools
 from collections import defaultdict
 from dataclasses import dataclass, field
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
+from .._native import Value
 from .locations import Span
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
+_CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_VARIABLE_LOADS = ("LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_FAST_CHECK")
 _SUBSCRIPTS = ("BINARY_SUBSCR", "BINARY_SLICE")
 _SHUFFLES = ("COPY", "SWAP", "PUSH_NULL", "EXTENDED_ARG")
 _VIEWS = ("T", "mT")
@@ -35,10 +38,6 @@ class Names:
     inner: set[int] = field(default_factory=set)
     """The `id` of each code object."""
 
-    @property
-    def is_reflective(self) -> bool:
-        return not _REFLECTION.isdisjoint(self.globals | self.attributes)
-
 
 def names_in(code: CodeType) -> Names:
     return _names_in(code, id(code))
@@ -57,13 +56,47 @@ def _names_in(code: CodeType, _identity: int) -> Names:
     return names
 
 
+def reflected_by(code: CodeType) -> list[str] | None:
+    """The variables on whose values `code` itself reads attributes that it does not spell, or None for any object."""
+    return _reflected_by(code) if not _REFLECTION.isdisjoint(code.co_names) or _matches_classes(code) else []
+
+
+def _matches_classes(code: CodeType) -> bool:
+    return dis.opmap["MATCH_CLASS"] in code.co_code[::2]
+
+
+@functools.lru_cache(maxsize=4096)
+def _reflected_by(code: CodeType) -> list[str] | None:
+    instructions, variables = [each for each in dis.get_instructions(code) if each.opname not in _SHUFFLES], []
+    assigned = {name for each in instructions if "STORE_" in each.opname for name in _named(each)}
+    for at, function in enumerate(instructions):
+        if function.opname == "MATCH_CLASS":
+            return None
+        if function.opname == "LOAD_CONST" or _REFLECTION.isdisjoint(_named(function)):
+            continue
+        argument, inner = instructions[at + 1], _extent(instructions[at + 1])
+        # The first argument is that variable itself if the next expression around it is the call.
+        around = (x for x in instructions[at + 2 :] if inner and (y := _extent(x)) and y[0] <= inner[0] <= inner[1] <= y[1])
+        call = next(around, None)
+        is_variable = argument.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL"))
+        is_plain = function.opname == "LOAD_GLOBAL" and function.argval != "attrgetter" and is_variable
+        if not (is_plain and call and "CALL" in call.opname and _leads(function, call)) or _named(argument)[0] in assigned:
+            return None
+        variables.append(_named(argument)[0])
+    return variables
+
+
+def _named(instruction: dis.Instruction) -> tuple[str, ...]:
+    """One instruction may load two variables."""
+    names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
+    return tuple(name for name in names if isinstance(name, str))
+
+
 def _read(code: CodeType, names: Names) -> None:
     sets = {"LOAD_GLOBAL": names.globals, "LOAD_NAME": names.globals, "LOAD_DEREF": names.cells}
     sets |= {"IMPORT_NAME": names.modules} | dict.fromkeys((*_ATTRIBUTE_LOADS, "IMPORT_FROM"), names.attributes)
     instructions = [each for each in dis.get_instructions(code) if each.opname not in _SHUFFLES]
     for at, load in enumerate(instructions):
-        if load.opname == "MATCH_CLASS":
-            names.globals.add("getattr")
         if load.opname not in sets:
             continue
         user = _user(instructions, at)
@@ -108,3 +141,24 @@ def _extent(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, i
 def _leads(part: dis.Instruction, whole: dis.Instruction) -> bool:
     inner, outer = _extent(part), _extent(whole)
     return inner is not None and outer is not None and inner[0] == outer[0]
+
+
+def shape_seen_by(frame: FrameType, value: Value) -> tuple[int, ...]:
+    """The shape of `value`, for the code in `frame`. That sees one axis alone if it goes on as in `x.shape[1]`."""
+    load = _indices_of_shapes(frame.f_code).get(frame.f_lasti)
+    axis = load and (load.argval if load.opname in _CONSTANT_LOADS else frame.f_locals.get(load.argval))
+    return value.shape_at(axis) if type(axis) is int and abs(axis) <= value.ndim else value.shape
+
+
+@functools.lru_cache(maxsize=4096)
+def _indices_of_shapes(code: CodeType) -> dict[int, dis.Instruction]:
+    """By the offsets of each load of `.shape` that is indexed at once: the instruction that loads the index."""
+    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    return {
+        offset: index
+        for shape, index, user in zip(instructions, instructions[1:], instructions[2:], strict=False)
+        if (shape.opname, shape.argval) == ("LOAD_ATTR", "shape")
+        and index.opname in _CONSTANT_LOADS + _VARIABLE_LOADS
+        and (user.opname == "BINARY_SUBSCR" or (user.opname, user.argrepr) == ("BINARY_OP", "[]"))
+        for offset in range(shape.offset, index.offset)
+    }

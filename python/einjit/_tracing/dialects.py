@@ -47,7 +47,7 @@ class NumPyDialect:
     def can_update(self, x: Symbol, dtype: str) -> bool:
         """Whether `x += ...` writes a result of `dtype` into `x`. NumPy's scalars do not change."""
         own = x._held.dtype
-        if x._kind is not Kind.NUMPY or not x._held.shape:
+        if x._kind is not Kind.NUMPY or not x._held.ndim:
             return False
         return is_within(dtype, own) if "bfloat16" in (dtype, own) else bool(np.can_cast(dtype, own, "same_kind"))
 

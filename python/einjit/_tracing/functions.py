@@ -50,6 +50,12 @@ def log(x: Any) -> Any:
 
 
 @_operation
+def negative(x: Any) -> Any:
+    """The same as `-x`."""
+    return ops.elementwise("negative", x)
+
+
+@_operation
 def sqrt(x: Any) -> Any:
     """The square root."""
     return ops.elementwise("sqrt", x)

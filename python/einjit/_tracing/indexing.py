@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,9 @@ def _read(item: Any) -> Any:
 def _slice(x: Any, axis: int, bounds: slice) -> Any:
     if bounds.step == 0:
         raise InputError("a slice cannot have a step of 0")
+    if bounds.step in (None, 1) and all(abs(edge or 0) < sys.maxsize for edge in (bounds.start, bounds.stop)):
+        is_whole = not bounds.start and bounds.stop is None
+        return x if is_whole else ops.rearrange("slice", [x], bounds.start, bounds.stop, axis)
     extent = x.shape[axis]
     chosen = range(extent)[bounds]
     if len(chosen) <= 1 or chosen.step == 1:

@@ -72,7 +72,7 @@ class Jitted:
         """The program for such a call. Its inputs are the arguments' arrays and floats, then any captured arrays."""
         inputs: list[Any] = []
         self._describe(args, kwargs, inputs)
-        return record(self._traced, args, kwargs, inputs).program
+        return record(self._traced, args, kwargs, inputs).template.program
 
     def compiled(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """What such a call runs, for its `report` and `explain`."""
@@ -125,6 +125,8 @@ def jit(function: Callable[..., Any], /, **options: Unpack[Options]) -> Jitted: 
 def jit(**options: Unpack[Options]) -> Callable[[Callable[..., Any]], Jitted]: ...
 def jit(function: Callable[..., Any] | None = None, /, **options: Unpack[Options]) -> Any:
     """Compiles a function of arrays, once for each combination of types, shapes and static arguments.
+
+    For new shapes the function runs again only if it has looked at an extent that is now different.
 
     Arrays and floats, also in lists, tuples and dicts, are read at each call. Integers, strings and the arguments
     that `static` names are part of the program. `stability` is a mode of `Program.stabilize`, and `params` names the

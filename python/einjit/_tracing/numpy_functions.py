@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _native
 from .._errors import UnsupportedError
-from .._tensordot import tensordot
+from .._products import tensordot
 from . import operations as ops
 from .locations import call_as, spelling
 

@@ -103,13 +103,15 @@ def squeeze(x: Any, axis: Axes | None = None) -> Any:
     axes = [at for at, extent in enumerate(x.shape) if extent == 1] if axis is None else read_axes(axis, x.ndim)
     if any(x.shape[at] != 1 for at in axes):
         raise InputError(f"only an axis of extent 1 can be squeezed out, but the shape is {x.shape}")
-    return reshape(x, [extent for at, extent in enumerate(x.shape) if at not in axes])
+    kept = [at for at in range(x.ndim) if at not in axes]
+    return view_of(lift(x), lambda x: rearrange("respace", [x], kept), lambda blank: blank.squeeze(tuple(axes)))
 
 
 def expand_dims(x: Any, axis: Axes) -> Any:
-    rank, extents = x.ndim + len(as_tuple(axis)), iter(x.shape)
+    rank, old = x.ndim + len(as_tuple(axis)), iter(range(x.ndim))
     axes = read_axes(axis, rank)
-    return reshape(x, [1 if at in axes else next(extents) for at in range(rank)])
+    spaced = [None if at in axes else next(old) for at in range(rank)]
+    return view_of(lift(x), lambda x: rearrange("respace", [x], spaced), lambda blank: np.expand_dims(blank, axes))
 
 
 def take(x: Any, indices: Any, axis: int | None = None) -> Any:
@@ -117,7 +119,7 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Any:
 
 
 def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Any:
-    filled = broadcast_to(cast(fill_value, x._held.dtype if dtype is None else dtype_name(dtype)), x.shape)
+    filled = rearrange("broadcast_like", [cast(fill_value, x._held.dtype if dtype is None else dtype_name(dtype)), x])
     return x._trace.dialect.wrap(filled._trace, filled._value, max(x._kind, Kind.NUMPY))
 
 

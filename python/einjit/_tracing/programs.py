@@ -9,13 +9,13 @@ from .._backends import registry
 from .._backends.compiled import compile
 from .._errors import DTypeError
 from .._frameworks import adapter_for
-from .._native import Compiled
+from .._native import Compiled, Template
 from .cache import Cache
 from .guards import Guards
 from .recording import Recording, record
 from .signature import Args, Kwargs
 from .transforms import Transformed
-from .trees import Filler, describe
+from .trees import Filler, describe, without_extents
 
 # For one kind of call: training or not, with gradients or without.
 _VARIANTS = 4
@@ -33,12 +33,20 @@ class _Entry(NamedTuple):
     call: Call
 
 
+class _General(NamedTuple):
+    """A trace that may serve other shapes too."""
+
+    entry: _Entry
+    template: Template
+
+
 class Programs:
     def __init__(self, traced: Transformed, options: dict[str, Any]) -> None:
         self._traced, self._options = traced, options
         self._entries: Cache[list[_Entry]] = Cache()
+        self._generals: Cache[list[_General]] = Cache()
         self._compiled: Cache[Compiled] = Cache()
-        self._newest = Guards()
+        self._newest: Guards | None = None
 
     def find(self, key: Hashable, args: Args, kwargs: Kwargs, inputs: list[Any]) -> Call:
         for guards, recapture, call in self._entries.get(key, ()):
@@ -47,32 +55,61 @@ class Programs:
                     return call
                 if (captured := recapture()) is not None:
                     return call[0], captured, call[2]
-        return self._trace(key, args, kwargs, inputs)
+        form = without_extents(key, inputs)
+        cause = "the first call" if self._newest is None else "new types, structure or static arguments"
+        for (guards, recapture, (_, captured, fill)), template in self._generals.get(form, ()):
+            if not guards.hold() or (recapture and (captured := recapture()) is None):
+                cause = "something that the function reads has changed"
+                continue
+            try:
+                program = template.program_for(inputs + captured)
+            except Exception as error:
+                cause = f"new extents, for which it was traced again: {error}"
+                continue
+            run = compile(program, inputs + captured, **self._options)
+            run._set_cause("new extents, for which the trace was reused")
+            self._remember(key, _Entry(guards, recapture, (run, [] if recapture else captured, fill)))
+            return run, captured, fill
+        return self._trace(key, form, record(self._traced, args, kwargs, inputs), len(inputs), cause)
 
-    def _trace(self, key: Hashable, args: Args, kwargs: Kwargs, inputs: list[Any]) -> Call:
-        if not self._newest.may_hold_again():
-            entries = {
-                each: [x for x in old if x.guards.may_hold_again()] for each, old in self._entries.copy().items()
-            }
-            self._entries = Cache((each, kept) for each, kept in entries.items() if kept)
-        recording = record(self._traced, args, kwargs, inputs)
-        guards, run, captured = recording.guards, self._compile(recording), recording.sources[len(inputs) :]
+    def _trace(self, key: Hashable, form: Hashable, recording: Recording, inputs: int, cause: str) -> Call:
+        if self._newest is not None and not self._newest.may_hold_again():
+            self._forget_stale()
+        guards, run, captured = recording.guards, self._compile(recording), recording.sources[inputs:]
+        run._set_cause("the function does something that no guard can follow" if guards.is_volatile else cause)
         if not guards.is_volatile:
             entry = _Entry(guards, recording.recapture, (run, [] if recording.recapture else captured, recording.fill))
             self._newest = guards
-            self._entries.add(key, [entry, *self._entries.get(key, ())][:_VARIANTS])
+            self._remember(key, entry)
+            if recording.is_general:
+                generals = [_General(entry, recording.template), *self._generals.get(form, ())]
+                self._generals.add(form, generals[:_VARIANTS], run)
         return run, captured, recording.fill
+
+    def _remember(self, key: Hashable, entry: _Entry) -> None:
+        self._entries.add(key, [entry, *self._entries.get(key, ())][:_VARIANTS], entry.call[0])
+
+    def _forget_stale(self) -> None:
+        """They would only keep replaced objects alive."""
+        caches: list[Cache[list[Any]]] = [self._entries, self._generals]
+        for cache in caches:
+            for key, variants in list(cache.items()):
+                variants[:] = [x for x in variants if getattr(x, "entry", x).guards.may_hold_again()]
+                if not variants:
+                    cache.discard(key)
 
     def _compile(self, recording: Recording) -> Compiled:
         """A function that is traced again mostly gives a program that it has given before."""
-        key: list[Any] = [recording.program]
+        program = recording.template.program
+        key: list[Any] = [program]
         describe(recording.sources, [], key)
         if (known := self._compiled.get(tuple(key))) is not None:
             return known
         if (self._options.get("backend") or registry.detect(recording.sources)) in ("jit", "interpreter", "numpy"):
-            for name, source in zip(recording.program.input_names, recording.sources, strict=True):
+            for name, source in zip(program.input_names, recording.sources, strict=True):
                 _check_plain(name, type(source))
-        return self._compiled.add(tuple(key), compile(recording.program, recording.sources, **self._options))
+        run = compile(program, recording.sources, **self._options)
+        return self._compiled.add(tuple(key), run, run)
 
 
 def _check_plain(name: str, kind: type) -> None:

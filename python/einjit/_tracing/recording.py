@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import DTypeError, UnsupportedError
-from .._native import Program
+from .._native import Template
 from .dialects import NumPyDialect
 from .guards import Guards
 from .signature import Args, Kwargs
@@ -22,13 +22,15 @@ from .trees import Filler, split
 
 
 class Recording(NamedTuple):
-    program: Program
+    template: Template
     sources: list[Any]
     """What each input stood for: the arguments, and then the captured arrays."""
     fill: Filler
     guards: Guards
     recapture: Callable[[], list[Any] | None] | None
     """Makes the captured arrays of a later call, if they are not the same ones."""
+    is_general: bool
+    """Whether the template may be tried on other shapes."""
 
 
 def record(traced: Transformed, args: Args, kwargs: Kwargs, inputs: list[Any]) -> Recording:
@@ -49,7 +51,7 @@ def record(traced: Transformed, args: Args, kwargs: Kwargs, inputs: list[Any]) -
         torch_error = error
     as_numpy = _Attempt(traced, NumPyDialect(), args, kwargs, inputs)
     try:
-        return as_numpy.run()
+        return as_numpy.run()._replace(is_general=not as_torch.trace.has_refused())
     except Exception:
         # The attempt that came further knows better what is wrong.
         if as_numpy.trace.length > as_torch.trace.length:
@@ -82,13 +84,14 @@ class _Attempt:
             if not outputs:
                 raise DTypeError("a traced function must return at least one array")
             lifted = [trace.lift(output) for output in outputs]
-            program = trace.finish(lifted)
+            template = trace.finish(lifted)
         _warn_of_lost_updates(declared, lifted)
 
         self._state.finish()
         captured = trace.sources[len(self._inputs) :]
         self._guard_frameworks(captured)
-        return Recording(program, trace.sources, fill, guards, replay and replay.finish(captured, self._state.reached))
+        recapture = replay and replay.finish(captured, self._state.reached)
+        return Recording(template, trace.sources, fill, guards, recapture, not trace.has_refused())
 
     def _guard_frameworks(self, captured: list[Any]) -> None:
         if _first(self._inputs, "torch", "Tensor") is not None:

@@ -20,7 +20,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .bytecode import Names, names_in
+from .bytecode import Names, names_in, reflected_by
 from .contents import Contents
 from .guards import Guards
 from .locations import Span
@@ -46,6 +46,10 @@ class State:
         self._owners: list[tuple[Any, Mapping[str, Any]]] = []
         self._attributes: set[str] = set()
         self._is_reflective = False
+        """Whether any attribute of any object may have been read."""
+        self._opened: dict[int, Any] = {}
+        """The objects of which any attribute may have been read."""
+        self._reflected: dict[int, list[str]] = {}
         self._started: dict[int, CodeType] = {}
         self._scripts: list[tuple[Names, dict[str, Any]]] = []
         """Of the user's code that has run."""
@@ -81,11 +85,14 @@ class State:
         read = {name for _, name in self._followed}
         is_self_changing = any(not read.isdisjoint(names.updated) for names in scripts)
         self._guards.is_volatile |= is_self_changing or not self._needed_closures <= self._closures
-        self._contents.finish(scripts, self._is_reflective)
+        is_open = any(id(owner) in self._opened and not _is_library_module(owner) for owner, _ in self._owners)
+        self._contents.finish(scripts, self._is_reflective or is_open)
 
     def _on_call(self, frame: FrameType, event: Any, argument: Any) -> Any:
         if id(frame.f_code) not in self._started:
             self._start(frame)
+        for variable in self._reflected.get(id(frame.f_code), ()):
+            self._open(frame.f_locals.get(variable, frame.f_globals.get(variable)))
         if self._other_hook is None:
             return None
         local_hook = self._other_hook(frame, event, argument)
@@ -102,8 +109,10 @@ class State:
             every = {"globals", "eval"} & names.globals
             for name in list(frame.f_globals) if every else names.globals:
                 self._follow(frame.f_globals, frame.f_globals, name)
+            reflected = reflected_by(code)
+            self._reflected[id(code)] = reflected or []
             # Python itself looks up `__call__` and its like.
-            self._learn(names.attributes | {code.co_name}, names.is_reflective)
+            self._learn(names.attributes | {code.co_name}, reflected is None)
         elif code.co_varnames[:1] == ("self",) and not module.startswith("einjit"):
             # A library's method counts once it runs on the user's state, as those of `torch.nn.Module` do.
             if id(frame.f_locals.get("self")) not in self.reached:
@@ -114,19 +123,30 @@ class State:
     def _learn(self, attributes: set[str], is_reflective: bool) -> None:
         new = attributes - self._attributes
         self._attributes |= new
-        is_now_reflective, self._is_reflective = (
-            is_reflective > self._is_reflective,
-            self._is_reflective | is_reflective,
-        )
+        is_now_reflective = is_reflective and not self._is_reflective
+        self._is_reflective |= is_reflective
         for owner, namespace in self._owners if new or is_now_reflective else ():
             self._search(owner, namespace, new)
         self._walk()
 
-    def _search(self, owner: Any, namespace: Mapping[str, Any], names: set[str]) -> None:
-        if isinstance(owner, ModuleType) and is_library(owner.__name__):
-            self._guards.is_volatile |= any(f"{owner.__name__}.{name}" in _VOLATILE_MODULES for name in names)
+    def _open(self, value: Any) -> None:
+        if id(value) in self._opened:
             return
-        is_open = self._is_reflective and not isinstance(owner, FunctionType)
+        self._guards.is_volatile |= isinstance(value, ModuleType) and value.__name__ in _VOLATILE_MODULES
+        classes = (value if isinstance(value, type) else type(value)).__mro__
+        holders = {id(each): each for each in (value, *classes)}
+        self._opened |= holders
+        for owner, namespace in list(self._owners):
+            if id(owner) in holders:
+                self._search(owner, namespace, set())
+        self._walk()
+
+    def _search(self, owner: Any, namespace: Mapping[str, Any], names: set[str]) -> None:
+        if _is_library_module(owner):
+            is_used = owner.__name__ in _VOLATILE_MODULES and not names.isdisjoint(namespace)
+            self._guards.is_volatile |= is_used or any(f"{owner.__name__}.{name}" in _VOLATILE_MODULES for name in names)
+            return
+        is_open = id(owner) in self._opened or (self._is_reflective and not isinstance(owner, FunctionType))
         every = [name for name in namespace if not str(name).startswith("__")] if is_open else []
         for name in chain(namespace.keys() & names, every):
             self._follow(owner, namespace, name)
@@ -167,7 +187,6 @@ class State:
         if isinstance(value, FunctionType):
             self._visit_function(value)
         elif isinstance(value, ModuleType):
-            guards.is_volatile |= value.__name__ in _VOLATILE_MODULES
             self._add_owner(value, vars(value))
         elif isinstance(value, type):
             self._pending += [(base, None) for base in value.__bases__]
@@ -230,6 +249,10 @@ class State:
     def _add_owner(self, owner: Any, namespace: Mapping[str, Any]) -> None:
         self._owners.append((owner, namespace))
         self._search(owner, namespace, self._attributes)
+
+
+def _is_library_module(value: Any) -> bool:
+    return isinstance(value, ModuleType) and is_library(value.__name__)
 
 
 def _identities(views: tuple[Any, ...], _held: list[Any]) -> list[int]:

@@ -41,8 +41,8 @@ class Symbol:
 
     def _shared(self) -> View:
         if self._view is None:
-            shape = self._held.shape
-            self._view = View({}, None, lambda _: np.empty(shape, np.int8))
+            held = self._held
+            self._view = View({}, None, lambda _: np.empty(held.shape, np.int8))
         return self._view
 
     def _overwrite(self, value: Value) -> None:

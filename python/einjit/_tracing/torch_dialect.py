@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from collections.abc import Hashable, Sequence
 from typing import Any, NoReturn
 
@@ -14,6 +15,7 @@ from .._native import Value
 from . import indexing
 from . import operations as ops
 from .array import TracedArray
+from .bytecode import shape_seen_by
 from .dialects import FrameworkDialect, category, is_within
 from .locations import is_augmenting
 from .symbols import Kind, Symbol
@@ -42,8 +44,8 @@ class TorchDialect(FrameworkDialect):
 
     def sample(self, x: Symbol) -> Hashable | None:
         if x._kind is Kind.FRAMEWORK:
-            return x._held.dtype, bool(x._held.shape)
-        return None if x._held.shape else category(x._held.dtype)
+            return x._held.dtype, bool(x._held.ndim)
+        return None if x._held.ndim else category(x._held.dtype)
 
     def ask(self, model: str, samples: tuple[Hashable, ...]) -> tuple[str, Kind] | None:
         dtype = _ask(model, samples, torch.get_default_dtype())
@@ -95,7 +97,7 @@ class TracedTensor(TracedArray):
 
     @property
     def shape(self) -> Any:
-        return torch.Size(self._held.shape)
+        return torch.Size(shape_seen_by(sys._getframe(1), self._held))
 
     @property
     def dtype(self) -> Any:

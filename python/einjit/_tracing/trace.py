@@ -62,6 +62,8 @@ class Trace:
         self._suffixes = dict.fromkeys(_RESERVED_NAMES, 0)
         self._captured: dict[int, tuple[Any, Symbol, int | None]] = {}
         self._builder = _native.Builder()
+        self._builders: list[_native.Builder] = outer._builders if outer else []
+        self._builders.append(self._builder)
         self.locator: Locator = outer.locator if outer else Locator()
 
     def nested(self, *, is_stabilized: bool) -> Trace:
@@ -83,7 +85,7 @@ class Trace:
         if isinstance(source, Symbol):
             if not self._lies_within(source._trace):
                 raise _escaped()
-            kind, value = source._kind, self._builder.declare(name, source._held.dtype, source._held.shape, is_param)
+            kind, value = source._kind, self._builder.declare(name, source._held.dtype, source._held, is_param)
         else:
             kind = Kind.NUMBER if type(source) is float else self.dialect.kind_of(source)
             source = np.asarray(source) if type(source) is float else source
@@ -165,7 +167,7 @@ class Trace:
             raise error if isinstance(error, Error) else DTypeError(f"a bad argument to `{name}`: {error}") from None
         return self._result(self._cast(value, typing.result), typing.kind)
 
-    def inline(self, program: _native.Program, inputs: Sequence[Any], kinds: Sequence[Kind] = ()) -> list[Any]:
+    def inline(self, program: _native.Program | _native.Template, inputs: Sequence[Any], kinds: Sequence[Kind] = ()) -> list[Any]:
         """Adds what `program` computes from `inputs`, and returns its outputs."""
         lifted = [self.lift(x) for x in inputs]
         values = [x._value for x in lifted]
@@ -179,7 +181,7 @@ class Trace:
         flat = [self._builder.apply("reshape", value, [-1]) for value in (old, *(value for _, value in writes))]
         return self._builder.apply("take", self._builder.apply("concat", flat), self.constant(sources)._held, 0)
 
-    def finish(self, outputs: Sequence[Symbol]) -> _native.Program:
+    def finish(self, outputs: Sequence[Symbol]) -> _native.Template:
         for source, symbol, version in self._captured.values():
             if _version(source) != version or (symbol._view is not None and symbol._view.writes):
                 raise InputError(
@@ -190,6 +192,10 @@ class Trace:
         if self._outer is None:
             values = [self._cast(value, self.dialect.narrow(value.dtype)) for value in values]
         return self._builder.finish(values)
+
+    def has_refused(self) -> bool:
+        """Whether the function has gone on after an error, here or in a nested trace. Other shapes might not give it."""
+        return any(builder.has_refused for builder in self._builders)
 
     def _cast(self, value: Any, dtype: str | None) -> Any:
         is_cast = dtype is not None and type(value) not in NUMBERS and value.dtype != dtype

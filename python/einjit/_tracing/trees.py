@@ -82,6 +82,15 @@ def describe(trees: Iterable[Any], inputs: list[Any], key: list[Any]) -> None:
             )
 
 
+def without_extents(key: Any, inputs: list[Any]) -> Hashable:
+    """A key from `describe`, with the rank of each of `inputs` in place of its shape, which follows its class."""
+    classes, form = {id(type(x)) for x in inputs}, list(key)
+    for at, part in enumerate(key):
+        if id(part) in classes:
+            form[at + 1] = len(key[at + 1])
+    return tuple(form)
+
+
 def describe_static(tree: Any) -> tuple[Any, ...]:
     """A key for an argument that is part of the program."""
     if branches := _branches(tree):

@@ -9,7 +9,7 @@ use einjit_ir::{Error, ErrorKind, Result};
 use region::Protection;
 
 /// Mapping pages and faulting them in costs half as much in batches of this many bytes.
-const SLAB_BYTES: usize = 128 << 10;
+const SLAB_BYTES: usize = 64 << 10;
 /// Each function starts on a cache line.
 const ALIGNMENT: usize = 64;
 
@@ -57,14 +57,11 @@ impl Pages {
     }
 }
 
+#[cfg(unix)]
 impl Drop for Pages {
     fn drop(&mut self) {
         // SAFETY: every call borrows a function that owns these pages, so none is running, and none can start.
-        unsafe {
-            let _ = region::protect(self.start(), self.bytes, Protection::NONE);
-            #[cfg(unix)]
-            libc::madvise(self.start().cast(), self.bytes, libc::MADV_DONTNEED);
-        }
+        unsafe { libc::madvise(self.start().cast(), self.bytes, libc::MADV_DONTNEED) };
     }
 }
 

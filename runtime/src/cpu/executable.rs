@@ -27,6 +27,7 @@ pub struct CpuExecutable {
     cycles: u64,
     threads: usize,
     slices: usize,
+    updates_in_place: bool,
     sliced_labels: Vec<Vec<SlicedLabel>>,
     /// What its probes point to, if it has any.
     _timer: Option<Arc<Timer>>,
@@ -66,6 +67,7 @@ impl CpuExecutable {
             cycles: artifact.cycles(),
             threads: artifact.threads(),
             slices: artifact.slices(),
+            updates_in_place: artifact.updates_in_place(),
             sliced_labels: artifact.sliced_labels(),
             function: Function::load(artifact, program, threads(options))?,
             _timer: None,
@@ -108,6 +110,11 @@ impl CpuExecutable {
     /// The number of kernels. Those of a slice count once.
     pub fn kernels(&self) -> usize {
         self.kernels
+    }
+
+    /// Whether the first output may be the last input's own memory, which [`Self::run`] forbids otherwise.
+    pub fn updates_in_place(&self) -> bool {
+        self.updates_in_place
     }
 
     /// About how much memory its code and tables take.

@@ -14,5 +14,6 @@ pub use einjit_codegen::SlicedLabel;
 pub use einjit_codegen::cpu::CpuOptions;
 pub use executable::CpuExecutable;
 pub use peak::Peak;
+pub use pool::{set_thread_limit, thread_limit};
 pub use team::{Team, with_team};
 pub use timer::Timer;

@@ -63,12 +63,24 @@ unsafe impl Sync for Pool {}
 
 static POOL: AtomicPtr<Pool> = AtomicPtr::new(std::ptr::null_mut());
 
+static THREAD_LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// The most threads that any call uses from now on, whatever it was compiled for. No result depends on it.
+pub fn set_thread_limit(threads: usize) {
+    THREAD_LIMIT.store(threads, Relaxed);
+}
+
+/// What [`set_thread_limit`] has set, or `usize::MAX`.
+pub fn thread_limit() -> usize {
+    THREAD_LIMIT.load(Relaxed)
+}
+
 /// Calls `body(task, worker)` for each task, on up to `threads` threads with distinct `worker`s below that.
 /// While another call has the pool, this one runs on its own thread. `body` must not unwind.
 pub(super) fn parallel_for(threads: usize, tasks: usize, body: &Body) {
     let pool = Pool::get();
     let Ok(mut workers) = pool.workers.try_lock() else { return (0..tasks).for_each(|task| body(task, 0)) };
-    let (wanted, team) = (threads.min(tasks).clamp(1, MAX_THREADS), super::team::current());
+    let (wanted, team) = (threads.min(tasks).min(thread_limit()).clamp(1, MAX_THREADS), super::team::current());
     while team.is_none() && workers.len() + 1 < wanted {
         let worker = workers.len() + 1;
         let Ok(handle) = thread::Builder::new().name(format!("einjit-{worker}")).spawn(move || pool.serve(worker))

@@ -186,3 +186,14 @@ pub fn cpu_executable(compiled: &Compiled, strides: &[&[isize]]) -> Result<Optio
     let strides = normalize(&program.signature.program, strides)?;
     Ok(Some(program.code(strides.iter().map(Strides::as_slice))?.into_owned()))
 }
+
+/// About how many bytes `compiled` keeps alive.
+pub fn memory_of(compiled: &Compiled) -> usize {
+    /// Measured on small einsums. The program is held twice: as it was given, and specialized.
+    const FIXED_BYTES: usize = 3_000;
+    const BYTES_PER_INSTRUCTION: usize = 1_000;
+    let instructions = compiled.signature.program.program().instructions();
+    let constant = |op: &Op| if let Op::Constant(constant) = op { constant.bytes().len() } else { 0 };
+    let program: usize = instructions.map(|(_, each)| BYTES_PER_INSTRUCTION + constant(&each.op)).sum();
+    FIXED_BYTES + program + CpuProgram::of(compiled).map_or(0, |cpu| cpu.first.code.code_bytes())
+}

@@ -1,0 +1,61 @@
+//! What the whole process shares: the cache of code, and a limit on threads.
+
+use std::ffi::c_int;
+use std::hash::BuildHasher;
+
+use einjit::Options;
+use einjit::internal::Shared;
+use einjit_runtime::cpu::{set_thread_limit, thread_limit};
+use pyo3::prelude::*;
+use rustc_hash::FxBuildHasher;
+
+use crate::compiled::Compiled;
+
+/// A guess for what a backend in Python has compiled.
+const FOREIGN_BYTES: usize = 64 << 10;
+
+/// `(hits, misses, evictions, entries, bytes, limit)`
+#[pyfunction]
+pub fn cache_info() -> (u64, u64, u64, usize, usize, usize) {
+    let info = einjit::cache_info();
+    (info.hits, info.misses, info.evictions, info.entries, info.bytes, info.limit)
+}
+
+/// Empties the cache of compiled code that the process shares, and sets its counts to zero.
+#[pyfunction]
+pub fn clear_cache() {
+    einjit::clear_cache();
+}
+
+/// Has the cache keep `ticket` alive, and count the memory of `compiled` for it. Gives a number for `release`.
+#[pyfunction]
+pub fn hold(ticket: Py<PyAny>, compiled: &Bound<'_, PyAny>) -> u64 {
+    let bytes = compiled.cast::<Compiled>().map_or(FOREIGN_BYTES, |compiled| compiled.get().bytes().unwrap_or(FOREIGN_BYTES));
+    let hash = FxBuildHasher.hash_one(ticket.as_ptr());
+    Shared::get().insert(hash, ticket, bytes);
+    hash
+}
+
+/// Has the cache drop a ticket now.
+#[pyfunction]
+pub fn release(number: u64) {
+    Shared::get().remove(number);
+}
+
+fn default_threads() -> usize {
+    Options::default().resolved().ok().and_then(|options| options.threads).unwrap_or(1)
+}
+
+// SAFETY: no other library has a symbol of this name. threadpoolctl finds and calls it.
+#[unsafe(no_mangle)]
+extern "C" fn einjit_get_num_threads() -> c_int {
+    default_threads().min(thread_limit()) as c_int
+}
+
+// SAFETY: as above.
+#[unsafe(no_mangle)]
+extern "C" fn einjit_set_num_threads(threads: c_int) {
+    // threadpoolctl lifts a limit by setting the number that it read, and a call may have asked for more.
+    let threads = threads.max(1) as usize;
+    set_thread_limit(if threads < default_threads() { threads } else { usize::MAX });
+}
