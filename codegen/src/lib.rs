@@ -8,4 +8,5 @@ mod kernel;
 mod parallel;
 mod plan;
 
+pub use parallel::{Crew, ParallelFor};
 pub use plan::{Check, SlicedLabel};

@@ -1,32 +1,35 @@
 //! Compiling several things at once.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Mutex, PoisonError};
 
-/// Fewer schedules or leaves than this are done before another thread could start.
-pub(crate) const ITEMS_PER_THREAD: usize = 24;
+/// Calls `body(task, worker)` once for each of so many tasks, on up to so many threads, and waits for all.
+pub type ParallelFor = fn(threads: usize, tasks: usize, body: &(dyn Fn(usize, usize) + Sync));
 
-/// `f` of each item, in order, computed on up to `threads` threads.
-pub(crate) fn in_parallel<T: Sync, U: Send>(items: &[T], threads: usize, f: impl Fn(&T) -> U + Sync) -> Vec<U> {
-    if threads <= 1 {
-        return items.iter().map(f).collect();
+/// The threads that a compilation may use.
+#[derive(Clone, Copy)]
+pub struct Crew {
+    /// The caller's included.
+    pub threads: usize,
+    /// How it reaches them.
+    pub run: ParallelFor,
+}
+
+impl Crew {
+    /// Only the calling thread.
+    pub const ALONE: Self = Self { threads: 1, run: |_, tasks, body| (0..tasks).for_each(|task| body(task, 0)) };
+
+    /// `f` of each item, in order.
+    pub fn map<T: Sync, U: Send>(self, items: &[T], f: impl Fn(&T) -> U + Sync) -> Vec<U> {
+        if self.threads <= 1 || items.len() <= 1 {
+            return items.iter().map(f).collect();
+        }
+        let slots: Vec<_> = items.iter().map(|_| Mutex::new(None)).collect();
+        (self.run)(self.threads, items.len(), &|task, _| {
+            let outcome = catch_unwind(AssertUnwindSafe(|| f(&items[task])));
+            *slots[task].lock().unwrap_or_else(PoisonError::into_inner) = Some(outcome);
+        });
+        let outcomes = slots.into_iter().filter_map(|slot| slot.into_inner().unwrap_or_else(PoisonError::into_inner));
+        outcomes.map(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic))).collect()
     }
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let claimed = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        claimed.map_while(|index| Some((index, f(items.get(index)?)))).collect::<Vec<_>>()
-    };
-    let mut results = std::thread::scope(|scope| {
-        // A thread that cannot be started leaves its share to the others.
-        let start = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
-        let helpers: Vec<_> = (1..threads.min(items.len())).filter_map(start).collect();
-        let mut results = work();
-        results.extend(
-            helpers
-                .into_iter()
-                .flat_map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
-        );
-        results
-    });
-    results.sort_by_key(|&(index, _)| index);
-    results.into_iter().map(|(_, result)| result).collect()
 }

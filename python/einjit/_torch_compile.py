@@ -47,4 +47,4 @@ def _call_expression(self: _native.ContractExpression, *arrays: Any, progress: P
     return _call(_remember(self), *arrays)
 
 
-torch.compiler.allow_in_graph(_native.einsum)
+torch.compiler.allow_in_graph([_native.einsum, _native.tensordot, _native.matmul, _native.dot])

@@ -123,7 +123,9 @@ impl Builder {
 
     /// Declares the next input, with a shape, or with that of another builder's value.
     fn declare(&mut self, name: String, dtype: &str, like: &Bound<'_, PyAny>, is_param: bool) -> PyResult<Value> {
-        let shape = like.cast::<Value>().map_or_else(|_| like.extract::<Vec<usize>>(), |value| Ok(value.get().shape.to_vec()))?;
+        let shape = like
+            .cast::<Value>()
+            .map_or_else(|_| like.extract::<Vec<usize>>(), |value| Ok(value.get().shape.to_vec()))?;
         let (role, dtype) = (if is_param { Role::Param } else { Role::Input }, dtype.parse().or_raise()?);
         let call = Call::Declare { name, role, dtype };
         let made = call.make(&mut self.builder, &[], Some(&shape));
@@ -194,12 +196,20 @@ impl Builder {
         Ok(self.record(call, operands, made)?.remove(0))
     }
 
-    fn record(&mut self, call: Call, operands: &[Py<Value>], made: einjit::Result<Vec<einjit::Value>>) -> PyResult<Vec<Value>> {
+    fn record(
+        &mut self,
+        call: Call,
+        operands: &[Py<Value>],
+        made: einjit::Result<Vec<einjit::Value>>,
+    ) -> PyResult<Vec<Value>> {
         self.has_refused |= made.is_err();
         let handles = made.or_raise()?;
         note(&self.tape, Entry::Call(call, ids(operands)));
         let describe = |handle| {
-            let shape = self.builder.shape(handle).ok_or_else(|| exception(ErrorKind::Internal, "a traced extent is unknown"))?;
+            let shape = self
+                .builder
+                .shape(handle)
+                .ok_or_else(|| exception(ErrorKind::Internal, "a traced extent is unknown"))?;
             let (id, dtype) = (self.results, self.builder.ty(handle).dtype.numpy_name());
             self.results += 1;
             Ok(Value { handle, id, dtype, shape, seen: AtomicU64::new(0), tape: self.tape.clone() })

@@ -129,7 +129,15 @@ impl Compiled {
             Some(operands) => Code::Gpu(made.gpu_code(py, &operands)?.clone()),
             None => Code::Host(made.code(py)?.0.clone()),
         };
-        Ok(Self { program, options, code, first: None, others: Cache::new(OTHER_LAYOUTS), function, cause: OnceLock::new() })
+        Ok(Self {
+            program,
+            options,
+            code,
+            first: None,
+            others: Cache::new(OTHER_LAYOUTS),
+            function,
+            cause: OnceLock::new(),
+        })
     }
 
     /// The type and shape of each input.

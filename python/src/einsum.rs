@@ -150,7 +150,8 @@ pub fn contract_plain<'py>(
     subscripts: &str,
     arrays: impl IntoIterator<Item = Bound<'py, PyAny>>,
 ) -> PyResult<Option<Bound<'py, PyAny>>> {
-    let (contraction, mut operands) = (Contraction { subscripts: subscripts.into(), choices: None }, Operands::default());
+    let (contraction, mut operands) =
+        (Contraction { subscripts: subscripts.into(), choices: None }, Operands::default());
     if !operands.read_plain(arrays) {
         return Ok(None);
     }
@@ -211,23 +212,25 @@ pub fn update<'py>(
 #[pyfunction]
 pub fn einsum_function(
     subscripts: &Bound<'_, PyString>,
-    types: &Bound<'_, PyTuple>,
-    semiring: &Bound<'_, PyString>,
-    dtype: Option<&Bound<'_, PyString>>,
-    path: &Bound<'_, PyAny>,
+    types: NamedTypes,
+    semiring: &str,
+    dtype: Option<&str>,
+    path: Option<Path>,
 ) -> PyResult<Py<Function>> {
     /// It compiles later, so this is a guess.
     const BYTES_PER_OPERAND: usize = 8_000;
-    let py = subscripts.py();
-    let key = (subscripts, types, semiring, dtype, path).into_pyobject(py)?;
+    let (py, subscripts, types) =
+        (subscripts.py(), arguments::text(subscripts, "the subscripts")?, parse_types(types)?);
+    let choices = Choices::new(semiring, dtype.map(str::parse).transpose().or_raise()?, false, path)?;
+    let key = Arc::new((subscripts.to_owned(), types, choices));
     let make = || {
-        let dtype = dtype.map(|dtype| dtype.to_str()?.parse().or_raise()).transpose()?;
-        let choices = Choices::new(semiring.to_str()?, dtype, false, path.extract()?)?;
-        let operands = parse_types(types.extract::<NamedTypes>()?)?.into_iter().map(|(dtype, shape)| TensorType::new(dtype, &shape));
-        let program = choices.program(arguments::text(subscripts, "the subscripts")?, operands).and_then(Specialized::of);
-        let function = Py::new(py, Function::new(program.or_raise()?, &arguments::options(None, None)?, None))?;
-        Ok::<_, PyErr>(((key.clone().unbind(), function), BYTES_PER_OPERAND * types.len()))
+        let (subscripts, types, choices) = &*key;
+        let program = choices.program(subscripts, types.iter().map(|(dtype, shape)| TensorType::new(*dtype, shape)));
+        let function =
+            Function::new(program.and_then(Specialized::of).or_raise()?, &arguments::options(None, None)?, None);
+        Ok::<_, PyErr>(((key.clone(), Py::new(py, function)?), BYTES_PER_OPERAND * types.len()))
     };
-    let fits = |(known, _): &(Py<PyTuple>, _)| key.eq(known).unwrap_or(false);
-    Ok(Shared::get().get_or_make(key.hash()? as u64, fits, make)?.1.clone_ref(py))
+    let entry =
+        Shared::get().get_or_make(FxBuildHasher.hash_one(&key), |(known, _): &(Arc<_>, _)| *known == key, make)?;
+    Ok(entry.1.clone_ref(py))
 }

@@ -20,12 +20,17 @@ type Spell<'a> = &'a dyn Fn([&[usize]; 2]) -> Option<Text>;
 /// result has the other axes of `a`, and then those of `b`.
 #[pyfunction]
 #[pyo3(signature = (*arguments, **keywords), text_signature = "(a, b, axes=2)")]
-pub fn tensordot<'py>(arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>) -> PyResult<Bound<'py, PyAny>> {
+pub fn tensordot<'py>(
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Option<&Bound<'py, PyDict>>,
+) -> PyResult<Bound<'py, PyAny>> {
     let spell = |shapes: [&[usize]; 2]| {
         let axes = match (arguments.len(), keywords) {
             (2, None) => return last_with_first(shapes, 2),
             (3, None) => arguments.get_item(2).ok()?,
-            (2, Some(keywords)) if keywords.len() == 1 => keywords.get_item(pyo3::intern!(keywords.py(), "axes")).ok()??,
+            (2, Some(keywords)) if keywords.len() == 1 => {
+                keywords.get_item(pyo3::intern!(keywords.py(), "axes")).ok()??
+            }
             _ => return None,
         };
         if axes.is_exact_instance_of::<PyInt>() {
@@ -43,7 +48,10 @@ pub fn tensordot<'py>(arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'
     signature = (*arguments, **keywords),
     text_signature = "(x1, x2, /, out=None, *, casting='same_kind', order='K', dtype=None, **others)"
 )]
-pub fn matmul<'py>(arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>) -> PyResult<Bound<'py, PyAny>> {
+pub fn matmul<'py>(
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Option<&Bound<'py, PyDict>>,
+) -> PyResult<Bound<'py, PyAny>> {
     let spell = |[left, right]: [&[usize]; 2]| {
         let is_ordinary = arguments.len() == 2 && keywords.is_none();
         let text = match (left.len(), right.len()) {

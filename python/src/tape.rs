@@ -21,7 +21,11 @@ pub type Id = usize;
 
 #[derive(Clone)]
 pub enum Call {
-    Declare { name: String, role: Role, dtype: DType },
+    Declare {
+        name: String,
+        role: Role,
+        dtype: DType,
+    },
     Constant(Constant),
     /// The arguments' values stand for those of the call's operands, in order.
     Function(Function, Vec<Argument>),
@@ -37,7 +41,11 @@ pub enum Entry {
     Locate(Option<Location>),
     Call(Call, Vec<Id>),
     /// The function has seen this extent, or whether two shapes are equal.
-    Extent { value: Id, axis: usize, extent: usize },
+    Extent {
+        value: Id,
+        axis: usize,
+        extent: usize,
+    },
     SameShape([Id; 2], bool),
 }
 
@@ -52,7 +60,8 @@ pub enum Source {
 impl Call {
     /// `shape` is that of an input.
     pub fn make(&self, builder: &mut Builder, x: &[Value], shape: Option<&[usize]>) -> Result<Vec<Value>> {
-        let shape_of = |value| builder.shape(value).ok_or_else(|| Error::new(ErrorKind::Internal, "an extent is unknown"));
+        let shape_of =
+            |value| builder.shape(value).ok_or_else(|| Error::new(ErrorKind::Internal, "an extent is unknown"));
         let value = match self {
             Self::Declare { name, role, dtype } => {
                 let shape = shape.ok_or_else(|| Error::new(ErrorKind::Value, "an input is missing"))?;
@@ -112,7 +121,10 @@ impl Source {
                 Entry::Extent { value, axis, extent } => {
                     let now = builder.ty(values[value]).extents.get(axis).and_then(|extent| extent.known());
                     if now != Some(extent) {
-                        return changed(format!("the function read an extent of {extent} that is now {}", now.unwrap_or(0)));
+                        return changed(format!(
+                            "the function read an extent of {extent} that is now {}",
+                            now.unwrap_or(0)
+                        ));
                     }
                 }
                 Entry::SameShape([x, y], were_equal) => {

@@ -140,7 +140,9 @@ pub(crate) fn memory_cache_bytes() -> Result<usize> {
     const DEFAULT: usize = 128 << 20;
     static BYTES: OnceLock<Result<usize>> = OnceLock::new();
     let read = || match std::env::var_os(NAME).map(|value| value.to_string_lossy().trim().to_owned()) {
-        Some(value) if !value.is_empty() => value.parse().map_err(|_| Variable { name: NAME, value }.expected("a number of bytes")),
+        Some(value) if !value.is_empty() => {
+            value.parse().map_err(|_| Variable { name: NAME, value }.expected("a number of bytes"))
+        }
         _ => Ok(DEFAULT),
     };
     BYTES.get_or_init(read).clone()

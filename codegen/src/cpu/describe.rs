@@ -20,7 +20,8 @@ impl Artifact {
     /// Makes [`Self::define`] and [`Self::link`] name each function after `owner` and the first kernel that uses it.
     pub fn name_functions(&mut self, owner: &str, description: &Description) {
         let functions = self.functions();
-        let leaves = |id| (0..self.routines.get(id).schedule.leaf_count()).map(move |variant| Function::Leaf(id, variant));
+        let leaves =
+            |id| (0..self.routines.get(id).schedule.leaf_count()).map(move |variant| Function::Leaf(id, variant));
         let mut users: Vec<Vec<usize>> = vec![Vec::new(); functions.count()];
         for (number, routines) in self.kernel_routines().enumerate() {
             for function in routines.into_iter().flat_map(leaves).map(|leaf| functions.number(leaf)) {

@@ -8,6 +8,7 @@ use einjit_ir::{Error, ErrorKind, Result, Specialized};
 
 use super::clif::{self, Writer, internal, target};
 use super::{Artifact, CONTROL_WORDS, CpuOptions, FIRST_CHECK, Isa, out_of_code_memory, x86};
+use crate::Crew;
 use crate::description::Description;
 use crate::plan::{ALIGNMENT, Check};
 
@@ -56,7 +57,7 @@ impl Export {
         let addresses = address_bytes(inputs + outputs);
         let options = |limit| CpuOptions { isa, threads: workers.unwrap_or(1), memory_limit: limit };
         let left = memory_limit.map(|limit| limit.saturating_sub(addresses));
-        let planned = Artifact::with_compile_threads(program, input_strides, options(left), 1);
+        let planned = Artifact::new(program, input_strides, options(left), Crew::ALONE);
         let least = planned.as_ref().map_or_else(Error::least_memory_limit, |artifact| Some(artifact.scratch_bytes()));
         if let Some((least, limit)) = least.map(|bytes| bytes.saturating_add(addresses)).zip(memory_limit)
             && least > limit

@@ -8,7 +8,7 @@ use super::routines::{RoutineId, Routines};
 use super::schedule::Piece;
 use super::target::Registers;
 use super::{leaf, x86};
-use crate::parallel::{ITEMS_PER_THREAD, in_parallel};
+use crate::Crew;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Function {
@@ -35,8 +35,8 @@ impl Functions {
         self.numbers.insert(Function::Walker(walker), self.sources.insert_full(Source::Walker(walker)).0);
     }
 
-    pub fn add_leaves(&mut self, routines: &Routines, ids: &[RoutineId], threads: usize) {
-        let leaves = in_parallel(ids, threads.min(ids.len() / ITEMS_PER_THREAD), |&id| routines.get(id).schedule.leaves());
+    pub fn add_leaves(&mut self, routines: &Routines, ids: &[RoutineId], crew: Crew) {
+        let leaves = crew.map(ids, |&id| routines.get(id).schedule.leaves());
         for (&id, leaves) in ids.iter().zip(leaves) {
             for (variant, pieces) in leaves.into_iter().enumerate() {
                 let source = Source::Leaf(pieces, routines.get(id).schedule.registers);
@@ -54,9 +54,9 @@ impl Functions {
     }
 
     /// The machine code of each.
-    pub fn compile(&self, threads: usize) -> Result<Vec<Vec<u8>>> {
+    pub fn compile(&self, crew: Crew) -> Result<Vec<Vec<u8>>> {
         let sources: Vec<&Source> = self.sources.iter().collect();
-        in_parallel(&sources, threads.min(sources.len() / ITEMS_PER_THREAD), |source| source.emit(None)).into_iter().collect()
+        crew.map(&sources, |source| source.emit(None)).into_iter().collect()
     }
 
     /// What `text` takes of each one's listing, under its number.

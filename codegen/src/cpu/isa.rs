@@ -25,7 +25,10 @@ impl Isa {
 
     /// The widest available set up to `cap`.
     pub fn select(cap: Option<Self>) -> Self {
-        [Self::Avx2, Self::Avx512].into_iter().rfind(|&isa| isa.is_available() && cap.is_none_or(|cap| isa <= cap)).unwrap_or(Self::Baseline)
+        [Self::Avx2, Self::Avx512]
+            .into_iter()
+            .rfind(|&isa| isa.is_available() && cap.is_none_or(|cap| isa <= cap))
+            .unwrap_or(Self::Baseline)
     }
 
     fn is_available(self) -> bool {

@@ -20,6 +20,10 @@ impl Offset {
         Self { element: self.element + other.element, index: self.index + other.index }
     }
 
+    pub fn minus(self, other: Self) -> Self {
+        Self { element: self.element - other.element, index: self.index - other.index }
+    }
+
     pub fn after(self, elements: usize) -> Self {
         Self { element: self.element + elements as i64, ..self }
     }
@@ -34,6 +38,30 @@ pub(super) fn offsets(kernel: &Kernel, operand: usize, axes: &[(usize, usize)]) 
         let index = access.gather.map_or(0, |gather| kernel.operands[gather.index].strides[axis]);
         let (step, inner) = (Offset { element: access.strides[axis], index }, offsets.len());
         (0..inner * (count - 1)).for_each(|earlier| offsets.push(offsets[earlier].plus(step)));
+    }
+    offsets
+}
+
+/// Some of [`offsets`].
+pub(super) fn offsets_of(
+    kernel: &Kernel,
+    operand: usize,
+    axes: &[(usize, usize)],
+    points: Range<usize>,
+) -> SmallVec<[Offset; 16]> {
+    let (access, mut inner) = (&kernel.operands[operand], 1);
+    let mut offsets = SmallVec::<[Offset; 16]>::from_elem(Offset::default(), points.len());
+    for &(axis, count) in axes {
+        let index = access.gather.map_or(0, |gather| kernel.operands[gather.index].strides[axis]);
+        let (mut place, mut within) = (points.start / inner % count, points.start % inner);
+        for offset in &mut offsets {
+            *offset = offset.plus(Offset { element: access.strides[axis] * place as i64, index: index * place as i64 });
+            within += 1;
+            if within == inner {
+                (within, place) = (0, if place + 1 == count { 0 } else { place + 1 });
+            }
+        }
+        inner *= count;
     }
     offsets
 }
@@ -56,7 +84,7 @@ pub(super) enum Placement {
     Permuted(u64),
 }
 
-type Sources = SmallVec<[Source; 4]>;
+pub(super) type Sources = SmallVec<[Source; 4]>;
 
 /// A permuted load takes about as long as this many plain ones.
 const PERMUTED_ACCESSES: usize = 2;
@@ -74,6 +102,9 @@ pub(super) fn sources(offsets: &[Offset], registers: Registers) -> Sources {
             placement: Placement::First,
             mask: u16::MAX
         }];
+    }
+    if offsets.iter().all(|offset| *offset == offsets[0]) {
+        return smallvec![Source { offset: offsets[0], lanes: 1, placement: Placement::Repeated, mask: u16::MAX }];
     }
     let broadcasts = broadcasts(offsets);
     let most_windows = if registers.has_masks() { (broadcasts.len() - 1) / PERMUTED_ACCESSES } else { 0 };
@@ -114,9 +145,10 @@ fn broadcasts(offsets: &[Offset]) -> Sources {
     let (mut sources, mut covered) = (Sources::new(), 0_u16);
     while let Some(lane) = Some(covered.trailing_ones() as usize).filter(|&lane| lane < offsets.len()) {
         let is_whole_run =
-            |&lanes: &usize| lane.is_multiple_of(lanes) && offsets.get(lane..lane + lanes).is_some_and(is_run);
+            |&lanes: &usize| lane & (lanes - 1) == 0 && offsets.get(lane..lane + lanes).is_some_and(is_run);
         let lanes = [8, 4, 2].into_iter().find(is_whole_run).unwrap_or(1);
-        let supplied = (lane..offsets.len()).filter(|&other| offsets[other] == offsets[lane].after(other % lanes));
+        let supplied =
+            (lane..offsets.len()).filter(|&other| offsets[other] == offsets[lane].after(other & (lanes - 1)));
         let mask = supplied.fold(0, |mask, lane| mask | 1 << lane);
         sources.push(Source { offset: offsets[lane], lanes, placement: Placement::Repeated, mask });
         covered |= mask;

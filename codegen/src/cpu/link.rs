@@ -10,6 +10,7 @@ use super::clif::Walker;
 use super::functions::{Function, Functions};
 use super::records::entry;
 use super::routines::Routine;
+use crate::Crew;
 
 /// Functions in executable memory.
 pub struct Installed {
@@ -55,7 +56,7 @@ impl Artifact {
         if !self.names.is_empty() {
             // Shared code would have another program's names.
             let functions = self.functions();
-            let own = install(&functions.compile(self.compile_threads)?, &self.names)?;
+            let own = install(&functions.compile(self.crew)?, &self.names)?;
             places.iter().for_each(|&(word, function)| words[word] = own.addresses[functions.number(function)] as i64);
             return Ok(Linked { words, routines: Vec::new(), own: Some(own) });
         }
@@ -64,20 +65,26 @@ impl Artifact {
         let new: Vec<_> = self.routines.ids().filter(is_new).collect();
         if !new.is_empty() {
             let mut functions = Functions::default();
-            functions.add_leaves(&self.routines, &new, self.compile_threads);
-            let all = install(&functions.compile(self.compile_threads)?, &[])?;
+            functions.add_leaves(&self.routines, &new, self.crew);
+            let all = install(&functions.compile(self.crew)?, &[])?;
             for &id in &new {
                 let routine = self.routines.get(id);
                 let address = |variant| all.addresses[functions.number(Function::Leaf(id, variant))];
                 let addresses = (0..routine.schedule.leaf_count()).map(address).collect();
                 // Another thread may have been first, with the same code.
-                routine.installed.get_or_init(|| Installed { addresses, owner: all.owner.clone(), bytes: all.bytes / new.len() });
+                routine.installed.get_or_init(|| Installed {
+                    addresses,
+                    owner: all.owner.clone(),
+                    bytes: all.bytes / new.len(),
+                });
             }
         }
         for &(word, function) in places {
             words[word] = match function {
                 Function::Walker(walker) => walker_address(walker, install)?,
-                Function::Leaf(id, variant) => self.routines.get(id).installed.get().expect("it is by now").addresses[variant],
+                Function::Leaf(id, variant) => {
+                    self.routines.get(id).installed.get().expect("it is by now").addresses[variant]
+                }
             } as i64;
         }
         Ok(Linked { words, routines: self.routines.into_all(), own: None })
@@ -90,8 +97,12 @@ fn walker_address(walker: Walker, install: Install) -> Result<usize> {
     let (batch, position) = (walker as usize / Walker::COMMON, walker as usize % Walker::COMMON);
     if BATCHES[batch].get().is_none() {
         let mut functions = Functions::default();
-        Walker::ALL.iter().skip(batch * Walker::COMMON).take(Walker::COMMON).for_each(|&walker| functions.add_walker(walker));
-        let _ = BATCHES[batch].set(install(&functions.compile(1)?, &[])?);
+        Walker::ALL
+            .iter()
+            .skip(batch * Walker::COMMON)
+            .take(Walker::COMMON)
+            .for_each(|&walker| functions.add_walker(walker));
+        let _ = BATCHES[batch].set(install(&functions.compile(Crew::ALONE)?, &[])?);
     }
     Ok(BATCHES[batch].get().expect("it has been set").addresses[position])
 }

@@ -20,9 +20,10 @@ mod x86;
 use cranelift_module::{DataDescription, FuncId, Linkage, Module};
 use einjit_ir::{Error, ErrorKind, Result, Specialized};
 
+use crate::Crew;
 use crate::plan::{self, Check, Limit, Plan, Scratch, SlicedLabel, Step};
-use clif::{Walker, internal};
 pub use clif::walker::{CANCELLED, FIRST_CHECK};
+use clif::{Walker, internal};
 pub use clif::{position_independent_target, target};
 pub use export::Export;
 use functions::{Function, Functions};
@@ -66,27 +67,23 @@ pub struct Artifact {
     table: Table,
     /// The threads and the bytes that a run may use.
     room: (usize, usize),
-    compile_threads: usize,
+    crew: Crew,
     /// One for each function, or none.
     names: Vec<String>,
 }
 
 impl Artifact {
     /// Plans `program` for inputs with these strides, in elements.
-    pub fn new(program: &Specialized, input_strides: &[&[isize]], options: CpuOptions) -> Result<Self> {
-        Self::with_compile_threads(program, input_strides, options, options.threads)
-    }
-
-    fn with_compile_threads(
+    pub fn new(
         program: &Specialized,
         input_strides: &[&[isize]],
         CpuOptions { isa, threads, memory_limit }: CpuOptions,
-        compile_threads: usize,
+        crew: Crew,
     ) -> Result<Self> {
         let scratch = &|plan: &Plan| {
             let mut requests = Requests::default();
             plan.steps.iter().flat_map(Step::groups).for_each(|group| drop(requests.add_group(group, 1)));
-            let routines = Routines::new(requests, isa, compile_threads);
+            let routines = Routines::new(requests, isa, crew);
             let bytes_per_worker = plan.memory.local_bytes + routines.staging_bytes(routines.ids());
             Scratch { shared_bytes: plan.memory.shared_bytes, bytes_per_worker }
         };
@@ -105,9 +102,9 @@ impl Artifact {
                 );
             }
         }
-        let routines = Routines::new(requests, isa, compile_threads);
+        let routines = Routines::new(requests, isa, crew);
         let table = table::build(&plan, &routines, &calls, (threads, limit), None);
-        Ok(Self { plan, routines, calls, table, room: (threads, limit), compile_threads, names: Vec::new() })
+        Ok(Self { plan, routines, calls, table, room: (threads, limit), crew, names: Vec::new() })
     }
 
     /// Has runs call `first.function` at the start of each block and after each kernel on it. Kernels are numbered
@@ -120,7 +117,7 @@ impl Artifact {
     fn functions(&self) -> Functions {
         let mut functions = Functions::default();
         [Walker::Steps, Walker::Task].into_iter().for_each(|walker| functions.add_walker(walker));
-        functions.add_leaves(&self.routines, &Vec::from_iter(self.routines.ids()), self.compile_threads);
+        functions.add_leaves(&self.routines, &Vec::from_iter(self.routines.ids()), self.crew);
         for &(_, function) in &self.table.functions {
             if let Function::Walker(walker) = function {
                 functions.add_walker(walker);
@@ -134,7 +131,7 @@ impl Artifact {
         let routine_signature = clif::signature(&target()?, 4);
         let (numbered, mut functions) = (self.functions(), Vec::new());
         self.routines.check_size()?;
-        for bytes in numbered.compile(self.compile_threads)? {
+        for bytes in numbered.compile(self.crew)? {
             // Only their addresses are taken, so one signature serves for all.
             let function = match self.names.get(functions.len()) {
                 Some(name) => module.declare_function(name, Linkage::Local, &routine_signature).map_err(internal)?,
@@ -149,10 +146,9 @@ impl Artifact {
         description.define(self.table.words.iter().flat_map(|word| word.to_ne_bytes()).collect());
         let references: Vec<_> =
             functions.iter().map(|&function| module.declare_func_in_data(function, &mut description)).collect();
-        self.table
-            .functions
-            .iter()
-            .for_each(|&(word, function)| description.write_function_addr(8 * word as u32, references[numbered.number(function)]));
+        self.table.functions.iter().for_each(|&(word, function)| {
+            description.write_function_addr(8 * word as u32, references[numbered.number(function)])
+        });
         let data = module.declare_anonymous_data(false, false).map_err(internal)?;
         module.define_data(data, &description).map_err(out_of_code_memory)?;
 

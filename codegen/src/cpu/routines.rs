@@ -8,10 +8,10 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::records::{axis, nest, routine};
-use super::schedule::{Schedule, Variants};
+use super::schedule::{BRIEF_CYCLES, Schedule, Variants};
 use super::{Installed, Isa};
+use crate::Crew;
 use crate::kernel::{Kernel, Role, normal_form};
-use crate::parallel::{ITEMS_PER_THREAD, in_parallel};
 use crate::plan::{Group, Member};
 
 /// Days of work on any machine. Below it, no count in the driver's loops overflows.
@@ -27,26 +27,35 @@ pub(super) struct RoutineId(pub usize);
 /// For each member of a group, its routine for a whole block and for the last.
 pub(super) type GroupRoutines = Vec<[RoutineId; 2]>;
 
-/// A kernel in normal form, and the threads that its own tasks are for.
-type Request = (Kernel, Option<usize>);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Purpose {
+    /// The threads that its own tasks are for.
+    threads: Option<usize>,
+    is_brief: bool,
+}
+
+/// The kernel is in normal form.
+type Request = (Kernel, Purpose);
 
 pub(super) struct Routine {
     pub schedule: Schedule,
-    threads: Option<usize>,
+    purpose: Purpose,
     isa: Isa,
     /// Its leaves.
     pub installed: OnceLock<Installed>,
 }
 
 impl Routine {
-    fn find_or_make((kernel, threads): &Request, isa: Isa) -> Arc<Self> {
-        let hash = FxBuildHasher.hash_one((kernel, threads, isa));
+    fn find_or_make((kernel, purpose): &Request, isa: Isa) -> Arc<Self> {
+        let hash = FxBuildHasher.hash_one((kernel, purpose, isa));
         let living = LIVING.try_lock().ok().and_then(|living| living.get(&hash)?.upgrade());
-        if let Some(found) = living.filter(|found| (&found.schedule.kernel, found.threads, found.isa) == (kernel, *threads, isa)) {
+        if let Some(found) =
+            living.filter(|found| (&found.schedule.kernel, found.purpose, found.isa) == (kernel, *purpose, isa))
+        {
             return found;
         }
-        let schedule = Schedule::new(kernel.clone(), isa, *threads);
-        let new = Arc::new(Self { schedule, threads: *threads, isa, installed: OnceLock::new() });
+        let schedule = Schedule::new(kernel.clone(), isa, purpose.threads, purpose.is_brief);
+        let new = Arc::new(Self { schedule, purpose: *purpose, isa, installed: OnceLock::new() });
         if let Ok(mut living) = LIVING.try_lock() {
             if living.len() == living.capacity() {
                 living.retain(|_, routine| routine.strong_count() > 0);
@@ -106,38 +115,38 @@ pub(super) struct Requests {
 
 impl Requests {
     pub fn add_group(&mut self, group: &Group, threads: usize) -> GroupRoutines {
-        let threads = (group.members.len() == 1).then_some(threads);
-        group.members.iter().map(|member| self.add_member(group, member, threads)).collect()
+        let purpose =
+            Purpose { threads: (group.members.len() == 1).then_some(threads), is_brief: group.cycles < BRIEF_CYCLES };
+        group.members.iter().map(|member| self.add_member(group, member, purpose)).collect()
     }
 
-    fn add_member(&mut self, group: &Group, member: &Member, threads: Option<usize>) -> [RoutineId; 2] {
+    fn add_member(&mut self, group: &Group, member: &Member, purpose: Purpose) -> [RoutineId; 2] {
         if group.grid.is_empty() {
-            return [self.add(&member.kernel, threads); 2];
+            return [self.add(&member.kernel, purpose); 2];
         }
         let mut block = member.kernel.clone();
         member.grid_axes.iter().zip(&group.grid).for_each(|(&own, axis)| block.axes[own].extent = axis.block);
-        let whole = self.add(&block, threads);
+        let whole = self.add(&block, purpose);
         match member.grid_axes.last().zip(group.grid.last()) {
             Some((&own, axis)) if axis.last_block() != axis.block => {
                 block.axes[own].extent = axis.last_block();
-                [whole, self.add(&block, threads)]
+                [whole, self.add(&block, purpose)]
             }
             _ => [whole; 2],
         }
     }
 
-    fn add(&mut self, kernel: &Kernel, threads: Option<usize>) -> RoutineId {
-        RoutineId(self.all.insert_full((normal_form(kernel), threads)).0)
+    fn add(&mut self, kernel: &Kernel, purpose: Purpose) -> RoutineId {
+        RoutineId(self.all.insert_full((normal_form(kernel), purpose)).0)
     }
 }
 
 pub(super) struct Routines(Vec<Arc<Routine>>);
 
 impl Routines {
-    pub fn new(requests: Requests, isa: Isa, threads: usize) -> Self {
+    pub fn new(requests: Requests, isa: Isa, crew: Crew) -> Self {
         let requests = Vec::from_iter(requests.all);
-        let threads = threads.min(requests.len() / ITEMS_PER_THREAD);
-        Self(in_parallel(&requests, threads, |request| Routine::find_or_make(request, isa)))
+        Self(crew.map(&requests, |request| Routine::find_or_make(request, isa)))
     }
 
     pub fn ids(&self) -> impl Iterator<Item = RoutineId> + use<> {

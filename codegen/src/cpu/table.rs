@@ -5,8 +5,8 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::clif::Walker;
-use super::records::{Base, call, entry, job, operand, part_call, plan, repeat, routine, sharing, step};
 use super::functions::Function;
+use super::records::{Base, call, entry, job, operand, part_call, plan, repeat, routine, sharing, step};
 use super::routines::{GroupRoutines, Routines};
 use super::schedule::{MIN_PARALLEL_CYCLES, most_tasks};
 use super::{Probe, workers};

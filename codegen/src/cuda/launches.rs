@@ -12,6 +12,7 @@ use crate::plan::{self, Plan, Step};
 pub(super) struct Launches {
     pub functions: Vec<Function>,
     pub steps: Vec<Vec<Launch>>,
+    pub constants: Vec<u8>,
     by_routine: FxHashMap<Routine, (usize, u32)>,
     by_text: FxHashMap<String, usize>,
 }
@@ -35,7 +36,8 @@ impl Launches {
                     let calls = || repeated.calls.iter().filter(|call| call.part == number);
                     let is_always = |position: usize| calls().all(|call| stays_aligned(&call.arguments[position]));
                     let aligned: Vec<bool> = (0..=part.plan.inputs).map(is_always).collect();
-                    self.add(&part.plan, &place_buffers(&part.plan, 1).0, &aligned)?;
+                    let starts = place_buffers(&part.plan, 1, &mut self.constants);
+                    self.add(&part.plan, &starts, &aligned)?;
                 }
                 continue;
             }

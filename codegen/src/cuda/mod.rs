@@ -9,7 +9,6 @@ use einjit_ir::{Result, Specialized};
 
 use crate::description::Description;
 use crate::kernel::{BufferId, Storage};
-use crate::parallel::in_parallel;
 use crate::plan::{self, Check, Limit, Loop, Plan, Scratch, Step};
 use launches::Launches;
 
@@ -85,20 +84,15 @@ impl Artifact {
         let scratch = &|plan: &Plan| Scratch { shared_bytes: plan.memory.shared_bytes, bytes_per_worker: 0 };
         let plan =
             plan::plan(program, &strides, &schedule::TARGET, memory_limit.map(|bytes| Limit { bytes, scratch }))?;
-        let (starts, constants) = place_buffers(&plan, program.program().outputs().len());
         let mut writer = Launches::default();
+        let starts = place_buffers(&plan, program.program().outputs().len(), &mut writer.constants);
         writer.add(&plan, &starts, &inputs.iter().map(|input| input.is_aligned).collect::<Vec<_>>())?;
-        Ok(Self { plan, functions: writer.functions, steps: writer.steps, starts, constants })
+        Ok(Self { plan, functions: writer.functions, steps: writer.steps, starts, constants: writer.constants })
     }
 
     /// The distinct functions.
     pub fn functions(&self) -> &[Function] {
         &self.functions
-    }
-
-    /// What `compile` makes of each function, on up to `threads` threads.
-    pub fn compile<T: Send>(&self, threads: usize, compile: impl Fn(&Function) -> Result<T> + Sync) -> Result<Vec<T>> {
-        in_parallel(&self.functions, threads, compile).into_iter().collect()
     }
 
     /// Steps run in order; the launches of one step are independent. `None` if there is a loop.
@@ -122,7 +116,8 @@ impl Artifact {
                     let scratch = bases[bases.len() - 2];
                     let addresses =
                         call.arguments.iter().map(|argument| self.address(repeated, argument, iteration, bases));
-                    let own: Vec<u64> = addresses.chain([scratch + repeated.calls_start() as u64]).collect();
+                    let own: Vec<u64> =
+                        addresses.chain([scratch + repeated.calls_start() as u64, bases[bases.len() - 1]]).collect();
                     parts[call.part].iter().flatten().try_for_each(|one| launch(one, &own))?;
                 }
             }
@@ -188,9 +183,9 @@ impl Artifact {
     }
 }
 
-/// Where each buffer starts, and the constants in one piece.
-fn place_buffers(plan: &Plan, outputs: usize) -> (Vec<Argument>, Vec<u8>) {
-    let (scratch, mut constants) = (plan.inputs + outputs, Vec::new());
+/// Where each buffer starts. Its constants are appended to `constants`.
+fn place_buffers(plan: &Plan, outputs: usize, constants: &mut Vec<u8>) -> Vec<Argument> {
+    let scratch = plan.inputs + outputs;
     let starts = plan.buffers.iter().zip(&plan.memory.offsets).map(|(buffer, &planned)| {
         let (base, offset) = match &buffer.storage {
             Storage::Input(position) => (*position, 0),
@@ -205,7 +200,7 @@ fn place_buffers(plan: &Plan, outputs: usize) -> (Vec<Argument>, Vec<u8>) {
         };
         Argument { base, offset: offset as i64 }
     });
-    (starts.collect(), constants)
+    starts.collect()
 }
 
 /// The address of one element of a buffer.

@@ -17,7 +17,7 @@ pub(crate) use normal::{merge_axes, normal_form};
 pub(crate) use verify::ensure;
 
 /// One stride per axis, in elements.
-pub(crate) type Strides = SmallVec<[i64; 6]>;
+pub(crate) type Strides = SmallVec<[i64; 8]>;
 
 /// The most operands of a kernel, its result included. Each takes a general register in a leaf.
 pub(crate) const MAX_OPERANDS: usize = 10;
@@ -165,7 +165,7 @@ impl Hash for Origin {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Kernel {
     /// No extent is zero.
-    pub axes: SmallVec<[Axis; 6]>,
+    pub axes: SmallVec<[Axis; 8]>,
     /// The result, then everything that is read.
     pub operands: Vec<Access>,
     pub body: Body,

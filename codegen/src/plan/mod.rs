@@ -161,10 +161,12 @@ impl Plan {
     /// Whether the first output may lie in the last input's memory: each element is read only to give its successor.
     pub fn updates_in_place(&self) -> bool {
         let storage = |access: &Access| &self.buffers[access.buffer.index()].storage;
-        let is_old = |access: &&Access| matches!(storage(access), &Storage::Input(position) if position + 1 == self.inputs);
+        let is_old =
+            |access: &&Access| matches!(storage(access), &Storage::Input(position) if position + 1 == self.inputs);
         let is_harmless = |kernel: &Kernel| {
             let (result, mut old) = (kernel.result(), kernel.reads().iter().filter(is_old).peekable());
-            let is_same = |read: &Access| (read.offset, &read.strides, read.gather) == (result.offset, &result.strides, None);
+            let is_same =
+                |read: &Access| (read.offset, &read.strides, read.gather) == (result.offset, &result.strides, None);
             match *storage(result) {
                 Storage::Output(0) => kernel.is_map() && old.peek().is_some() && old.all(is_same),
                 _ => old.peek().is_none(),

@@ -44,7 +44,9 @@ def digest(array: np.ndarray[Any, Any]) -> int:
 
 def is_array(value: Any) -> bool:
     """Of any library. NumPy's scalars count, but their classes do not."""
-    return hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, type)
+    # Asking a traced array would count as a look at its extents.
+    has_shape = hasattr(type(value), "shape") or hasattr(value, "shape")
+    return has_shape and hasattr(value, "dtype") and not isinstance(value, type)
 
 
 def is_input(value: Any) -> bool:

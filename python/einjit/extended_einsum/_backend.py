@@ -102,7 +102,10 @@ class Compiler:
         if not _spell_out(program.backend_calls, parts):
             parts.append(str(trace()))
         key = tuple(parts)
-        return self._compiled.get(key) or self._compiled.add(key, einjit.compile(trace(), inputs))
+        if (run := self._compiled.get(key)) is None:
+            run = einjit.compile(trace(), inputs)
+            self._compiled.add(key, run, run)
+        return run
 
 
 def _spell_out(items: Iterable[Any], parts: list[Any]) -> bool:

@@ -94,4 +94,4 @@ def _build(steps: Sequence[_Step], inputs: list[Any], params: Collection[int]) -
             if rich.name not in _OPERATIONS:
                 raise einjit.UnsupportedError(f"einjit cannot import the operator {rich.name!r}")
             values.append(enter(_OPERATIONS[rich.name], *(values[at] for at in operands), *rich.raw_extra_arguments))
-    return trace.finish(values[-1:])
+    return trace.finish(values[-1:]).program

@@ -7,8 +7,8 @@ use einjit_codegen::SlicedLabel;
 use einjit_codegen::cpu::{Artifact, CpuOptions, Isa};
 use einjit_ir::{Error, ErrorKind, Result, Specialized};
 
-use super::control::Control;
 use super::code::is_profiled;
+use super::control::Control;
 use super::function::Function;
 use super::pool;
 use super::timer::Timer;
@@ -38,7 +38,12 @@ impl CpuExecutable {
     pub fn plan(program: &Specialized, strides: &[&[isize]], options: CpuOptions) -> Result<Artifact> {
         // Planning folds constants.
         let _mode = StandardFloats::enter();
-        Artifact::new(program, strides, CpuOptions { threads: threads(options), ..options })
+        Artifact::new(
+            program,
+            strides,
+            CpuOptions { threads: threads(options), ..options },
+            pool::crew(options.threads),
+        )
     }
 
     /// Compiles `program` for inputs with these `strides`, counted in elements.

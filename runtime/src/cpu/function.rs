@@ -10,7 +10,8 @@ use einjit_ir::{Result, Specialized};
 use super::control::{Control, cancelled};
 use super::{code, pool};
 
-type Entry = unsafe extern "C" fn(*const *mut u8, *mut u8, *const Parallel, *const Control, *const i64, *const i64) -> usize;
+type Entry =
+    unsafe extern "C" fn(*const *mut u8, *mut u8, *const Parallel, *const Control, *const i64, *const i64) -> usize;
 type Task = unsafe extern "C" fn(usize, usize, usize);
 
 /// How generated code reaches the thread pool.

@@ -5,7 +5,7 @@ mod control;
 mod executable;
 mod function;
 mod peak;
-mod pool;
+pub(crate) mod pool;
 mod team;
 mod timer;
 

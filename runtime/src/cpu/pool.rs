@@ -9,6 +9,8 @@ use std::sync::{Mutex, Once};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use einjit_codegen::Crew;
+
 use crate::StandardFloats;
 
 /// The most threads that one call uses.
@@ -73,6 +75,11 @@ pub fn set_thread_limit(threads: usize) {
 /// What [`set_thread_limit`] has set, or `usize::MAX`.
 pub fn thread_limit() -> usize {
     THREAD_LIMIT.load(Relaxed)
+}
+
+/// The pool, for compiling.
+pub(crate) fn crew(threads: usize) -> Crew {
+    Crew { threads, run: |threads, tasks, body| parallel_for(threads, tasks, body) }
 }
 
 /// Calls `body(task, worker)` for each task, on up to `threads` threads with distinct `worker`s below that.

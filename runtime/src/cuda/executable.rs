@@ -12,6 +12,7 @@ use super::graph::Graph;
 use super::kernel::Kernel;
 use super::memory::{Allocation, download};
 use super::{GpuStream, GpuTensor, Nvrtc, Settings, Target};
+use crate::cpu::pool::crew;
 
 /// With fewer launches than this, updating a graph's addresses saves nothing over launching.
 const MIN_GRAPH_LAUNCHES: usize = 8;
@@ -43,7 +44,7 @@ impl GpuExecutable {
         let artifact = Artifact::new(&program, &layouts, memory_limit)?;
 
         let cache = Cache::new(settings);
-        let kernels = artifact.compile(settings.threads, |function: &Function| {
+        let kernels = crew(settings.threads).map(artifact.functions(), |function: &Function| {
             let source = function.source();
             let compile = || Ok(nvrtc.compile(&source, target, &[])?.code);
             let cubin = cache.get_or_make(&format!("{}\n{source}", nvrtc.identity(target)), compile)?;
@@ -51,7 +52,7 @@ impl GpuExecutable {
             unsafe { Kernel::load(gpu, function, &cubin) }
         });
         cache.trim();
-        let (kernels, bytes) = (kernels?, artifact.constants());
+        let (kernels, bytes) = (kernels.into_iter().collect::<Result<_>>()?, artifact.constants());
         // SAFETY: the bytes are a slice.
         let constants =
             unsafe { Allocation::copy_of(bytes.as_ptr(), bytes.len(), &GpuStream::default_of(gpu.ordinal())?) }?;

@@ -1,5 +1,7 @@
 //! The instructions of a leaf: counted loops, pointers, and arithmetic on virtual vector registers.
 
+use std::hash::{Hash, Hasher};
+
 use einjit_ir::{CompareOp, DType};
 use smallvec::SmallVec;
 
@@ -10,14 +12,20 @@ use crate::kernel::Unary;
 pub(in crate::cpu) type Reg = u32;
 
 /// `pointer + offset`, plus `scale` times the `i64` at another pointer and offset. All in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::cpu) struct Address {
     pub pointer: usize,
     pub offset: i64,
     pub index: Option<Index>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+impl Hash for Address {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_i64((self.offset << 4 | self.pointer as i64) ^ self.index.map_or(0, |index| index.offset << 32));
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::cpu) struct Index {
     pub pointer: usize,
     pub offset: i64,

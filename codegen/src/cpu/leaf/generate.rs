@@ -5,35 +5,50 @@ use rustc_hash::FxHashMap;
 
 use super::code::{Arithmetic, Code, Inst, Op, Reg};
 use super::recipe::{Emit, Recipe, Step, bits_type};
-use crate::cpu::lanes::{self, Offset};
+use crate::cpu::lanes::{self, Offset, Sources};
 use crate::cpu::schedule::{Piece, STAGING};
 use crate::cpu::target::{Registers, SHORT_BODY_COST};
-use crate::kernel::{Kernel, RESULT};
+use crate::kernel::{Body, Kernel, MAX_OPERANDS, RESULT};
+
+/// Room for so many saves most leaves from growing.
+const USUAL_INSTRUCTIONS: usize = 256;
 
 pub(in crate::cpu) fn generate(pieces: &[Piece], registers: Registers) -> Result<Code> {
-    let mut code = Code { registers, instructions: Vec::new(), virtual_registers: 0 };
+    let mut code = Code { registers, instructions: Vec::with_capacity(USUAL_INSTRUCTIONS), virtual_registers: 0 };
+    let mut known = FxHashMap::with_capacity_and_hasher(USUAL_INSTRUCTIONS / 4, Default::default());
+    let recipe = &mut None::<(&Body, Recipe)>;
     for piece in pieces {
         let kernel = &piece.kernel;
         let whole = |axes: &[usize]| axes.iter().map(|&axis| (axis, kernel.axes[axis].extent)).collect::<Vec<_>>();
         let per_operand = |axes: &[(usize, usize)]| {
             (0..kernel.operands.len()).map(|operand| lanes::offsets(kernel, operand, axes)).collect()
         };
-        let sizes: Vec<i64> =
-            (0..kernel.operands.len()).map(|operand| kernel.dtype_of(operand).size() as i64).collect();
+        let sizes: Bytes = (0..kernel.operands.len()).map(|operand| kernel.dtype_of(operand).size() as i64).collect();
         for (pointer, access) in kernel.operands.iter().enumerate() {
             code.instructions
                 .push(Inst::Point { pointer, argument: (access.buffer != STAGING).then_some(access.buffer.index()) });
         }
+        known.clear();
+        recipe.take_if(|(body, _)| **body != kernel.body);
+        let lanes: &Offsets = &per_operand(&whole(&piece.lanes));
+        let transposes = |operand: usize| {
+            let (access, first) =
+                (&kernel.operands[operand], &lanes[operand][..registers.lanes.min(lanes[operand].len())]);
+            let across = piece.rows.first().filter(|&&axis| !piece.lanes.is_empty() && access.strides[axis] == 1);
+            across.is_some_and(|&axis| lanes::transposes(access, axis, lanes::load_count(first, registers), registers))
+        };
         let mut generator = Generator {
             code: &mut code,
             piece,
             kernel,
-            recipe: &Recipe::new(&kernel.body, registers),
+            recipe: &recipe.get_or_insert_with(|| (&kernel.body, Recipe::new(&kernel.body, registers))).1,
             rows: &per_operand(&whole(&piece.rows)),
-            lanes: &per_operand(&whole(&piece.lanes)),
+            lanes,
+            transposed: std::array::from_fn(|operand| operand < kernel.operands.len() && transposes(operand)),
             bias: kernel.operands.iter().zip(&sizes).map(|(access, size)| access.offset * size).collect(),
             sizes,
-            known: FxHashMap::default(),
+            known: &mut known,
+            patterns: Vec::new(),
         };
         generator.loops(&piece.outer, &mut Generator::tile);
     }
@@ -42,6 +57,10 @@ pub(in crate::cpu) fn generate(pieces: &[Piece], registers: Registers) -> Result
     }
     Ok(code)
 }
+
+/// One number for each operand.
+type Bytes = smallvec::SmallVec<[i64; MAX_OPERANDS]>;
+type Regs = smallvec::SmallVec<[Reg; 16]>;
 
 /// For each operand, its offset at each of some points.
 pub(super) type Offsets = Vec<Vec<Offset>>;
@@ -63,20 +82,22 @@ pub(super) struct Generator<'a> {
     pub recipe: &'a Recipe,
     pub rows: &'a Offsets,
     pub lanes: &'a Offsets,
-    pub sizes: Vec<i64>,
+    /// For each operand, whether squares of rows are moved together and transposed.
+    pub transposed: [bool; MAX_OPERANDS],
+    pub sizes: Bytes,
     /// Bytes from each pointer to the current tile. Pointers are not wound back after a loop; this is.
-    pub bias: Vec<i64>,
+    pub bias: Bytes,
     /// The values that the current stretch of straight code has already computed.
-    pub known: FxHashMap<(DType, Op), Reg>,
+    pub known: &'a mut FxHashMap<(DType, Op), Reg>,
+    /// How the lanes that have been seen are loaded, wherever they start.
+    pub patterns: Vec<(Vec<Offset>, Sources)>,
 }
 
 impl Emit for Generator<'_> {
     fn op(&mut self, dtype: DType, op: Op) -> Reg {
-        self.known.get(&(dtype, op)).copied().unwrap_or_else(|| {
-            let reg = self.fresh(dtype, op);
-            self.known.insert((dtype, op), reg);
-            reg
-        })
+        let next = self.code.virtual_registers as Reg;
+        let reg = *self.known.entry((dtype, op)).or_insert(next);
+        if reg == next { self.fresh(dtype, op) } else { reg }
     }
 
     fn registers(&self) -> Registers {
@@ -192,13 +213,13 @@ impl Generator<'_> {
     }
 
     pub fn chunk<'o>(&self, offsets: &'o [Offset], chunk: usize) -> &'o [Offset] {
-        offsets.chunks(self.width()).nth(chunk).unwrap_or_default()
+        &offsets[(chunk * self.width()).min(offsets.len())..((chunk + 1) * self.width()).min(offsets.len())]
     }
 
     /// Evaluates the body at `places`, and returns the `wanted` steps of each in turn.
-    pub fn evaluate(&mut self, places: &[Place], lanes: &Offsets, terms: Option<&Offsets>, wanted: &[Reg]) -> Vec<Reg> {
+    pub fn evaluate(&mut self, places: &[Place], lanes: &Offsets, terms: Option<&Offsets>, wanted: &[Reg]) -> Regs {
         let steps = &self.recipe.steps[..=wanted.iter().copied().max().unwrap_or(0) as usize];
-        let mut values: Vec<Reg> = Vec::with_capacity(steps.len() * places.len());
+        let mut values = Regs::with_capacity(steps.len() * places.len());
         for &(step, dtype) in steps {
             for (index, place) in places.iter().enumerate() {
                 let value = match step {

@@ -10,6 +10,10 @@ use crate::kernel::{Combine, RESULT, Role, identity};
 /// A loop over terms is unrolled to about this many vector instructions, to hide its own. AVX-512's tiles are twice as
 /// large, and get twice as many.
 const UNROLLED_INSTRUCTIONS: usize = 48;
+/// The same in brief work. The loop's own instructions then still run on idle ports.
+const BRIEFLY_UNROLLED_INSTRUCTIONS: usize = 16;
+/// A loop of so few steps costs more to leave than to write out.
+const SHORTEST_LOOP: usize = 3;
 /// With this many terms, a tile's result arrives from memory while they are summed.
 const PREFETCH_DEPTH: f64 = 48.0;
 
@@ -71,6 +75,7 @@ impl Generator<'_> {
     fn unrolled_depth(&self, vectors: usize) -> Vec<(usize, usize)> {
         let budget = match self.code.registers {
             registers if registers.lanes == 1 => UNROLLED_INSTRUCTIONS / 6,
+            _ if self.piece.is_brief => BRIEFLY_UNROLLED_INSTRUCTIONS,
             registers if registers.count > 16 => 2 * UNROLLED_INSTRUCTIONS,
             _ => UNROLLED_INSTRUCTIONS,
         };
@@ -79,7 +84,7 @@ impl Generator<'_> {
         for &axis in &self.piece.depth {
             let extent = self.kernel.axes[axis].extent;
             // A remainder would be more code than the whole of a short axis.
-            let count = if extent < 2 * left { extent } else { left };
+            let count = if extent < (2 * left).max(SHORTEST_LOOP) { extent } else { left };
             unrolled.push((axis, count));
             left /= count;
             if count < extent || left < 2 {

@@ -20,10 +20,25 @@ impl Generator<'_> {
         Address { pointer: operand, offset: bytes, index: self.kernel.operands[operand].gather.map(index) }
     }
 
+    /// Its position in `patterns`.
+    fn pattern(&mut self, offsets: &[Offset]) -> usize {
+        let relative = || offsets.iter().map(|offset| offset.minus(offsets[0]));
+        self.patterns
+            .iter()
+            .position(|(known, _)| known.len() == offsets.len() && relative().eq(known.iter().copied()))
+            .unwrap_or_else(|| {
+                let relative: Vec<Offset> = relative().collect();
+                let sources = lanes::sources(&relative, self.code.registers);
+                self.patterns.push((relative, sources));
+                self.patterns.len() - 1
+            })
+    }
+
     pub fn load(&mut self, operand: usize, dtype: DType, base: Offset, offsets: &[Offset]) -> Reg {
-        let mut vector = None;
-        for source in lanes::sources(offsets, self.code.registers) {
-            let address = self.address(operand, base.plus(source.offset));
+        let (mut vector, pattern, start) = (None, self.pattern(offsets), base.plus(offsets[0]));
+        for number in 0..self.patterns[pattern].1.len() {
+            let source = self.patterns[pattern].1[number];
+            let address = self.address(operand, start.plus(source.offset));
             let part = match source.placement {
                 Placement::First => self.op(dtype, Op::Load(address, source.lanes)),
                 Placement::Repeated => self.op(dtype, Op::Broadcast(address, source.lanes)),
@@ -54,17 +69,15 @@ impl Generator<'_> {
 
     /// Whether `row` is part of a square of rows that `operand` has side by side in memory.
     pub fn is_transposed(&self, operand: usize, row: usize) -> bool {
-        let Some(&axis) = self.piece.rows.first().filter(|_| !self.piece.lanes.is_empty()) else { return false };
-        let (registers, extent) = (self.code.registers, self.kernel.axes[axis].extent);
-        let access = &self.kernel.operands[operand];
-        access.strides[axis] == 1
-            && row % extent < extent - extent % registers.square()
-            && lanes::transposes(
-                access,
-                axis,
-                lanes::load_count(self.chunk(&self.lanes[operand], 0), registers),
-                registers,
-            )
+        let is_across = |&&axis: &&usize| {
+            self.transposed[operand] && row % self.kernel.axes[axis].extent < self.whole_squares(axis)
+        };
+        self.piece.rows.first().filter(is_across).is_some()
+    }
+
+    /// How many points of `axis` lie in whole squares.
+    fn whole_squares(&self, axis: usize) -> usize {
+        self.kernel.axes[axis].extent / self.code.registers.square() * self.code.registers.square()
     }
 
     /// The position of `row` in its square.

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::tile::{Tile, TileAxes, points};
-use super::{Registers, by_stride};
+use super::{Axes, Registers, by_stride};
 use crate::cpu::lanes;
 use crate::cpu::target::{
     self, CYCLES_PER_INSTRUCTION, FIRST_LEVEL_BYTES, FIRST_LEVEL_WAYS, SECOND_LEVEL_BYTES, SHORT_BODY_COST,
@@ -66,10 +66,13 @@ const MOST_MERGED_STORES: f64 = 4.0;
 /// The most vectors that a tile of a short body evaluates: in scalar code, and in vectors unless it has more totals.
 const SCALAR_TILE: usize = 8;
 const VECTOR_TILE: usize = 16;
+/// The same for brief elementwise work. A square of a transposition still fits.
+const BRIEF_TILE: usize = 4;
 
 pub(super) struct Model<'a> {
     pub kernel: &'a Kernel,
     pub registers: Registers,
+    pub is_brief: bool,
     may_stage: bool,
     points: f64,
     pub depth: f64,
@@ -78,7 +81,7 @@ pub(super) struct Model<'a> {
     pub most_vectors: usize,
     footprints: SmallVec<[f64; MAX_OPERANDS]>,
     /// Each operand's own axes, in memory order.
-    layouts: Vec<Vec<usize>>,
+    pub layouts: SmallVec<[Axes; 3]>,
     /// The product of the axes that every operand has.
     batches: f64,
 }
@@ -92,8 +95,12 @@ pub(super) struct RowCost {
     pub moving: usize,
 }
 
+/// For each operand, the memory instructions of the first whole vectors along one order of axes.
+#[derive(Default)]
+pub(super) struct VectorCosts([SmallVec<[u8; 16]>; MAX_OPERANDS]);
+
 impl<'a> Model<'a> {
-    pub fn new(kernel: &'a Kernel, registers: Registers, may_stage: bool) -> Self {
+    pub fn new(kernel: &'a Kernel, registers: Registers, may_stage: bool, is_brief: bool) -> Self {
         let (depth, cost) = (kernel.points_of(Role::Reduced), kernel.body.cost());
         let arithmetic = match kernel.combine {
             _ if depth == 1.0 => cost,
@@ -112,6 +119,7 @@ impl<'a> Model<'a> {
         Self {
             kernel,
             registers,
+            is_brief,
             may_stage,
             points: kernel.points(),
             depth,
@@ -119,6 +127,7 @@ impl<'a> Model<'a> {
             most_vectors: match (registers.lanes, cost) {
                 (1, 0..=SHORT_BODY_COST) => SCALAR_TILE,
                 (1, _) => 1,
+                _ if is_brief && depth == 1.0 => BRIEF_TILE.min(registers.count / 4),
                 (_, 0..=SHORT_BODY_COST) => VECTOR_TILE.max(registers.accumulators(cost)),
                 _ => registers.count / 4,
             },
@@ -132,23 +141,43 @@ impl<'a> Model<'a> {
         }
     }
 
-    pub fn row_costs(&self, lanes: &TileAxes) -> SmallVec<[RowCost; MAX_OPERANDS]> {
-        let (kernel, width) = (self.kernel, self.registers.lanes);
-        let vectors = points(lanes).div_ceil(width);
+    /// `known` is for lanes that start as these do.
+    pub fn row_costs(&self, lanes: &TileAxes, known: &mut VectorCosts) -> SmallVec<[RowCost; MAX_OPERANDS]> {
+        let (kernel, width, points) = (self.kernel, self.registers.lanes, points(lanes));
         let row_cost = |operand: usize| {
-            let offsets = lanes::offsets(kernel, operand, lanes);
-            let accesses = |chunk| {
+            let moving = lanes.iter().filter(|&&(axis, _)| kernel.moves(&kernel.operands[operand], axis)).count();
+            if moving == 0 {
+                return RowCost { accesses: 1.0, moving };
+            }
+            let accesses = |vector: usize| {
+                let offsets =
+                    lanes::offsets_of(kernel, operand, lanes, vector * width..points.min((vector + 1) * width));
                 if operand == RESULT {
-                    lanes::store_count(chunk, self.registers)
+                    lanes::store_count(&offsets, self.registers)
                 } else {
-                    lanes::load_count(chunk, self.registers)
+                    lanes::load_count(&offsets, self.registers)
                 }
             };
-            let moving = lanes.iter().filter(|&&(axis, _)| kernel.moves(&kernel.operands[operand], axis)).count();
-            let total: usize = if moving == 0 { vectors } else { offsets.chunks(width).map(accesses).sum() };
-            RowCost { accesses: total as f64 / vectors as f64, moving }
+            // Vectors repeat where the inner axes divide them.
+            let (known, inner) = (&mut known.0[operand], points / lanes[lanes.len() - 1].1);
+            for vector in known.len()..points / width {
+                let earlier = (0..vector).find(|earlier| ((vector - earlier) * width).is_multiple_of(inner));
+                known.push(earlier.map_or_else(|| accesses(vector) as u8, |earlier| known[earlier]));
+            }
+            let whole: usize = known[..points / width].iter().map(|&count| usize::from(count)).sum();
+            let total = whole + if points.is_multiple_of(width) { 0 } else { accesses(points / width) };
+            RowCost { accesses: total as f64 / points.div_ceil(width) as f64, moving }
         };
         (0..kernel.operands.len()).map(row_cost).collect()
+    }
+
+    /// No choice of rows for the lanes of `tile` takes fewer cycles: its arithmetic, and its stores if they are known.
+    pub fn least_cycles(&self, tile: &Tile, costs: Option<&[RowCost]>) -> f64 {
+        let (vectors, lane_points) = self.mean(&tile.lanes, self.registers.lanes);
+        let transposed = (self.registers.lanes / self.registers.square()) as f64;
+        let stores = costs.map_or(1.0, |costs| costs[RESULT].accesses.min(transposed));
+        let finish = if tile.reduces_lanes(self.kernel) { MERGE_CYCLES / 2.0 } else { stores * vectors / lane_points };
+        self.points * (vectors / lane_points * CYCLES_PER_INSTRUCTION * self.arithmetic + finish / self.depth)
     }
 
     /// The mean number of groups of `per` points in a tile over `axes`, and the mean number of points, given that

@@ -19,12 +19,16 @@ pub(super) use tasks::most_tasks;
 use tile::Tile;
 pub(super) use variants::Variants;
 
+/// Work below this, over all blocks, takes less time than its compilation. It gets less code, from a shorter search.
+pub(super) const BRIEF_CYCLES: f64 = 1e6;
+
 /// Work below this is faster on one thread than handed to two.
 pub(super) const MIN_PARALLEL_CYCLES: f64 = 12_000.0;
 
 pub(super) struct Schedule {
     pub kernel: Kernel,
     pub registers: Registers,
+    pub is_brief: bool,
     tile: Tile,
     pub patches: Patches,
 }
@@ -32,11 +36,11 @@ pub(super) struct Schedule {
 impl Schedule {
     /// Schedules a kernel in its normal form. It has its own tasks only if `threads` is given, and their number is
     /// all that the thread count decides.
-    pub fn new(kernel: Kernel, isa: Isa, threads: Option<usize>) -> Self {
+    pub fn new(kernel: Kernel, isa: Isa, threads: Option<usize>, is_brief: bool) -> Self {
         let registers = Registers::of(&kernel, isa);
-        let tile = tile::choose(&kernel, registers, true);
+        let tile = tile::choose(&kernel, registers, true, is_brief);
         let patches = patches::choose(&kernel, &tile, registers, threads);
-        Self { kernel, registers, tile, patches }
+        Self { kernel, registers, is_brief, tile, patches }
     }
 
     /// A rough time on one core.
@@ -68,14 +72,16 @@ impl fmt::Display for Schedule {
     }
 }
 
+type Axes = smallvec::SmallVec<[usize; 8]>;
+
 /// `axes` from the one along which `operand` moves least, with those along which it stands still before all.
-fn by_stride(kernel: &Kernel, operand: usize, axes: impl Iterator<Item = usize>) -> Vec<usize> {
-    let mut axes: Vec<usize> = axes.collect();
+fn by_stride(kernel: &Kernel, operand: usize, axes: impl Iterator<Item = usize>) -> Axes {
+    let mut axes: Axes = axes.collect();
     let access = &kernel.operands[operand];
     let stride = |axis: usize| match access.strides[axis] {
         0 if kernel.moves(access, axis) => i64::MAX,
         stride => stride.abs(),
     };
-    axes.sort_by_key(|&axis| (stride(axis), Reverse(axis)));
+    axes.sort_unstable_by_key(|&axis| (stride(axis), Reverse(axis)));
     axes
 }

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::tasks::{MIN_TASK_CYCLES, fewest_tasks, most_tasks};
 use super::tile::Tile;
-use super::{MIN_PARALLEL_CYCLES, Registers, by_stride};
+use super::{Axes, MIN_PARALLEL_CYCLES, Registers, by_stride};
 use crate::cpu::target::{self, SECOND_LEVEL_BYTES};
 use crate::kernel::{Kernel, RESULT, Role};
 
@@ -78,8 +78,8 @@ struct Traffic<'a> {
     kernel: &'a Kernel,
     tile: &'a Tile,
     /// Each operand's own axes, in memory order.
-    orders: Vec<Vec<usize>>,
-    sizes: Vec<f64>,
+    orders: SmallVec<[Axes; 3]>,
+    sizes: SmallVec<[f64; 4]>,
     held: Option<usize>,
     is_held_far: bool,
 }

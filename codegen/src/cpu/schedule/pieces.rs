@@ -1,7 +1,7 @@
 //! Cuts one patch of a kernel into pieces: loop nests in which every tile is whole.
 
 use super::tile::{self, Tile};
-use super::{Registers, Schedule, by_stride};
+use super::{Axes, Registers, Schedule, by_stride};
 use crate::kernel::{Access, Axis, Body, BufferId, Combine, Kernel, RESULT, Role, Strides, Write, merge_axes};
 use crate::plan::ALIGNMENT;
 
@@ -17,14 +17,16 @@ const PADDED_PANEL_BYTES: usize = 1_024;
 pub(in crate::cpu) struct Piece {
     pub kernel: Kernel,
     /// Loops around the tile.
-    pub outer: Vec<usize>,
-    pub rows: Vec<usize>,
+    pub outer: Axes,
+    pub rows: Axes,
     /// Parallel axes in lanes.
-    pub lanes: Vec<usize>,
+    pub lanes: Axes,
     /// The reduced axes.
-    pub depth: Vec<usize>,
+    pub depth: Axes,
     /// How many points of the first reduced axes lie side by side in lanes, if any do.
     pub depth_in_lanes: Vec<(usize, usize)>,
+    /// Whether short code matters more than the last few percent of speed.
+    pub is_brief: bool,
 }
 
 impl Schedule {
@@ -58,7 +60,7 @@ impl Schedule {
         let lead = far.or(in_place.clone().max_by_key(footprint)).unwrap_or(RESULT);
         let lead_read =
             in_place.filter(|&operand| operand != RESULT).max_by_key(footprint).or(self.tile.staged.first().copied());
-        let mut tiled = Tiled::new(&patch, &self.tile, lead, lead_read.unwrap_or(RESULT));
+        let mut tiled = Tiled::new(&patch, &self.tile, lead, lead_read.unwrap_or(RESULT), self.is_brief);
 
         let (mut held, mut rest, mut start) = (Vec::new(), Vec::new(), 0);
         for &operand in &self.tile.staged {
@@ -80,7 +82,7 @@ struct Tiled {
 
 impl Tiled {
     /// Loops follow the memory order of `lead`, and reduced ones that of `lead_read`.
-    fn new(kernel: &Kernel, tile: &Tile, lead: usize, lead_read: usize) -> Self {
+    fn new(kernel: &Kernel, tile: &Tile, lead: usize, lead_read: usize, is_brief: bool) -> Self {
         let (n, reduces_lanes) = (kernel.axes.len(), tile.reduces_lanes(kernel));
         let count = |axis: usize| if kernel.axes[axis].role == Role::Parallel { tile.count(axis) } else { 1 };
         let mut split = kernel.clone();
@@ -99,9 +101,10 @@ impl Tiled {
         let piece = Piece {
             outer: by_stride(&split, lead, (0..n).filter(|&axis| kernel.axes[axis].role != Role::Reduced)),
             rows: within(&tile.rows),
-            lanes: if reduces_lanes { Vec::new() } else { within(&tile.lanes) },
+            lanes: if reduces_lanes { Axes::new() } else { within(&tile.lanes) },
             depth: depth_in_lanes.iter().map(|&(axis, _)| axis).chain(other_depth).collect(),
             depth_in_lanes,
+            is_brief,
             kernel: split,
         };
         Self { piece, extents: kernel.axes.iter().map(|axis| axis.extent).collect() }
@@ -109,7 +112,7 @@ impl Tiled {
 
     /// Has the tile read `operand` from `start` bytes into the staging buffer, and returns the copies that put it there.
     fn pack(&mut self, operand: usize, start: usize, registers: Registers) -> Vec<Piece> {
-        let Piece { kernel, outer, rows, lanes, depth, depth_in_lanes } = &mut self.piece;
+        let Piece { kernel, outer, rows, lanes, depth, depth_in_lanes, is_brief } = &mut self.piece;
         let (source, dtype) = (kernel.operands[operand].clone(), kernel.dtype_of(operand));
         let (mut strides, mut next) = (Strides::from_elem(0, kernel.axes.len()), 1);
         let mut is_panel = true;
@@ -147,14 +150,18 @@ impl Tiled {
         let pieces = |part: Kernel| {
             let part = merge_axes(&part);
             // The source is far and the copy near, so the loops follow the source.
-            Tiled::new(&part, &tile::choose(&part, registers, false), 1, 1).pieces()
+            Tiled::new(&part, &tile::choose(&part, registers, false, *is_brief), 1, 1, *is_brief).pieces()
         };
         regular_parts(copy, &extents).into_iter().flat_map(pieces).collect()
     }
 
     fn pieces(self) -> Vec<Piece> {
-        let parts = regular_parts(self.piece.kernel.clone(), &self.extents);
-        parts.into_iter().map(|kernel| Piece { kernel, ..self.piece.clone() }).collect()
+        let Piece { kernel, outer, rows, lanes, depth, depth_in_lanes, is_brief } = self.piece;
+        let piece = |kernel| {
+            let [outer, rows, lanes, depth] = [&outer, &rows, &lanes, &depth].map(|axes| Axes::from_slice(axes));
+            Piece { kernel, outer, rows, lanes, depth, depth_in_lanes: depth_in_lanes.clone(), is_brief }
+        };
+        regular_parts(kernel, &self.extents).into_iter().map(piece).collect()
     }
 }
 

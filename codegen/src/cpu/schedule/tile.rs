@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::cost::Model;
-use super::{Registers, by_stride};
+use super::cost::{Model, VectorCosts};
+use super::{Axes, Registers, by_stride};
 use crate::kernel::{Kernel, RESULT, Role};
 
 /// More rows hide no more latency, and their runs of addresses crowd the first-level cache and its prefetchers.
@@ -34,15 +34,15 @@ impl Tile {
     }
 }
 
-pub(super) fn choose(kernel: &Kernel, registers: Registers, may_stage: bool) -> Tile {
-    let model = Model::new(kernel, registers, may_stage && !kernel.is_copy() && kernel.guard.is_none());
-    let mut best = Tile { cycles: f64::INFINITY, ..Tile::default() };
-    for order in lane_orders(kernel, registers) {
-        let mut previous = None;
+pub(super) fn choose(kernel: &Kernel, registers: Registers, may_stage: bool, is_brief: bool) -> Tile {
+    let model = Model::new(kernel, registers, may_stage && !kernel.is_copy() && kernel.guard.is_none(), is_brief);
+    let (mut best, mut rows) = (Tile { cycles: f64::INFINITY, ..Tile::default() }, RowOrders::default());
+    for order in lane_orders(&model) {
+        let (mut previous, mut vector_costs) = (None, VectorCosts::default());
         for vectors in [1, 2, 3, 4, 6, 8, 12, 16].into_iter().filter(|&vectors| vectors <= model.most_vectors) {
             let lanes = take(kernel, &order, vectors * registers.lanes);
             if previous.as_ref() != Some(&lanes) {
-                try_rows(&model, &lanes, &mut best);
+                try_rows(&model, &lanes, &mut vector_costs, &mut rows, &mut best);
                 previous = Some(lanes);
             }
         }
@@ -50,17 +50,22 @@ pub(super) fn choose(kernel: &Kernel, registers: Registers, may_stage: bool) -> 
     best
 }
 
+/// The parallel axes that the last lanes left free, and the orders in which rows could take them.
+#[derive(Default)]
+struct RowOrders(Axes, Vec<Axes>);
+
 /// Which operands move along `axis`. Axes that agree in this play the same part in a contraction.
 fn signature(kernel: &Kernel, axis: usize) -> u32 {
     kernel.operands.iter().fold(0, |bits, access| bits << 1 | u32::from(kernel.moves(access, axis)))
 }
 
 /// For each operand, `axes` in its memory order: all that it has, and those of each signature.
-fn orders(kernel: &Kernel, axes: &[usize]) -> Vec<Vec<usize>> {
-    let mut orders: Vec<Vec<usize>> = Vec::new();
+fn orders(model: &Model, axes: &[usize]) -> Vec<Axes> {
+    let (kernel, mut orders) = (model.kernel, Vec::<Axes>::new());
     for (operand, access) in kernel.operands.iter().enumerate() {
-        let order = by_stride(kernel, operand, axes.iter().copied().filter(|&axis| access.strides[axis] != 0));
-        let signatures: Vec<u32> = order.iter().map(|&axis| signature(kernel, axis)).collect();
+        let own = model.layouts[operand].iter().copied();
+        let order: Axes = own.filter(|axis| access.strides[*axis] != 0 && axes.contains(axis)).collect();
+        let signatures: SmallVec<[u32; 8]> = order.iter().map(|&axis| signature(kernel, axis)).collect();
         let alike = |wanted: &u32| {
             order.iter().zip(&signatures).filter(|(_, own)| *own == wanted).map(|(&axis, _)| axis).collect()
         };
@@ -76,10 +81,11 @@ fn orders(kernel: &Kernel, axes: &[usize]) -> Vec<Vec<usize>> {
     orders
 }
 
-fn lane_orders(kernel: &Kernel, registers: Registers) -> Vec<Vec<usize>> {
-    let [parallel, reduced] = [Role::Parallel, Role::Reduced].map(|role| kernel.axes_of(role).collect::<Vec<_>>());
-    let mut all = orders(kernel, &parallel);
-    all.extend(orders(kernel, &reduced));
+fn lane_orders(model: &Model) -> Vec<Axes> {
+    let (kernel, registers) = (model.kernel, model.registers);
+    let [parallel, reduced] = [Role::Parallel, Role::Reduced].map(|role| kernel.axes_of(role).collect::<Axes>());
+    let mut all = orders(model, &parallel);
+    all.extend(orders(model, &reduced));
     if all.is_empty() || (parallel.is_empty() && registers.lanes == 1) {
         all.push(reduced);
     }
@@ -107,7 +113,7 @@ pub(super) fn points(axes: &[(usize, usize)]) -> usize {
 }
 
 /// Tries each choice of rows for these lanes.
-fn try_rows(model: &Model, lanes: &TileAxes, best: &mut Tile) {
+fn try_rows(model: &Model, lanes: &TileAxes, vector_costs: &mut VectorCosts, rows: &mut RowOrders, best: &mut Tile) {
     let (kernel, width) = (model.kernel, model.registers.lanes);
     let mut tile = Tile { lanes: lanes.clone(), ..Tile::default() };
     let (vectors, accumulators) = (points(lanes).div_ceil(width), model.registers.accumulators(kernel.body.cost()));
@@ -116,12 +122,15 @@ fn try_rows(model: &Model, lanes: &TileAxes, best: &mut Tile) {
         false if model.depth > 1.0 => (accumulators.min(model.most_vectors) / vectors).min(MAX_SUMMED_ROWS),
         false => model.most_vectors / vectors,
     };
-    if most_rows == 0 {
+    if most_rows == 0 || model.least_cycles(&tile, None) >= best.cycles {
         return;
     }
-    let costs = model.row_costs(lanes);
+    let costs = model.row_costs(lanes, vector_costs);
+    if model.least_cycles(&tile, Some(&costs)) >= best.cycles {
+        return;
+    }
 
-    let free: Vec<usize> = kernel.axes_of(Role::Parallel).filter(|&axis| tile.count(axis) == 1).collect();
+    let free: Axes = kernel.axes_of(Role::Parallel).filter(|&axis| tile.count(axis) == 1).collect();
     let mut consider = |rows: TileAxes| {
         tile.rows = rows;
         model.estimate(&mut tile, &costs);
@@ -149,10 +158,15 @@ fn try_rows(model: &Model, lanes: &TileAxes, best: &mut Tile) {
             }
         }
     }
-    for order in if most_rows > 1 { orders(kernel, &free) } else { Vec::new() } {
+    if most_rows > 1 && rows.0 != free {
+        *rows = RowOrders(free.clone(), orders(model, &free));
+    }
+    let step = if model.is_brief { 4 } else { 2 };
+    let is_promising = |count: &usize| count + 2 >= most_rows || count.is_multiple_of(step);
+    for order in rows.1.iter().filter(|_| most_rows > 1) {
         let mut previous = 1;
-        for count in (2..=most_rows).filter(|count| count + 2 >= most_rows || count % 2 == 0) {
-            let rows = take(kernel, &order, count);
+        for count in (2..=most_rows).filter(is_promising) {
+            let rows = take(kernel, order, count);
             if points(&rows) != previous {
                 previous = points(&rows);
                 consider(rows);

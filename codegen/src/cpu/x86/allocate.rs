@@ -15,18 +15,26 @@ pub(super) enum Home {
     Stack(i32),
 }
 
-#[derive(Clone, Default)]
+/// The position of a use that never comes.
+const NEVER: u32 = u32::MAX;
+
+#[derive(Clone, Copy)]
 struct State {
-    /// The positions of its uses, the next one last.
-    uses: SmallVec<[u32; 2]>,
+    next_use: u32,
+    last_use: u32,
+    is_defined: bool,
     is_total: bool,
-    register: Option<usize>,
+    register: Option<u8>,
     home: Option<Home>,
 }
 
 pub(super) struct Allocator {
     values: Vec<State>,
-    holders: Vec<Option<Reg>>,
+    /// Each use of a value from the last to the next: its position, the value, and the position of its use after that.
+    uses: Vec<(u32, Reg, u32)>,
+    holders: [Option<Reg>; 32],
+    /// The registers that hold nothing.
+    free: u32,
     /// The registers that the current instruction needs.
     locked: u32,
     /// The values that it uses or defines.
@@ -41,24 +49,31 @@ pub(super) const SLOT_BYTES: i32 = 64;
 
 impl Allocator {
     pub fn new(code: &Code) -> Self {
-        let mut values = vec![State::default(); code.virtual_registers];
-        let mut is_defined = vec![false; code.virtual_registers];
-        for (position, instruction) in code.instructions.iter().enumerate().rev() {
+        let unused =
+            State { next_use: NEVER, last_use: 0, is_defined: false, is_total: false, register: None, home: None };
+        let (mut values, mut uses) =
+            (vec![unused; code.virtual_registers], Vec::with_capacity(3 * code.instructions.len()));
+        for (position, instruction) in (0..code.instructions.len() as u32).zip(&code.instructions).rev() {
             let mut mark = |value: Reg| {
-                values[value as usize].uses.push(position as u32);
+                let state = &mut values[value as usize];
+                if state.next_use != position {
+                    uses.push((position, value, std::mem::replace(&mut state.next_use, position)));
+                    state.last_use = state.last_use.max(position);
+                }
                 value
             };
             match *instruction {
                 Inst::Define(target, _, op) => {
                     op.map_arguments(mark);
-                    values[target as usize].is_total = std::mem::replace(&mut is_defined[target as usize], true);
+                    let state = &mut values[target as usize];
+                    state.is_total = std::mem::replace(&mut state.is_defined, true);
                 }
                 Inst::Store(value, ..) | Inst::IfAny(value, _) => drop(mark(value)),
                 _ => {}
             }
         }
-        let holders = vec![None; code.registers.count];
-        Self { values, holders, locked: 0, touched: SmallVec::new(), position: 0, slots: 0, free_slots: Vec::new() }
+        let (holders, free, touched) = ([None; 32], u32::MAX >> (32 - code.registers.count), SmallVec::new());
+        Self { values, uses, holders, free, locked: 0, touched, position: 0, slots: 0, free_slots: Vec::new() }
     }
 
     pub fn frame_bytes(&self) -> i32 {
@@ -83,14 +98,15 @@ impl Allocator {
     /// Frees what the instruction used for the last time.
     pub fn end(&mut self) {
         self.locked = 0;
+        while let Some((_, value, next)) = self.uses.pop_if(|(position, ..)| *position <= self.position) {
+            self.values[value as usize].next_use = next;
+        }
         while let Some(value) = self.touched.pop() {
             let state = &mut self.values[value as usize];
-            while state.uses.last().is_some_and(|&position| position <= self.position) {
-                state.uses.pop();
-            }
-            if state.uses.is_empty() {
+            if state.next_use == NEVER {
                 if let Some(register) = state.register.take() {
-                    self.holders[register] = None;
+                    self.holders[usize::from(register)] = None;
+                    self.free |= 1 << register;
                 }
                 if let Some(Home::Stack(slot)) = state.home.take() {
                     self.free_slots.push(slot);
@@ -105,7 +121,7 @@ impl Allocator {
 
     /// Whether no later instruction uses `value`.
     pub fn dies(&self, value: Reg) -> bool {
-        self.values[value as usize].uses.first().is_none_or(|&last| last <= self.position)
+        self.values[value as usize].last_use <= self.position
     }
 
     pub fn set_home(&mut self, value: Reg, home: Home) {
@@ -118,20 +134,25 @@ impl Allocator {
         let state = &self.values[value as usize];
         let register = state.register.ok_or(state.home)?;
         self.locked |= 1 << register;
-        Ok(register)
+        Ok(register.into())
     }
 
     /// Locks a register that holds nothing. With it comes the slot that its old contents must first be stored in.
     pub fn claim(&mut self) -> (usize, Option<i32>) {
-        let unlocked = (0..self.holders.len()).filter(|register| self.locked >> register & 1 == 0);
-        let next_use = |&register: &usize| match self.holders[register].map(|value| &self.values[value as usize]) {
-            None => (u32::MAX, std::cmp::Reverse(register)),
-            Some(state) if state.is_total => (0, std::cmp::Reverse(register)),
-            Some(state) => (state.uses.last().copied().unwrap_or(0) + 1, std::cmp::Reverse(register)),
+        let next_use = |&register: &usize| {
+            let state = self.holders[register].map(|value| &self.values[value as usize]);
+            (state.filter(|state| !state.is_total).map(|state| state.next_use), std::cmp::Reverse(register))
         };
-        let register = unlocked.max_by_key(next_use).expect("an instruction locks only a few registers");
+        let register = match self.free & !self.locked {
+            0 => (0..self.holders.len())
+                .filter(|&at| self.locked >> at & 1 == 0 && self.holders[at].is_some())
+                .max_by_key(next_use),
+            free => Some(free.trailing_zeros() as usize),
+        };
+        let register = register.expect("an instruction locks only a few registers");
         self.locked |= 1 << register;
         let Some(evicted) = self.holders[register].take() else { return (register, None) };
+        self.free |= 1 << register;
         assert!(!self.is_total(evicted), "a tile leaves registers free of totals");
         self.values[evicted as usize].register = None;
         if self.values[evicted as usize].home.is_some() {
@@ -147,7 +168,8 @@ impl Allocator {
         if let Some(old) = self.holders[register].replace(value) {
             self.values[old as usize].register = None;
         }
-        self.values[value as usize].register = Some(register);
+        self.values[value as usize].register = Some(register as u8);
+        self.free &= !(1 << register);
         self.touched.push(value);
     }
 }

@@ -32,7 +32,7 @@ pub(super) struct Assembler {
 
 impl Assembler {
     pub fn new(width: usize) -> Self {
-        let encoder = Encoder::new(64);
+        let encoder = Encoder::try_with_capacity(64, 4096).expect("64 bits is a valid mode");
         Self {
             encoder,
             position: 0,

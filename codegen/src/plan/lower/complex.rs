@@ -11,7 +11,7 @@ use super::semiring::{compact, size, sum_of_products};
 use super::view::View;
 use super::{Lowered, unsupported};
 use crate::kernel::Binary::{Add, Divide, Max, Min, Multiply, Subtract};
-use crate::kernel::{Binary, BodyBuilder, Combine, Id, Unary};
+use crate::kernel::{Binary, BodyBuilder, Combine, Id, Storage, Unary, float_bits};
 use crate::plan::Graph;
 
 /// `(atan(t) / t - 1) / t^2` in powers of `t^2`, for `|t| <= tan(pi / 8)`.
@@ -127,11 +127,21 @@ pub(super) fn contract(graph: &mut Graph, summed: &[usize], factors: &[View]) ->
     let (rank, [real, imaginary]) = (small.shape.len(), small.parts());
     // The matrix's rows are outermost, so that each is laid out like a complex array.
     let matrix = graph.temporary(dtype, &[&[2], &small.shape[..]].concat());
-    let [top, bottom] = [0, 1].map(|row| matrix.slice(0, row, 1).without(&[0]));
-    graph.copy(&top, &small);
-    let ([left, right], negated) = (bottom.parts(), graph.map(&[&imaginary], |b, x| b.unary(Unary::Negate, x[0])));
-    graph.copy(&left, &negated);
-    graph.copy(&right, &real);
+    let entries = matrix.pairs();
+    // The sign of the imaginary part in each entry, or 0 for the real part.
+    let bytes = |sign: f64| float_bits(sign, dtype.real()).to_le_bytes().into_iter().take(dtype.real().size());
+    let signs = graph.allocate(
+        dtype.real(),
+        &[2, 2],
+        Storage::Constant([0.0, 1.0, -1.0, 0.0].into_iter().flat_map(bytes).collect()),
+    );
+    let [real, imaginary] = [real, imaginary].map(|part| part.spread(&entries.shape, 1..));
+    let entry =
+        graph.formula(&entries.shape, &[&real, &imaginary, &signs.spread(&entries.shape, [0, rank + 1])], |b, x| {
+            let (is_real, signed) = (b.compare_to(CompareOp::Equal, x[2], 0.0), b.binary(Multiply, x[1], x[2]));
+            b.select(is_real, x[0], signed)
+        });
+    graph.write(&entries, entry);
 
     let shape: Shape = large.shape.iter().copied().chain([2, 2]).collect();
     let matrix = matrix.pairs().spread(&shape, [rank].into_iter().chain(0..rank).chain([rank + 1]));
