@@ -1,6 +1,6 @@
 //! What einjit's own command, bindings, tests and fuzzers need. None of it is a stable interface.
 
-pub use crate::backend::{Schedule, check_compiler};
+pub use crate::backend::{CallOrder, check_compiler};
 pub use crate::bugs::catch_bugs;
 pub use crate::cache::{Cache, Shared};
 #[cfg(feature = "cli")]

@@ -6,6 +6,9 @@ use std::sync::{Mutex, PoisonError};
 /// Calls `body(task, worker)` once for each of so many tasks, on up to so many threads, and waits for all.
 pub type ParallelFor = fn(threads: usize, tasks: usize, body: &(dyn Fn(usize, usize) + Sync));
 
+/// With fewer, moving the work to another core's caches costs what sharing it saves.
+const FEWEST_ITEMS: usize = 4;
+
 /// The threads that a compilation may use.
 #[derive(Clone, Copy)]
 pub struct Crew {
@@ -21,7 +24,7 @@ impl Crew {
 
     /// `f` of each item, in order.
     pub fn map<T: Sync, U: Send>(self, items: &[T], f: impl Fn(&T) -> U + Sync) -> Vec<U> {
-        if self.threads <= 1 || items.len() <= 1 {
+        if self.threads <= 1 || items.len() < FEWEST_ITEMS {
             return items.iter().map(f).collect();
         }
         let slots: Vec<_> = items.iter().map(|_| Mutex::new(None)).collect();

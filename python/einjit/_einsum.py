@@ -76,7 +76,8 @@ def _update(arguments: Sequence[Any], alpha: Any = 1, beta: Any = 0, **keywords:
         _check_out(out)
     subscripts, operands = split_arguments(arguments)
     if not all(type(x) is np.ndarray and x.dtype.char in TYPE_CODES for x in (*operands, out) if x is not None):
-        scaled = alpha * _native.einsum(*arguments, **keywords | {"out": None})
+        keywords.pop("out", None)
+        scaled = alpha * _native.einsum(*arguments, **keywords)
         return scaled if out is None else _fill(out, scaled + beta * out if beta else scaled, casting)
 
     dtype = _choose_dtype(operands, list(operands), out, options["dtype"], casting)

@@ -9,12 +9,12 @@ from ._progress import Progress
 
 __all__ = [
     "Builder",
+    "CallOrder",
     "Compiled",
     "ContractExpression",
     "Function",
     "Location",
     "Program",
-    "Schedule",
     "Slices",
     "Template",
     "Value",
@@ -119,7 +119,15 @@ def compile(
 ) -> Compiled: ...
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any: ...
 def matmul(
-    x1: Any, x2: Any, /, out: Any = None, *, casting: str = "same_kind", order: str = "K", dtype: Any = None, **others: Any
+    x1: Any,
+    x2: Any,
+    /,
+    out: Any = None,
+    *,
+    casting: str = "same_kind",
+    order: str = "K",
+    dtype: Any = None,
+    **others: Any,
 ) -> Any: ...
 def dot(a: Any, b: Any, out: Any = None) -> Any: ...
 def clear_cache() -> None: ...
@@ -243,8 +251,8 @@ def check_backend(
 ) -> tuple[int, list[str]]: ...
 
 @final
-class Schedule:
-    def __new__(cls, program: Program, types: Sequence[tuple[str, list[int]]]) -> Schedule: ...
+class CallOrder:
+    def __new__(cls, program: Program, types: Sequence[tuple[str, list[int]]]) -> CallOrder: ...
     @property
     def program(self) -> Program: ...
     @property
@@ -253,9 +261,10 @@ class Schedule:
     def costs(self) -> tuple[int, int]: ...
     @property
     def unprotected(self) -> list[str]: ...
-    def plain(self) -> Schedule: ...
+    def plain(self) -> CallOrder: ...
     def steps(self) -> list[tuple[int, str, list[int], tuple[Any, ...], tuple[str, list[int]], list[int]]]: ...
     def locate(self, number: int, message: str) -> str: ...
+
 def update(
     subscripts: str, arrays: list[Any], trailing: int, dtype: Any, path: Any, out: NDArray[Any] | None
 ) -> Any: ...

@@ -60,7 +60,7 @@ def _decode(version: object, payload: tuple[Any, ...]) -> Callable[[], Any]:
             program = _native.Program.parse(source)
             types = [(dtype_name(dtype), read_naturals(shape, "a shape")) for dtype, shape in inputs]
             # These refuse inputs that do not fit the program, and bad options.
-            _native.Schedule(program, types)
+            _native.CallOrder(program, types)
             _native.may_fall_back(**options)
             return lambda: compile_for_types(program, types, **options)
         case {"kind": "expression"}:

@@ -85,7 +85,9 @@ def _extent(x: Any, position: int, axis: int) -> int:
 def _summing(a: Any, b: Any, in_left: list[int], in_right: list[int]) -> str:
     """The subscripts that sum over these pairs of axes."""
     if [_extent(a, 0, axis) for axis in in_left] != [_extent(b, 1, axis) for axis in in_right]:
-        raise InputError(f"axes {in_left} of shape {shape_of(a, 0)} do not match axes {in_right} of shape {shape_of(b, 1)}")
+        raise InputError(
+            f"axes {in_left} of shape {shape_of(a, 0)} do not match axes {in_right} of shape {shape_of(b, 1)}"
+        )
     left, right = _rank(a, 0), _rank(b, 1)
     labels = list(range(left, left + right))
     for position, axis in enumerate(in_right):

@@ -76,7 +76,8 @@ impl Value {
         if Arc::ptr_eq(&self.tape, &other.tape) {
             note(&self.tape, Entry::SameShape([self.id, other.id], self.shape == other.shape));
         } else {
-            (self.shape(py)?, other.shape(py)?);
+            self.shape(py)?;
+            other.shape(py)?;
         }
         Ok(self.shape == other.shape)
     }

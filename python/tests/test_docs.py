@@ -28,6 +28,9 @@ def test_the_examples_in_the_manual_run(page: Path, tmp_path: Path) -> None:
             script += "\n" * (text.count("\n", 0, block.start(1)) - script.count("\n")) + block[1]
     if "extended_einsum" in script and importlib.util.find_spec("extended_einsum") is None:
         pytest.skip("extended-einsum is not installed; it needs Python 3.12 or newer")
+    for library in re.findall(r"^(?:import|from) (pyscf|quimb|tensorly)", script, re.MULTILINE):
+        if importlib.util.find_spec(library) is None:
+            pytest.skip(f"{library} is not installed")
     runner = "import sys; exec(compile(sys.stdin.buffer.read(), sys.argv[1], 'exec'))"
     subprocess.run([sys.executable, "-c", runner, page], input=script.encode(), cwd=tmp_path, check=True)
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::array::{common_device, specialize};
-use super::interpret::Schedule;
+use super::interpret::CallOrder;
 use crate::{BackendArray, BackendFunctions, BackendProgram, Compiled, Error, ErrorKind, Options, Report, Result};
 
 /// A backend's compiler.
@@ -37,10 +37,10 @@ impl<F: BackendFunctions> DefaultCompiler<F> {
 impl<F: BackendFunctions> BackendCompiler<F::Array> for DefaultCompiler<F> {
     fn compile(&self, program: &BackendProgram, inputs: &[F::Array]) -> Result<Compiled<F::Array>> {
         let program = Arc::new(specialize(program, inputs)?);
-        let (schedule, functions) = (Arc::new(Schedule::new(program.clone())), self.functions.clone());
-        let shared = schedule.clone();
+        let (call_order, functions) = (Arc::new(CallOrder::new(program.clone())), self.functions.clone());
+        let shared = call_order.clone();
         let mut compiled = Compiled::new(program, move |inputs| shared.run(&*functions, inputs));
-        compiled.report = Report { device: common_device(inputs)?, ..schedule.report() };
+        compiled.report = Report { device: common_device(inputs)?, ..call_order.report() };
         Ok(compiled)
     }
 

@@ -18,18 +18,18 @@ pub fn run_program<F: BackendFunctions>(
     program: &BackendProgram,
     inputs: &[F::Array],
 ) -> Result<Vec<F::Array>> {
-    Schedule::new(Arc::new(specialize(program, inputs)?)).run(functions, inputs)
+    CallOrder::new(Arc::new(specialize(program, inputs)?)).run(functions, inputs)
 }
 
 /// The order in which a program is interpreted.
-pub struct Schedule {
+pub struct CallOrder {
     /// The program.
     pub program: Arc<Specialized>,
     /// The values that the outputs need, in order, each with the values that are dead after it.
     pub steps: Vec<(Value, Vec<Value>)>,
 }
 
-impl Schedule {
+impl CallOrder {
     /// Leaves out what no output needs.
     pub fn new(specialized: Arc<Specialized>) -> Self {
         let program = specialized.program();

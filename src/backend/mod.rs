@@ -15,7 +15,7 @@ pub use array::BackendArray;
 pub use check::{CheckOptions, CheckSummary, check_backend, check_compiler};
 pub use compiler::{BackendCompiler, DefaultCompiler};
 pub use functions::BackendFunctions;
-pub use interpret::{Schedule, run_program};
+pub use interpret::{CallOrder, run_program};
 pub(crate) use jit::compile_on_device;
 pub use reference::ReferenceFunctions;
 pub(crate) use registry::{Backend, INTERPRETER, JIT, find_backend};

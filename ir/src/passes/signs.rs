@@ -99,10 +99,9 @@ impl Signs {
 
 /// Whether a product's two factors are the same entries.
 fn is_square(product: &Instruction) -> bool {
-    let is_aligned = match &product.op {
-        Op::Einsum { subscripts, .. } => subscripts.inputs.first() == subscripts.inputs.last(),
-        op => matches!(op, Op::Binary(_)),
-    };
+    let has_equal_terms =
+        matches!(&product.op, Op::Einsum { subscripts, .. } if subscripts.inputs.first() == subscripts.inputs.last());
+    let is_aligned = has_equal_terms || matches!(product.op, Op::Binary(_));
     is_aligned && matches!(product.operands[..], [x, y] if x == y)
 }
 

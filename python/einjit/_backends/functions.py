@@ -315,7 +315,7 @@ def _plain_steps(subscripts: str, shapes: tuple[Axes, ...], semiring: str, path:
     """The calls that compute an einsum. They hold for every element type, so one stands in for all."""
     types = [("int8" if semiring == "sum" else "float32", list(shape)) for shape in shapes]
     program = _native.einsum_function(subscripts, types, semiring, None, path or None).program()
-    return _native.Schedule(program, types).plain().steps()
+    return _native.CallOrder(program, types).plain().steps()
 
 
 def _unsupported(operation: str) -> UnsupportedError:

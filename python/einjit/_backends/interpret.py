@@ -27,7 +27,7 @@ class Step(NamedTuple):
     dead: list[int]
 
 
-class Schedule(Generic[Array]):
+class Interpretation(Generic[Array]):
     """The calls that compute a program's outputs, for inputs like the given ones."""
 
     def __init__(self, functions: BackendFunctions[Array], program: _native.Program, inputs: Sequence[Array]) -> None:
@@ -97,14 +97,14 @@ class Specialized(Generic[Array]):
             raise DTypeError(f"inputs must be a list or tuple of arrays, not {type(inputs).__name__}")
         self._functions = functions
         self.types = [type_of(functions, x) for x in inputs]
-        self.native = _native.Schedule(program, self.types)
+        self.native = _native.CallOrder(program, self.types)
 
     def check(self, inputs: Sequence[Array]) -> None:
         """Refuses inputs of other types or shapes."""
         types = [type_of(self._functions, x) for x in inputs]
         if types != self.types:
             # This stops at its own check, which knows the inputs' names and places.
-            _native.Schedule(self.native.program, types)
+            _native.CallOrder(self.native.program, types)
 
 
 def type_of(functions: BackendFunctions[Array], x: Array) -> Type:
@@ -155,7 +155,7 @@ class DefaultCompiler(Generic[Array]):
 
     def compile(self, program: _native.Program, inputs: Sequence[Array], /) -> Run[Array]:
         """Validates `program`, specializes it to `inputs`, and returns a function from inputs to a list of outputs."""
-        return Schedule(self._functions, program, inputs)
+        return Interpretation(self._functions, program, inputs)
 
 
 def run_program(functions: BackendFunctions[Array], program: _native.Program, inputs: Sequence[Any]) -> list[Array]:
@@ -165,7 +165,7 @@ def run_program(functions: BackendFunctions[Array], program: _native.Program, in
     """
     functions = complete(functions)
     arrays = read_inputs(functions, inputs)
-    return Schedule(functions, program, arrays)(arrays)
+    return Interpretation(functions, program, arrays)(arrays)
 
 
 def complete(functions: Any) -> BackendFunctions[Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from .. import _native
 from .._errors import DTypeError, IndexRangeError
 from .functions import Axes, BackendFunctions, from_host, in_full_precision
-from .interpret import Run, Schedule, Step
+from .interpret import Interpretation, Run, Step
 
 _COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 
@@ -93,7 +93,7 @@ class TracingCompiler(ABC):
         """Compiles a function of arrays like `inputs`."""
 
     def compile(self, program: _native.Program, inputs: Sequence[Any], /) -> Run[Any]:
-        functions, schedule = self.functions, Schedule(self.functions, program, inputs)
+        functions, calls = self.functions, Interpretation(self.functions, program, inputs)
         checks: list[tuple[Step, str, Any]] = []
 
         def traced(*inputs: Any) -> tuple[list[Any], list[Any]]:
@@ -113,7 +113,7 @@ class TracingCompiler(ABC):
                 bounds.append(functions.stack(extremes, 0))
                 return functions.cast(x, "int64") % argument if method == "in_range" else x
 
-            outputs = schedule.run(inputs, defer)
+            outputs = calls.run(inputs, defer)
             checks[:] = deferred
             return outputs, bounds
 
@@ -124,7 +124,7 @@ class TracingCompiler(ABC):
             with functions.context(inputs):
                 outputs, bounds = compiled(*inputs)
                 for (step, method, argument), x in zip(tuple(checks), bounds, strict=True):
-                    schedule.guard(step, method, x, argument)
+                    calls.guard(step, method, x, argument)
             return list(outputs)
 
         return run

@@ -76,11 +76,16 @@ def _reflected_by(code: CodeType) -> list[str] | None:
             continue
         argument, inner = instructions[at + 1], _extent(instructions[at + 1])
         # The first argument is that variable itself if the next expression around it is the call.
-        around = (x for x in instructions[at + 2 :] if inner and (y := _extent(x)) and y[0] <= inner[0] <= inner[1] <= y[1])
+        around = (
+            x for x in instructions[at + 2 :] if inner and (y := _extent(x)) and y[0] <= inner[0] <= inner[1] <= y[1]
+        )
         call = next(around, None)
         is_variable = argument.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL"))
         is_plain = function.opname == "LOAD_GLOBAL" and function.argval != "attrgetter" and is_variable
-        if not (is_plain and call and "CALL" in call.opname and _leads(function, call)) or _named(argument)[0] in assigned:
+        if (
+            not (is_plain and call and "CALL" in call.opname and _leads(function, call))
+            or _named(argument)[0] in assigned
+        ):
             return None
         variables.append(_named(argument)[0])
     return variables

@@ -111,7 +111,7 @@ def expand_dims(x: Any, axis: Axes) -> Any:
     rank, old = x.ndim + len(as_tuple(axis)), iter(range(x.ndim))
     axes = read_axes(axis, rank)
     spaced = [None if at in axes else next(old) for at in range(rank)]
-    return view_of(lift(x), lambda x: rearrange("respace", [x], spaced), lambda blank: np.expand_dims(blank, axes))
+    return view_of(lift(x), lambda x: rearrange("respace", [x], spaced), lambda blank: np.expand_dims(blank, (*axes,)))
 
 
 def take(x: Any, indices: Any, axis: int | None = None) -> Any:

@@ -144,7 +144,9 @@ class State:
     def _search(self, owner: Any, namespace: Mapping[str, Any], names: set[str]) -> None:
         if _is_library_module(owner):
             is_used = owner.__name__ in _VOLATILE_MODULES and not names.isdisjoint(namespace)
-            self._guards.is_volatile |= is_used or any(f"{owner.__name__}.{name}" in _VOLATILE_MODULES for name in names)
+            self._guards.is_volatile |= is_used or any(
+                f"{owner.__name__}.{name}" in _VOLATILE_MODULES for name in names
+            )
             return
         is_open = id(owner) in self._opened or (self._is_reflective and not isinstance(owner, FunctionType))
         every = [name for name in namespace if not str(name).startswith("__")] if is_open else []

@@ -167,7 +167,9 @@ class Trace:
             raise error if isinstance(error, Error) else DTypeError(f"a bad argument to `{name}`: {error}") from None
         return self._result(self._cast(value, typing.result), typing.kind)
 
-    def inline(self, program: _native.Program | _native.Template, inputs: Sequence[Any], kinds: Sequence[Kind] = ()) -> list[Any]:
+    def inline(
+        self, program: _native.Program | _native.Template, inputs: Sequence[Any], kinds: Sequence[Kind] = ()
+    ) -> list[Any]:
         """Adds what `program` computes from `inputs`, and returns its outputs."""
         lifted = [self.lift(x) for x in inputs]
         values = [x._value for x in lifted]
@@ -194,7 +196,7 @@ class Trace:
         return self._builder.finish(values)
 
     def has_refused(self) -> bool:
-        """Whether the function has gone on after an error, here or in a nested trace. Other shapes might not give it."""
+        """Whether the function went on after an error, here or in a nested trace. Other shapes might not give it."""
         return any(builder.has_refused for builder in self._builders)
 
     def _cast(self, value: Any, dtype: str | None) -> Any:

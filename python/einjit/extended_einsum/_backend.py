@@ -102,10 +102,10 @@ class Compiler:
         if not _spell_out(program.backend_calls, parts):
             parts.append(str(trace()))
         key = tuple(parts)
-        if (run := self._compiled.get(key)) is None:
-            run = einjit.compile(trace(), inputs)
-            self._compiled.add(key, run, run)
-        return run
+        if (compiled := self._compiled.get(key)) is None:
+            compiled = einjit.compile(trace(), inputs)
+            self._compiled.add(key, compiled, compiled)
+        return compiled
 
 
 def _spell_out(items: Iterable[Any], parts: list[Any]) -> bool:

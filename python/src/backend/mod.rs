@@ -1,7 +1,7 @@
 //! What backends that are written in Python need from Rust: a program as a list of calls, and the check's cases.
 
+mod call_order;
 mod check;
-mod schedule;
 
 use einjit::{DType, Tensor};
 use einjit_runtime::interpreter::cast;
@@ -12,7 +12,7 @@ use crate::arguments;
 use crate::errors::OrRaise;
 
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<schedule::Schedule>()?;
+    module.add_class::<call_order::CallOrder>()?;
     module.add_function(wrap_pyfunction!(check::check_backend, module)?)?;
     module.add_function(wrap_pyfunction!(may_fall_back, module)?)
 }

@@ -161,11 +161,11 @@ impl Pass<'_> {
 
     fn step(&mut self, site: &Site, step: Step) -> Result<Form> {
         let (used, is_carried) = (site.demand.used, site.has_carried_operand());
-        let in_logs = match step {
-            Step::Subtract | Step::Negate => false,
-            _ if self.is_logspace => site.demand.takes_logarithms || site.has_only_logarithms(),
-            _ => site.has_only_logarithms() && !logspace::adds(step),
+        let wants_logs = match self.is_logspace {
+            true => site.demand.takes_logarithms || site.has_only_logarithms(),
+            false => site.has_only_logarithms() && !logspace::adds(step),
         };
+        let in_logs = wants_logs && !matches!(step, Step::Subtract | Step::Negate);
         let is_worthwhile = match used {
             Use::Exponent => false,
             Use::Plain if is_carried => step.restores_range() || matches!(step, Step::Add | Step::Subtract),
@@ -210,7 +210,21 @@ impl Pass<'_> {
         let is_contracted = shares_fibres || contracted().next().is_some();
         let is_fibrewise = match step {
             Step::Divide => w.shape(site.operands[1].plain).last().is_none_or(|&extent| extent == 1),
-            _ => !matches!(step, Step::Power | Step::Total(_) | Step::Extreme(..)) && *site.op != Op::Where,
+            Step::Power | Step::Total(_) | Step::Extreme(..) => false,
+            Step::Move => *site.op != Op::Where,
+            Step::Contract(_)
+            | Step::Multiply
+            | Step::Sqrt
+            | Step::Add
+            | Step::Subtract
+            | Step::Negate
+            | Step::Abs
+            | Step::Identity
+            | Step::Cast(_)
+            | Step::Pick(_)
+            | Step::Scatter(_)
+            | Step::Broadcast
+            | Step::Reshape => true,
         };
         let is_grouped = |form: &&Form| form.by_entry.is_none_or(|scaled| scaled.is_grouped(w));
         let stays_grouped = step.is_product() && is_fibrewise && contracted().all(is_grouped);

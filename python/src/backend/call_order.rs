@@ -20,20 +20,20 @@ type Step<'py> = (usize, &'static str, Vec<usize>, Bound<'py, PyTuple>, Type, Ve
 
 /// A program, specialized to inputs of certain types.
 #[pyclass(frozen, module = "einjit._native")]
-pub struct Schedule(einjit::internal::Schedule);
+pub struct CallOrder(einjit::internal::CallOrder);
 
 #[pymethods]
-impl Schedule {
+impl CallOrder {
     #[new]
     fn new(py: Python<'_>, program: &Program, types: NamedTypes) -> PyResult<Self> {
         let types = parse_types(types)?;
-        py.detach(|| Ok(Self(einjit::internal::Schedule::new(Arc::new(program.0.specialize(&borrowed(&types))?)))))
+        py.detach(|| Ok(Self(einjit::internal::CallOrder::new(Arc::new(program.0.specialize(&borrowed(&types))?)))))
             .or_raise()
     }
 
     /// The same, with its einsums written out as plain operations.
     fn plain(&self, py: Python<'_>) -> PyResult<Self> {
-        Ok(Self(einjit::internal::Schedule::new(Arc::new(py.detach(|| plain_einsums(&self.0.program)).or_raise()?))))
+        Ok(Self(einjit::internal::CallOrder::new(Arc::new(py.detach(|| plain_einsums(&self.0.program)).or_raise()?))))
     }
 
     /// The program, without named extents or pending transforms.

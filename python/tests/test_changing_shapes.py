@@ -1,0 +1,199 @@
+"""Traces that serve new extents, and the cache that the process shares."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from helpers import assert_identical, integers
+
+import einjit
+
+REUSED = "new extents, for which the trace was reused"
+# With extents of 1 and 0, and with equal ones, for which a builder may do something else.
+SHAPES = [(5, 4), (1, 4), (4, 4), (0, 4), (9, 4), (2, 4), (33, 4)]
+
+
+def updates(x):
+    y = x * 2
+    y += x.sum(axis=0)
+    return y
+
+
+GENERAL = [
+    lambda x: x @ x.T,
+    lambda x: x[:, None] - x,
+    lambda x: x[1:-1] * 2 + x[:-2, -1:],
+    lambda x: x.reshape(-1, 2).sum(axis=0),
+    lambda x: (x * x).sum(axis=1) * x.shape[-1],
+    lambda x: einjit.einsum("ij,kj->ik", x, x)[..., None].squeeze(2),
+    lambda x: einjit.tensordot(x, x, axes=([1], [1])) + einjit.matmul(x, x.T),
+    lambda x: einjit.concat([x, -x], axis=0),
+    updates,
+]
+SPECIFIC = [
+    lambda x: x * len(x),
+    lambda x: x * x.shape[0],
+    lambda x: x * x.shape[:1][0],
+    lambda x: x * sum(x.shape),
+    lambda x: x * np.zeros(x.shape).size,
+    lambda x: x * (x @ x.T).shape[1],
+    lambda x: x[::2],
+    lambda x: sum(x, x.sum(axis=0)),
+    lambda x: x + 1 if x.shape[0] > 4 else x - 1,
+    lambda x: x * len(repr(x.shape)),
+]
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.tensor, jnp.asarray])
+@pytest.mark.parametrize("function", GENERAL + SPECIFIC)
+def test_each_shape_gives_what_the_plain_function_gives(function, convert):
+    jitted = einjit.jit(function)
+    for number, shape in enumerate(SHAPES):
+        x = integers(*shape, dtype=np.float32)
+        np.testing.assert_array_equal(np.asarray(jitted(convert(x))), function(x))
+        if number:
+            assert (jitted.compiled(convert(x)).report["cause"] == REUSED) == (function in GENERAL)
+
+
+@pytest.mark.parametrize("stability", [None, "logspace_max", "scaled_max"])
+def test_gradients_and_means_follow_the_new_extents(stability):
+    def loss(w, x):
+        return einjit.log(einjit.exp(x) @ einjit.softmax(w, axis=0)).mean()
+
+    gradient, w = einjit.value_and_grad(loss, stability=stability), integers(4)
+    for rows in 5, 1, 12:
+        x = integers(rows, 4)
+        got, fresh = gradient(w, x), einjit.value_and_grad(loss, stability=stability)(w, x)
+        assert_identical(got[1], fresh[1])
+        assert np.isclose(got[0], np.log(np.exp(x) @ np.exp(w) / np.exp(w).sum()).mean())
+    assert gradient.compiled(w, x).report["cause"] == REUSED
+
+
+def test_an_error_for_new_extents_points_at_its_expression():
+    product = einjit.jit(lambda a, b: einjit.einsum("ij,jk->ik", a, b))
+    product(integers(2, 3), integers(3, 4))
+    with pytest.raises(einjit.InputError, match=r"label `j` is 5(.|\n)*test_changing_shapes.py"):
+        product(integers(2, 5), integers(3, 4))
+
+
+def test_a_function_that_went_on_after_an_error_runs_again():
+    def forgiving(a, b):
+        try:
+            return a + b
+        except ValueError:
+            return -a
+
+    jitted = einjit.jit(forgiving)
+    for a, b in (integers(3), integers(2)), (integers(4), integers(4)), (integers(5), integers(3)):
+        assert_identical(jitted(a, b), forgiving(a, b))
+
+
+def test_the_report_says_why_a_call_was_compiled():
+    factor = 2
+    jitted = einjit.jit(lambda x: x * factor * x.shape[1])
+
+    def cause(*shape, dtype=np.float64):
+        return jitted.compiled(integers(*shape, dtype=dtype)).report["cause"]
+
+    assert [cause(2, 3), cause(5, 3)] == ["the first call", REUSED]
+    assert "read an extent of 3 that is now 4" in cause(2, 4)
+    assert "new types" in cause(2, 3, dtype=np.float32)
+    factor = 3
+    assert "reads has changed" in cause(7, 3)
+
+
+def run_alone(script, *arguments, **variables):
+    script = "import sys, einjit, numpy as np\n" + textwrap.dedent(script)
+    done = subprocess.run(
+        [sys.executable, "-c", script, *arguments], env=os.environ | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_call_gives_the_same_bits_whatever_ran_before():
+    script = """
+        import hashlib, random
+        layer = einjit.jit(lambda x, w: einjit.softmax(einjit.tanh(x @ w), axis=1).sum(axis=0))
+        calls = [(rows, depth, kind) for rows in (1, 7, 32, 45, 300) for depth in (3, 64, 700) for kind in "fdD"]
+        random.Random(sys.argv[1]).shuffle(calls)
+        digests = {}
+        for rows, depth, kind in calls:
+            x, w = (np.sin(np.arange(n * depth) * 1.1).reshape(n, depth).astype(kind) for n in (rows, 19))
+            results = [einjit.einsum("ik,jk->ij", x, w), einjit.einsum("ik,ik->k", x, x), layer(x.real, w.real.T)]
+            digests[rows, depth, kind] = hashlib.sha1(b"".join(y.tobytes() for y in results)).hexdigest()
+        print(sorted(digests.items()))
+    """
+    small = {"EINJIT_MEMORY_CACHE_BYTES": "100000"}
+    assert run_alone(script, "1") == run_alone(script, "2") == run_alone(script, "3", **small)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's /proc")
+@pytest.mark.parametrize("call", ['einjit.einsum("ij,j->i", x, x[0])', "jitted(x)"])
+def test_memory_stays_flat_over_many_shapes(call):
+    script = f"""
+        jitted, ones = einjit.jit(lambda x: x @ x[0]), np.ones((80, 80))
+        def churn(columns):
+            for x in (ones[:rows, :width] for width in columns for rows in range(1, 81)):
+                assert ({call} == x.shape[1]).all()
+            return int(open("/proc/self/statm").read().split()[1]) * 4096
+        before, after, info = churn(range(1, 21)), churn(range(21, 81)), einjit.cache_info()
+        assert info.bytes <= info.limit == 2_000_000 and info.evictions > 4800, info
+        # A leak would be at least a page for each of 4,800 shapes.
+        assert after - before < 4_000_000, (before, after)
+    """
+    run_alone(script, EINJIT_MEMORY_CACHE_BYTES="2000000")
+
+
+def test_a_bad_limit_is_named():
+    script = """
+        import pytest
+        with pytest.raises(einjit.InputError, match="EINJIT_MEMORY_CACHE_BYTES is `lots`"):
+            einjit.einsum("i->", np.ones(2))
+    """
+    run_alone(script, EINJIT_MEMORY_CACHE_BYTES="lots")
+
+
+def test_clearing_the_cache_leaves_running_code_alone():
+    jitted = einjit.jit(lambda x: x @ x.T)
+
+    def work(number):
+        x = integers(100 + number % 20, 300)
+        if number % 3 == 0:
+            einjit.clear_cache()
+        assert_identical(einjit.einsum("ik,jk->ij", x, x), x @ x.T)
+        assert_identical(jitted(x), x @ x.T)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(200)))
+
+
+def test_a_dropped_function_leaves_the_cache():
+    einjit.clear_cache()
+    jitted = einjit.jit(lambda x: x + 1)
+    for length in range(20):
+        jitted(np.ones(length))
+    assert einjit.cache_info().entries == 12
+    jitted.clear_cache()
+    assert einjit.cache_info()[3:5] == (0, 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in Linux's /proc")
+def test_threadpoolctl_limits_the_threads():
+    script = """
+        import os, threadpoolctl
+        x, threads = np.ones((300, 300)), lambda: len(os.listdir("/proc/self/task"))
+        before = threads()
+        with threadpoolctl.threadpool_limits(2, user_api="einjit"):
+            einjit.matmul(x, x)
+            assert threads() == before + 1
+        einjit.matmul(x, x)
+        assert threads() == before + 3
+    """
+    run_alone(script, EINJIT_NUM_THREADS="4")
