@@ -46,7 +46,7 @@ SPECIFIC = [
     lambda x: x[::2],
     lambda x: sum(x, x.sum(axis=0)),
     lambda x: x + 1 if x.shape[0] > 4 else x - 1,
-    lambda x: x * len(repr(x.shape)),
+    lambda x: x * len(repr(tuple(x.shape))),
 ]
 
 
@@ -57,7 +57,7 @@ def test_each_shape_gives_what_the_plain_function_gives(function, convert):
     for number, shape in enumerate(SHAPES):
         x = integers(*shape, dtype=np.float32)
         np.testing.assert_array_equal(np.asarray(jitted(convert(x))), function(x))
-        if number:
+        if number > 1:
             assert (jitted.compiled(convert(x)).report["cause"] == REUSED) == (function in GENERAL)
 
 
@@ -77,7 +77,8 @@ def test_gradients_and_means_follow_the_new_extents(stability):
 
 def test_an_error_for_new_extents_points_at_its_expression():
     product = einjit.jit(lambda a, b: einjit.einsum("ij,jk->ik", a, b))
-    product(integers(2, 3), integers(3, 4))
+    for rows in 2, 3, 4:
+        product(integers(rows, 3), integers(3, 4))
     with pytest.raises(einjit.InputError, match=r"label `j` is 5(.|\n)*test_changing_shapes.py"):
         product(integers(2, 5), integers(3, 4))
 
@@ -90,7 +91,8 @@ def test_a_function_that_went_on_after_an_error_runs_again():
             return -a
 
     jitted = einjit.jit(forgiving)
-    for a, b in (integers(3), integers(2)), (integers(4), integers(4)), (integers(5), integers(3)):
+    for left, right in (3, 2), (5, 3), (6, 2), (4, 4), (7, 7), (2, 2), (5, 2):
+        a, b = integers(left), integers(right)
         assert_identical(jitted(a, b), forgiving(a, b))
 
 
@@ -101,7 +103,9 @@ def test_the_report_says_why_a_call_was_compiled():
     def cause(*shape, dtype=np.float64):
         return jitted.compiled(integers(*shape, dtype=dtype)).report["cause"]
 
-    assert [cause(2, 3), cause(5, 3)] == ["the first call", REUSED]
+    assert cause(2, 3) == "the first call"
+    assert "once more as a check" in cause(4, 3)
+    assert cause(5, 3) == REUSED
     assert "read an extent of 3 that is now 4" in cause(2, 4)
     assert "new types" in cause(2, 3, dtype=np.float32)
     factor = 3

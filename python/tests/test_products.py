@@ -30,7 +30,9 @@ def assert_same_outcome(name, *arguments, **keywords):
 @pytest.mark.parametrize("wrap", [np.asarray, np.ndarray.tolist, lambda x: x.astype(object)])
 def test_products_are_numpys(name, wrap):
     for left, right in itertools.product(SHAPES, SHAPES):
-        assert_same_outcome(name, wrap(integers(*left)), integers(*right, dtype=np.int8))
+        # An empty list has no type.
+        if 0 not in left or wrap is not np.ndarray.tolist:
+            assert_same_outcome(name, wrap(integers(*left)), integers(*right, dtype=np.int8))
 
 
 def test_every_way_to_give_axes():

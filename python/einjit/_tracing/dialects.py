@@ -8,6 +8,7 @@ import numpy as np
 
 from .._native import Value
 from .array import TracedArray
+from .operations import ANALYTIC
 from .symbols import Kind, Symbol
 from .trace import Trace, Typing
 
@@ -16,7 +17,7 @@ _RANKS = {number: rank for rank, number in enumerate(_CATEGORIES.values())}
 # To these a Python number is an array of its own type.
 _ON_ARRAYS = ("stack", "concat", "einsum", "matmul")
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-_ANALYTIC = ("exp", "log", "sqrt", "tanh", "sin", "cos", "tan", "erf", "softmax", "logsumexp")
+_ANALYTIC = (*ANALYTIC, "softmax", "logsumexp")
 # The function that PyTorch and JAX both have, and that types its result as each of the builder's should.
 _MODELS = {"/": "true_divide", "pow": "pow", "sum": "sum", "mean": "mean"} | dict.fromkeys(_ANALYTIC, "exp")
 

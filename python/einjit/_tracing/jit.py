@@ -126,7 +126,7 @@ def jit(**options: Unpack[Options]) -> Callable[[Callable[..., Any]], Jitted]: .
 def jit(function: Callable[..., Any] | None = None, /, **options: Unpack[Options]) -> Any:
     """Compiles a function of arrays, once for each combination of types, shapes and static arguments.
 
-    For new shapes the function runs again only if it has looked at an extent that is now different.
+    From the third shape on, the function runs again only if it has looked at an extent that is now different.
 
     Arrays and floats, also in lists, tuples and dicts, are read at each call. Integers, strings and the arguments
     that `static` names are part of the program. `stability` is a mode of `Program.stabilize`, and `params` names the

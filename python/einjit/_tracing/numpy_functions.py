@@ -26,7 +26,7 @@ def _einsum(*operands: Any, dtype: Any = None, optimize: Any = False, order: str
     return _native.einsum(*operands, dtype=dtype, optimize=optimize)
 
 
-_SAME_NAMES = ("exp", "log", "sqrt", "tanh", "sin", "cos", "tan", "erf", "negative")
+_SAME_NAMES = (*ops.ANALYTIC, "negative")
 _BINARY = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "pow"}
 _COMPARISONS = {
     "equal": "==",

@@ -14,6 +14,9 @@ from .trees import is_array
 
 Axes: TypeAlias = int | Sequence[int]
 
+ANALYTIC = ("exp", "log", "sqrt", "tanh", "sin", "cos", "tan", "erf")
+"""The elementwise functions whose results are floating-point numbers."""
+
 
 def lift(x: Any) -> Any:
     return current().lift(x)

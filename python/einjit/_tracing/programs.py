@@ -38,6 +38,8 @@ class _General(NamedTuple):
 
     entry: _Entry
     template: Template
+    is_proven: bool
+    """Whether a trace for other shapes has given the program that its template gave."""
 
 
 class Programs:
@@ -57,7 +59,8 @@ class Programs:
                     return call[0], captured, call[2]
         form = without_extents(key, inputs)
         cause = "the first call" if self._newest is None else "new types, structure or static arguments"
-        for (guards, recapture, (_, captured, fill)), template in self._generals.get(form, ()):
+        expected = None
+        for (guards, recapture, (_, captured, fill)), template, is_proven in self._generals.get(form, ()):
             if not guards.hold() or (recapture and (captured := recapture()) is None):
                 cause = "something that the function reads has changed"
                 continue
@@ -66,25 +69,31 @@ class Programs:
             except Exception as error:
                 cause = f"new extents, for which it was traced again: {error}"
                 continue
+            if not is_proven:
+                cause, expected = "new extents, for which it was traced once more as a check", program
+                break
             run = compile(program, inputs + captured, **self._options)
             run._set_cause("new extents, for which the trace was reused")
             self._remember(key, _Entry(guards, recapture, (run, [] if recapture else captured, fill)))
             return run, captured, fill
-        return self._trace(key, form, record(self._traced, args, kwargs, inputs), len(inputs), cause)
+        recording = record(self._traced, args, kwargs, inputs)
+        call = self._keep(key, recording, len(inputs), cause)
+        if recording.is_general and not recording.guards.is_volatile:
+            is_proven = expected == recording.template.program
+            new = _General(_entry(recording, call), recording.template, is_proven)
+            self._generals.add(form, [new, *self._generals.get(form, ())][:_VARIANTS], call[0])
+        return call
 
-    def _trace(self, key: Hashable, form: Hashable, recording: Recording, inputs: int, cause: str) -> Call:
+    def _keep(self, key: Hashable, recording: Recording, inputs: int, cause: str) -> Call:
         if self._newest is not None and not self._newest.may_hold_again():
             self._forget_stale()
         guards, run, captured = recording.guards, self._compile(recording), recording.sources[inputs:]
         run._set_cause("the function does something that no guard can follow" if guards.is_volatile else cause)
+        call = run, captured, recording.fill
         if not guards.is_volatile:
-            entry = _Entry(guards, recording.recapture, (run, [] if recording.recapture else captured, recording.fill))
             self._newest = guards
-            self._remember(key, entry)
-            if recording.is_general:
-                generals = [_General(entry, recording.template), *self._generals.get(form, ())]
-                self._generals.add(form, generals[:_VARIANTS], run)
-        return run, captured, recording.fill
+            self._remember(key, _entry(recording, call))
+        return call
 
     def _remember(self, key: Hashable, entry: _Entry) -> None:
         self._entries.add(key, [entry, *self._entries.get(key, ())][:_VARIANTS], entry.call[0])
@@ -110,6 +119,11 @@ class Programs:
                 _check_plain(name, type(source))
         run = compile(program, recording.sources, **self._options)
         return self._compiled.add(tuple(key), run, run)
+
+
+def _entry(recording: Recording, call: Call) -> _Entry:
+    run, captured, fill = call
+    return _Entry(recording.guards, recording.recapture, (run, [] if recording.recapture else captured, fill))
 
 
 def _check_plain(name: str, kind: type) -> None:
