@@ -71,7 +71,7 @@ impl<T: ?Sized> Cache<T> {
         Self { table: Mutex::new(Table { slots: IndexMap::with_hasher(FxBuildHasher), info, random: 0 }) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(&self, hash: u64) -> Option<Arc<T>> {
         let Table { slots, info, .. } = &mut *self.lock();
         let slot = slots.get_mut(&hash)?;
@@ -132,7 +132,7 @@ impl Shared {
     }
 
     /// Like [`Cache::get_or_make`]. With its value, `make` gives the bytes that this keeps alive.
-    #[inline]
+    #[inline(always)]
     pub fn get_or_make<T: Any + Send + Sync, E>(
         &self,
         hash: u64,

@@ -41,19 +41,22 @@ struct Choices {
 
 impl Contraction<'_> {
     /// The call for `operands`, from the cache that the process shares.
-    #[inline]
+    #[inline(always)]
     fn cached(&self, py: Python<'_>, operands: &Operands<'_>) -> PyResult<Arc<(Contraction<'static>, Call)>> {
         Shared::get().get_or_make(
             FxBuildHasher.hash_one((self, operands.layouts())),
             |(contraction, call): &(Contraction<'static>, Call)| contraction == self && call.fits(operands),
-            || {
-                let owned =
-                    Contraction { subscripts: self.subscripts.to_string().into(), choices: self.choices.clone() };
-                let call = self.compile(py, operands, &arguments::options(None, None)?)?;
-                let bytes = memory_of(call.compiled());
-                Ok(((owned, call), bytes))
-            },
+            || self.entry(py, operands),
         )
+    }
+
+    /// With its size.
+    #[cold]
+    fn entry(&self, py: Python<'_>, operands: &Operands<'_>) -> PyResult<((Contraction<'static>, Call), usize)> {
+        let owned = Contraction { subscripts: self.subscripts.to_string().into(), choices: self.choices.clone() };
+        let call = self.compile(py, operands, &arguments::options(None, None)?)?;
+        let bytes = memory_of(call.compiled());
+        Ok(((owned, call), bytes))
     }
 
     fn compile(&self, py: Python<'_>, operands: &Operands<'_>, options: &Options) -> PyResult<Call> {
@@ -144,14 +147,14 @@ pub fn einsum<'py>(
 }
 
 /// `None` unless generated code can read all of `arrays` as they are.
-#[inline]
+#[inline(always)]
 pub fn contract_plain<'py>(
     py: Python<'py>,
     subscripts: &str,
     arrays: impl IntoIterator<Item = Bound<'py, PyAny>>,
 ) -> PyResult<Option<Bound<'py, PyAny>>> {
-    let (contraction, mut operands) =
-        (Contraction { subscripts: subscripts.into(), choices: None }, Operands::default());
+    let contraction = Contraction { subscripts: subscripts.into(), choices: None };
+    let mut operands = Operands::default();
     if !operands.read_plain(arrays) {
         return Ok(None);
     }

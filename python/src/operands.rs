@@ -87,14 +87,15 @@ impl<'py> Operands<'py> {
             return Err(array.into_any());
         };
         let (start, shift) = (self.layouts.len(), dtype.size().trailing_zeros());
-        let mut stride_bits = 0;
-        self.layouts.push(dtype as usize);
-        self.layouts.push(array.ndim());
-        for (&extent, &stride) in array.shape().iter().zip(array.strides()) {
+        let (shape, mut stride_bits) = (array.shape(), 0);
+        // In one go, since each push would wait for the length that the last has stored.
+        self.layouts.resize(start + 2 + 2 * shape.len(), 0);
+        let (head, axes) = self.layouts[start..].split_at_mut(2);
+        head.copy_from_slice(&[dtype as usize, shape.len()]);
+        for ((&extent, &stride), axis) in shape.iter().zip(array.strides()).zip(axes.chunks_exact_mut(2)) {
             let stride = if extent > 1 { stride } else { 0 };
             stride_bits |= stride;
-            self.layouts.push(extent);
-            self.layouts.push((stride >> shift).cast_unsigned());
+            axis.copy_from_slice(&[extent, (stride >> shift).cast_unsigned()]);
         }
         if stride_bits.trailing_zeros() < shift {
             self.layouts.truncate(start);

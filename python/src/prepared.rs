@@ -103,12 +103,9 @@ impl Prepared {
             return report(py, progress, 1.0);
         };
         let mut addresses = Addresses(SmallVec::new());
-        let constants = self.constants.iter().map(|constant| constant.as_ptr().cast_mut());
-        operands
-            .addresses()
-            .chain(constants)
-            .chain(outputs.iter().copied())
-            .for_each(|address| addresses.0.push(address));
+        operands.addresses().for_each(|address| addresses.0.push(address));
+        self.constants.iter().for_each(|constant| addresses.0.push(constant.as_ptr().cast_mut()));
+        outputs.iter().for_each(|&address| addresses.0.push(address));
         let addresses = &addresses;
         // SAFETY: the code was compiled for these layouts, `operands` and `self` keep the inputs alive, and the caller vouches
         // for the outputs.

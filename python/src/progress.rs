@@ -46,7 +46,8 @@ impl Drop for Progress {
 
 #[inline]
 pub fn report(py: Python<'_>, progress: Option<&Progress>, fraction: f64) -> PyResult<()> {
-    progress.map_or(Ok(()), |progress| progress.callback.call1(py, (fraction,)).map(drop))
+    let Some(progress) = progress else { return Ok(()) };
+    progress.callback.call1(py, (fraction,)).map(drop)
 }
 
 /// Carries progress from work on another thread to the one that called from Python, and Ctrl-C back.

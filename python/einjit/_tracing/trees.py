@@ -86,11 +86,10 @@ def describe(trees: Iterable[Any], inputs: list[Any], key: list[Any]) -> None:
 
 def without_extents(key: Any, inputs: list[Any]) -> Hashable:
     """A key from `describe`, with the rank of each of `inputs` in place of its shape, which follows its class."""
-    classes, form = {id(type(x)) for x in inputs}, list(key)
-    for at, part in enumerate(key):
-        if id(part) in classes:
-            form[at + 1] = len(key[at + 1])
-    return tuple(form)
+    classes = {id(type(x)) for x in inputs}
+    return tuple(
+        [len(part) if id(before) in classes else part for before, part in zip((None, *key), key, strict=False)]
+    )
 
 
 def describe_static(tree: Any) -> tuple[Any, ...]:
