@@ -90,9 +90,9 @@ class Adapter(ABC):
         return self._einsum(arrays, subscripts, semiring, computed_in, steps)
 
     def _einsum(self, arrays: list[Any], subscripts: str, semiring: str, dtype: str | None, path: Any) -> Any:
-        return self._run(_native.einsum_function(subscripts, self._types(arrays), semiring, dtype, path), arrays, None)[
-            0
-        ]
+        return self._run(
+            _native.cached_einsum_function(subscripts, self._types(arrays), semiring, dtype, path), arrays, None
+        )[0]
 
     def _arrays(self, operands: Sequence[Any]) -> list[Any]:
         own = self.array_classes

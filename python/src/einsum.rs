@@ -219,21 +219,24 @@ pub fn einsum_function(
     semiring: &str,
     dtype: Option<&str>,
     path: Option<Path>,
-) -> PyResult<Py<Function>> {
+) -> PyResult<Function> {
+    let choices = Choices::new(semiring, dtype.map(str::parse).transpose().or_raise()?, false, path)?;
+    let types = parse_types(types)?.into_iter().map(|(dtype, shape)| TensorType::new(dtype, &shape));
+    let program = choices.program(arguments::text(subscripts, "the subscripts")?, types).and_then(Specialized::of);
+    Ok(Function::new(program.or_raise()?, &arguments::options(None, None)?, None))
+}
+
+/// `einsum_function` of these arguments, which are hashable, from the cache that the process shares.
+#[pyfunction]
+#[pyo3(signature = (*arguments))]
+pub fn cached_einsum_function(arguments: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
     /// It compiles later, so this is a guess.
     const BYTES_PER_OPERAND: usize = 8_000;
-    let (py, subscripts, types) =
-        (subscripts.py(), arguments::text(subscripts, "the subscripts")?, parse_types(types)?);
-    let choices = Choices::new(semiring, dtype.map(str::parse).transpose().or_raise()?, false, path)?;
-    let key = Arc::new((subscripts.to_owned(), types, choices));
+    let py = arguments.py();
     let make = || {
-        let (subscripts, types, choices) = &*key;
-        let program = choices.program(subscripts, types.iter().map(|(dtype, shape)| TensorType::new(*dtype, shape)));
-        let function =
-            Function::new(program.and_then(Specialized::of).or_raise()?, &arguments::options(None, None)?, None);
-        Ok::<_, PyErr>(((key.clone(), Py::new(py, function)?), BYTES_PER_OPERAND * types.len()))
+        let function = wrap_pyfunction!(einsum_function, py)?.call1(arguments)?.unbind();
+        Ok::<_, PyErr>(((arguments.clone().unbind(), function), BYTES_PER_OPERAND * arguments.get_item(1)?.len()?))
     };
-    let entry =
-        Shared::get().get_or_make(FxBuildHasher.hash_one(&key), |(known, _): &(Arc<_>, _)| *known == key, make)?;
-    Ok(entry.1.clone_ref(py))
+    let fits = |(known, _): &(Py<PyTuple>, Py<PyAny>)| arguments.eq(known).unwrap_or(false);
+    Ok(Shared::get().get_or_make(arguments.hash()? as u64, fits, make)?.1.clone_ref(py))
 }

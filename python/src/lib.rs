@@ -76,6 +76,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(einsum::contract, module)?)?;
     module.add_function(wrap_pyfunction!(einsum::einsum, module)?)?;
     module.add_function(wrap_pyfunction!(einsum::einsum_function, module)?)?;
+    module.add_function(wrap_pyfunction!(einsum::cached_einsum_function, module)?)?;
     module.add_function(wrap_pyfunction!(openmp::find_openmp, module)?)?;
     module.add_function(wrap_pyfunction!(xla::offer_to_xla, module)?)?;
     module.add_function(wrap_pyfunction!(xla::xla_handler, module)?)?;
