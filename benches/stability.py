@@ -17,7 +17,12 @@ def compiled(source: str, mode: str, name: str, inputs: list[Any]) -> einjit.Com
 
 def first_failures(dtype: str, mode: str, is_wide: bool) -> tuple[float | None, float | None]:
     """The first distances at which the value and the gradient of a product of exponentials are wrong."""
-    source = f'input a: {dtype}[2]\ninput b: {dtype}[2]\noutput y = log(einsum("i,i->", exp(a), exp(b)))'
+    # A product of matrices, since a lone dot product can keep a scale for each of its terms.
+    source = f"""
+        input a: {dtype}[2]; input b: {dtype}[2]
+        product = einsum("ki,ji->kj", exp(broadcast_to(a, (2, 2))), exp(broadcast_to(b, (2, 2))))
+        output y = select(select(log(product), 0, 0), 0, 0)
+    """
     run = compiled(source, mode, "a", [np.zeros(2, dtype)] * 2)
     floor, rounding = 1e-4 if dtype == "float32" else 1e-10, 2 * float(np.finfo(dtype).eps)
     bad_values, bad_gradients = [], []
