@@ -1,0 +1,190 @@
+"""PyTorch, JAX and CuPy on a real GPU, with their own streams and allocators. `scripts/gpu-check` runs these."""
+
+import gc
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from helpers import assert_identical, integers
+
+import einjit
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
+
+# About a tenth of a second, in which the host queues all that follows.
+DELAY_CYCLES = 200_000_000
+LOSS = einjit.Program.parse("""
+input x: f32[64, 48]
+param w: f32[40, 48]
+output sum(log(einsum("bi,oi->bo", exp(x), softmax(w, axis=1))))
+""")
+
+
+def loss(x, w):
+    return torch.log(x.exp() @ torch.softmax(w, 1).T).sum()
+
+
+def on_gpu(*shape, dtype=np.float32):
+    return torch.from_numpy(integers(*shape, dtype=dtype)).cuda()
+
+
+@pytest.fixture
+def jax():
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    module = pytest.importorskip("jax")
+    if module.default_backend() != "gpu":
+        pytest.skip("JAX has no CUDA plugin")
+    return module
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "float32", "float64", "complex64", "int32", "int64"])
+@pytest.mark.parametrize(("rows", "terms", "columns"), [(5, 7, 3), (130, 23, 67), (256, 24, 384)])
+def test_products_are_exact_in_every_layout(name, rows, terms, columns):
+    a, b = (on_gpu(*shape).to(getattr(torch, name)) for shape in ((rows, terms), (terms, columns)))
+    want = (a.cpu().to(torch.complex128) @ b.cpu().to(torch.complex128)).real
+    for x in (a, a.T.contiguous().T):
+        for y in (b, b.T.contiguous().T):
+            got = einjit.einsum("ik,kj->ij", x, y)
+            assert got.is_cuda and got.dtype == a.dtype and torch.equal(got.cpu().real.double(), want)
+
+
+def test_views_that_are_not_aligned():
+    x = on_gpu(65, 133)[1:, 1:129]
+    assert torch.equal(einjit.einsum("ik,jk->ij", x, x), x @ x.T)
+
+
+def test_a_call_is_ordered_on_the_current_stream_and_does_not_wait():
+    x, side = torch.zeros(256, 256, device="cuda"), torch.cuda.Stream()
+    einjit.einsum("ik,kj->ij", x, x).sum()
+    x.fill_(0)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(DELAY_CYCLES)
+        x.fill_(1)
+        total = einjit.einsum("ik,kj->ij", x, x).sum()
+        assert not side.query()
+    side.synchronize()
+    assert total.item() == 256**3
+
+
+def test_a_dropped_result_is_not_reused_before_its_readers_have_run():
+    x = torch.ones(512, 512, device="cuda")
+    einjit.einsum("ij->ji", x)
+    torch.cuda._sleep(DELAY_CYCLES)
+    totals = [einjit.einsum("ij->ji", x * scale).sum() for scale in range(8)]
+    assert [total.item() for total in totals] == [scale * 512**2 for scale in range(8)]
+
+
+def test_threads_on_their_own_streams_share_a_program():
+    x, w = on_gpu(64, 48), on_gpu(40, 48)
+    run = einjit.compile(LOSS.value_and_grad(["w"]), [x, w])
+    wanted = [run([x + shift, w])[1].cpu() for shift in range(4)]
+
+    def work(shift):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            return all(torch.equal(run([x + shift, w])[1].cpu(), wanted[shift]) for _ in range(50))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(4)))
+
+
+def test_autograd_to_second_order():
+    def derivatives(function, x, w):
+        (gradient,) = torch.autograd.grad(value := function(x, w.requires_grad_()), w, create_graph=True)
+        return value, gradient, *torch.autograd.grad((gradient**2).sum(), w)
+
+    x, w = on_gpu(64, 48) / 2, on_gpu(40, 48) / 2
+    run = einjit.compile(LOSS, [x, w])
+    wanted = derivatives(loss, x.double(), w.double())
+    for got, want in zip(derivatives(lambda *inputs: run(inputs), x, w), wanted, strict=True):
+        assert (got - want).abs().max() <= 1e-4 * want.abs().max()
+
+
+def test_a_traced_function_and_its_gradient():
+    x, w = on_gpu(64, 48) / 2, on_gpu(40, 48) / 2
+    both = einjit.value_and_grad(lambda w, x: einjit.log(einjit.exp(x) @ einjit.softmax(w, axis=1).T).sum())
+    for rows in (64, 50, 33, 7):
+        wanted = torch.func.grad_and_value(loss, 1)(x[:rows].double(), w.double())[::-1]
+        for got, want in zip(both(w, x[:rows]), wanted, strict=True):
+            assert got.is_cuda and (got - want).abs().max() <= 1e-4 * want.abs().max()
+
+
+def test_inside_torch_compile():
+    x = on_gpu(32, 32)
+    function = torch.compile(lambda x: einjit.einsum("ik,jk->ij", x + 1, x) * 2, fullgraph=True, backend="aot_eager")
+    assert torch.equal(function(x), (x + 1) @ x.T * 2)
+
+
+def test_a_bad_index_is_an_error_that_leaves_the_gpu_usable():
+    program = einjit.Program.parse("input x: f32[9, 4]\ninput i: i64[3]\noutput take(x, i, axis=0)")
+    x, good, bad = on_gpu(9, 4), torch.tensor([8, 0, -1]).cuda(), torch.tensor([8, 9, 0]).cuda()
+    run = einjit.compile(program, [x, good])
+    with pytest.raises(einjit.Error, match="9"):
+        run([x, bad])
+    assert torch.equal(run([x, good]), x[good])
+
+
+def test_a_result_that_does_not_fit_is_an_error_that_leaves_the_gpu_usable():
+    x = torch.ones(500_000, device="cuda", dtype=torch.float64)
+    with pytest.raises(MemoryError):
+        einjit.einsum("i,j->ij", x, x)
+    assert einjit.einsum("i,i->", x, x).item() == 500_000
+
+
+def test_offsets_past_32_bits():
+    x = torch.ones(2**16 + 1, 2**16, device="cuda", dtype=torch.int8)
+    x[-1, -1] = 5
+    totals = einjit.einsum("ij->i", x, dtype="int32")
+    assert totals[0] == 2**16 and totals[-1] == 2**16 + 4
+
+
+def test_slices_under_a_memory_limit():
+    arrays = [on_gpu(24, 24, 24, dtype=np.float64)] * 4
+    subscripts = "abc,ade,bdf,cef->"
+    program = einjit.Program.parse(f'input x: f64[24, 24, 24]\noutput einsum("{subscripts}", x, x, x, x)')
+    run = einjit.compile(program, arrays[:1], memory_limit=400_000)
+    assert run.report["slices"] > 1 and run(arrays[:1]) == torch.einsum(subscripts, *arrays)
+
+
+def test_memory_stays_level():
+    x = on_gpu(1024, 1024)
+
+    def free_after(calls):
+        for _ in range(calls):
+            einjit.einsum("ij->ji", x)
+        torch.cuda.synchronize()
+        return torch.cuda.mem_get_info()[0]
+
+    # Other processes may use the GPU too. A leak of every result would take 40 GB.
+    assert free_after(10) - free_after(10_000) < 8 << 30
+
+
+def test_jax_arrays_go_in_and_out(jax):
+    x = integers(70, 33, dtype=np.float32)
+    y = einjit.einsum("ik,jk->ij", jax.numpy.asarray(x) + 1, jax.numpy.asarray(x))
+    assert y.device.platform == "gpu"
+    assert_identical(np.asarray(y), (x + 1) @ x.T)
+
+
+def test_jax_gradients(jax):
+    x = integers(70, 33, dtype=np.float32)
+    gradient = jax.grad(lambda x: einjit.einsum("ij,ij->", x, x))(jax.numpy.asarray(x))
+    assert_identical(np.asarray(gradient), 2 * x)
+
+
+def test_jax_reads_a_dropped_result_before_it_is_reused(jax):
+    @jax.jit
+    def late_total(y, big):
+        for _ in range(8):
+            big = big @ big
+        return (y + big[0, 0]).sum()
+
+    big, scaled = jax.numpy.zeros((8192, 8192)), [jax.numpy.full((512, 512), float(scale)) for scale in range(4)]
+    late_total(einjit.einsum("ij->ji", scaled[0]), big).block_until_ready()
+    totals = []
+    for x in scaled:
+        totals.append(late_total(einjit.einsum("ij->ji", x), big))
+        gc.collect(0)
+    assert [float(total) for total in totals] == [scale * 512**2 for scale in range(4)]
