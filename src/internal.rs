@@ -7,6 +7,8 @@ pub use crate::cache::{Cache, Shared};
 pub use crate::cli::main;
 pub use crate::compile::compile_for_strides;
 pub use crate::device::cpu::{cpu_executable, memory_of};
+#[cfg(feature = "cuda")]
+pub use crate::device::gpu::{check_can_compile, gpu_executable};
 pub use crate::expression::compiled_with_constants;
 #[cfg(feature = "cuda")]
 pub use crate::options::cuda::set_python_path;

@@ -43,6 +43,8 @@ def _find(kind: type, may_be_compiling: bool) -> object:
         return _load("_torch_compile" if may_be_compiling else "_torch")
     if _derives(kind, "jax", "Array") or _derives(kind, "jax.core", "Tracer"):
         return _load("_jax")
+    if _derives(kind, "cupy", "ndarray"):
+        return _load("_cupy")
     if _derives(kind, "einjit", "TracedArray"):
         return _load("_tracing.adapter")
     return None

@@ -78,7 +78,14 @@ def _run(function: _native.Function, arrays: Sequence[jax.Array], progress: Prog
     (device,), place = leader.devices(), leader.__dlpack_device__()
     place = place if place[0] == _DLPACK_CUDA else _DLPACK_HOST
     results = [jax.dlpack.from_dlpack(_Result(capsule, place), device=device) for capsule in capsules]
+    results = _adopted(results) if place[0] == _DLPACK_CUDA else results
     return results if leader.committed else [_uncommitted(y) for y in results]
+
+
+def _adopted(views: list[jax.Array]) -> list[jax.Array]:
+    """Copies in XLA's own memory. It lets go of another's once its reads are queued, which is before they have run."""
+    with jax.ensure_compile_time_eval():
+        return list(jax.block_until_ready(jax.device_put(views, may_alias=False)))
 
 
 def _uncommitted(array: jax.Array) -> jax.Array:

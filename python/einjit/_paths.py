@@ -157,7 +157,8 @@ def _copy_from_framework(x: Any, position: int) -> tuple[NDArray[Any], str]:
             raise DTypeError(f"operand {position} is a constant, but a meta tensor has no elements")
         x = x.detach().cpu().resolve_conj().resolve_neg()
         x = x.float() if name == "bfloat16" else x
-    array = as_array(x, position)
+    # Only CuPy's arrays have this, and they refuse to become NumPy's unasked.
+    array = as_array(x.get() if hasattr(x, "get") else x, position)
     return as_readable(array.astype(np.float32) if name == "bfloat16" else array, position).copy(), name
 
 

@@ -19,7 +19,7 @@ from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from . import _frameworks, _native
 from ._adapter import Adapter, Types, as_numpy, digest
-from ._errors import DTypeError, InputError, UnsupportedError
+from ._errors import DTypeError, InputError, OutOfMemoryError, UnsupportedError
 from ._progress import Progress
 from ._torch_batches import Call, map_batch, map_legacy_batch
 
@@ -31,6 +31,7 @@ _NAMES = {
     )
     for name in names
 }
+_DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 _PLAIN_CLASSES = (Tensor, torch.nn.Parameter)
 _PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 
@@ -120,7 +121,20 @@ def _has_tracer() -> bool:
 
 def _launch(function: _native.Function, tensors: Sequence[Tensor], progress: Progress = None) -> list[Tensor]:
     capsules, stream = _lend(tensors)
+    if stream is not None:
+        results = function.run_on_gpu(capsules, stream, functools.partial(_allocate, tensors[0]))
+        if results is not None:
+            return results
     return [from_dlpack(capsule) for capsule in function.run(capsules, progress, not _frameworks.is_forked, stream)]
+
+
+def _allocate(beside: Tensor, shape: tuple[int, ...], dtype: str) -> tuple[Tensor, int]:
+    """PyTorch's own memory follows its rules for streams and for captured graphs."""
+    try:
+        tensor = beside.new_empty(shape, dtype=_DTYPES[dtype])
+    except torch.OutOfMemoryError as error:
+        raise OutOfMemoryError(str(error)) from error
+    return tensor, tensor.data_ptr()
 
 
 def _lend(tensors: Sequence[Tensor]) -> tuple[list[Any], int | None]:
@@ -129,7 +143,8 @@ def _lend(tensors: Sequence[Tensor]) -> tuple[list[Any], int | None]:
         capsules = [to_dlpack(x.resolve_conj().resolve_neg() if x.is_conj() or x.is_neg() else x) for x in tensors]
     except (BufferError, RuntimeError) as error:
         raise DTypeError(f"einjit takes only dense tensors: {error}") from error
-    return capsules, torch.cuda.current_stream(tensors[0].device).cuda_stream if tensors[0].is_cuda else None
+    # `torch.cuda.current_stream` takes as long as a launch.
+    return capsules, torch._C._cuda_getCurrentRawStream(tensors[0].get_device()) if tensors[0].is_cuda else None
 
 
 def _keep(ctx: Any, call: _Call, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
@@ -231,7 +246,7 @@ def _empty_outputs(key: str, inputs: list[Tensor]) -> list[Tensor]:
     for position, x in enumerate(inputs):
         if x.device != inputs[0].device:
             raise InputError(f"operand {position} is on {x.device}, but operand 0 is on {inputs[0].device}")
-    return [inputs[0].new_empty(shape, dtype=getattr(torch, name)) for name, shape in types]
+    return [inputs[0].new_empty(shape, dtype=_DTYPES[name]) for name, shape in types]
 
 
 def _run_under_autograd(key: str, inputs: list[Tensor]) -> list[Tensor]:

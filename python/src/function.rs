@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 use std::sync::OnceLock;
 
-use einjit::internal::Cache;
+use einjit::internal::{Cache, check_can_compile};
 use einjit::{Compiled, GpuTensor, Options, Specialized, Tensor, Value};
 use einjit_ir::{Builder, Op};
 use einjit_runtime::memory::Allocation;
@@ -61,6 +61,19 @@ impl Function {
                 operands.run(py, self.gpu_code(py, &operands)?)
             }
         }
+    }
+
+    /// Like `run` on a GPU, in the memory of the arrays' own library. `allocate(shape, dtype)` gives a new row-major
+    /// array that is aligned to 16 bytes, and its address. The result is `None` if only `run` can make this call.
+    fn run_on_gpu<'py>(
+        &self,
+        capsules: &Bound<'py, PyList>,
+        stream: usize,
+        allocate: &Bound<'py, PyAny>,
+    ) -> PyResult<Option<Vec<Bound<'py, PyAny>>>> {
+        let (arrays, place) = Lent::read_all(capsules)?;
+        let operands = GpuOperands::new(arrays, place, Some(stream))?;
+        operands.run_in(self.gpu_code(capsules.py(), &operands)?, allocate)
     }
 
     /// The types of the outputs. Refuses inputs of these types if a run would.
@@ -195,7 +208,10 @@ impl Function {
 
     /// The code for inputs on any GPU. If there is none yet, it is compiled for `operands`.
     pub fn gpu_code(&self, py: Python<'_>, operands: &GpuOperands) -> PyResult<&Compiled<GpuTensor>> {
-        once(&self.gpu_code, || call::compile(py, self.program.program(), &operands.tensors, &self.options))
+        once(&self.gpu_code, || {
+            check_can_compile(&operands.stream).or_raise()?;
+            call::compile(py, self.program.program(), &operands.tensors, &self.options)
+        })
     }
 }
 

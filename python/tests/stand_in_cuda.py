@@ -1,13 +1,12 @@
 """PyTorch's CUDA tensors in the memory of the stand-in driver. test_cuda.py runs these tests in their own process.
 
-PyTorch itself cannot compute there, so its start-up and its current stream are replaced, and no operator is used.
+PyTorch itself cannot compute there, so its start-up, its current stream and its allocator are replaced.
 The stand-in runs a stream's work only when something waits for it, so work on a wrong stream gives wrong values.
 """
 
 import ctypes
 import gc
 from ctypes import byref, c_int, c_size_t, c_void_p
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from torch.utils.dlpack import from_dlpack, to_dlpack
 import einjit
 from einjit._torch import _gradients
 
-DRIVER = ctypes.CDLL("libcuda.so")
+DRIVER = ctypes.CDLL("libcuda.so.1")
 ADD = einjit.Program.parse("input x: f32[2, 3]\ninput y: f32[2, 3]\noutput x + y")
 X = integers(2, 3, dtype=np.float32)
 CAPTURE_INVALIDATED = 901
@@ -41,12 +40,20 @@ class Gpu:
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
         """`array` is row-major or column-major. The copy is only queued."""
-        address, size = c_void_p(), c_size_t(array.nbytes)
         self.sources.append(array)
+        tensor = self.empty_like(torch.from_numpy(array))
+        addresses = c_void_p(tensor.data_ptr()), c_void_p(array.ctypes.data)
+        self.call("cuMemcpyHtoDAsync_v2", *addresses, c_size_t(array.nbytes), self.stream)
+        return tensor
+
+    def empty_like(self, model: torch.Tensor) -> torch.Tensor:
+        """The memory is there at once, for any stream, and is never freed."""
+        address, stream = c_void_p(), c_void_p()
+        self.call("cuStreamCreate", byref(stream), 1)
         # To the stand-in, a context is its device's memory pool.
-        self.call("cuMemAllocFromPoolAsync", byref(address), size, self.context, self.stream)
-        self.call("cuMemcpyHtoDAsync_v2", address, c_void_p(array.ctypes.data), size, self.stream)
-        capsule = to_dlpack(torch.from_numpy(array))
+        self.call("cuMemAllocFromPoolAsync", byref(address), c_size_t(model.nbytes), self.context, stream)
+        self.call("cuStreamDestroy_v2", stream)
+        capsule = to_dlpack(model)
         pointer_of = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)
         tensor = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
         c_void_p.from_address(tensor).value = address.value
@@ -68,8 +75,11 @@ GPUS = [Gpu(0), Gpu(1)]
 @pytest.fixture(autouse=True)
 def without_the_cuda_runtime(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(torch.cuda, "_lazy_init", lambda: None)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda at: GPUS[at].stream.value, raising=False)
     monkeypatch.setattr(
-        torch.cuda, "current_stream", lambda at: SimpleNamespace(cuda_stream=GPUS[at.index].stream.value)
+        torch.Tensor,
+        "new_empty",
+        lambda x, shape, dtype: GPUS[x.get_device()].empty_like(torch.empty(shape, dtype=dtype)),
     )
 
 
@@ -86,7 +96,7 @@ def test_an_einsum_runs_on_the_current_stream(gpu: Gpu) -> None:
     assert_identical(gpu.download(einjit.einsum("ij,jk->ik", gpu.upload(X), gpu.upload(X.T))), X @ X.T)
 
 
-def test_calls_neither_copy_nor_wait_and_results_are_freed() -> None:
+def test_calls_neither_copy_nor_wait_and_results_are_the_librarys() -> None:
     gpu = GPUS[1]
     x = gpu.upload(X)
     run = einjit.compile(ADD, [x, x])
@@ -94,10 +104,48 @@ def test_calls_neither_copy_nor_wait_and_results_are_freed() -> None:
     transfers = ("cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2", "cuStreamSynchronize", "cuCtxSynchronize")
     before, [frees] = calls(*transfers), calls("cuMemFreeAsync")
     y = run([run([x, x]), x])
-    assert (calls(*transfers), calls("cuMemFreeAsync")) == (before, [frees + 1])
+    assert calls(*transfers) == before
     assert_identical(gpu.download(y), 3 * X)
     del y
-    assert calls("cuMemFreeAsync") == [frees + 2]
+    assert calls("cuMemFreeAsync") == [frees]
+
+
+def test_a_result_from_the_pool_is_freed() -> None:
+    gpu, function = GPUS[1], transposer()
+    y = from_dlpack(function.run([to_dlpack(gpu.upload(X))], None, False, gpu.stream.value)[0])
+    [frees] = calls("cuMemFreeAsync")
+    del y
+    assert calls("cuMemFreeAsync") == [frees + 1]
+
+
+def test_a_captured_call_is_replayed_after_its_program_is_gone() -> None:
+    gpu, graph, instance = GPUS[0], c_void_p(), c_void_p()
+    x = gpu.upload(X)
+    layers = "input x: f32[2, 3]\n" + "x = x - sum(einsum('ij,kj->ik', x, x)) / 64\n" * 2 + "output x"
+    run = einjit.compile(einjit.Program.parse(layers), [x])
+    expected = gpu.download(run([x]))
+    gc.collect()
+    gpu.call("cuStreamBeginCapture_v2", gpu.stream, 0)
+    y = run([x])
+    del run
+    gpu.call("cuStreamEndCapture", gpu.stream, byref(graph))
+    assert np.isnan(gpu.download(y)).all()
+    gpu.call("cuGraphInstantiateWithFlags", byref(instance), graph, 0)
+    gpu.call("cuGraphLaunch", instance, gpu.stream)
+    assert_identical(gpu.download(y), expected)
+
+
+def test_a_call_that_would_wait_or_compile_is_not_captured() -> None:
+    gpu = GPUS[0]
+    x, columns, indices = gpu.upload(X), gpu.upload(np.asfortranarray(X)), gpu.upload(np.array([1, 0]))
+    program = einjit.Program.parse("input x: f32[2, 3]\ninput i: i64[2]\noutput take(x, i, axis=0)")
+    run = einjit.compile(program, [x, indices])
+    gc.collect()
+    gpu.call("cuStreamBeginCapture_v2", gpu.stream, 0)
+    for inputs, message in (([x, indices], "checks its indices"), ([columns, indices], "make one before")):
+        with pytest.raises(einjit.UnsupportedError, match=message):
+            run(inputs)
+    gpu.call("cuStreamEndCapture", gpu.stream, None)
 
 
 def test_a_callable_follows_the_inputs_of_each_call() -> None:
@@ -141,7 +189,7 @@ def test_without_a_stream_the_results_are_complete() -> None:
     assert_identical(gpu.download(from_dlpack(transposer().run([to_dlpack(x)], None, False, None)[0])), X.T)
 
 
-def test_a_capture_is_refused_and_left_intact() -> None:
+def test_a_capture_of_the_pools_memory_is_refused_and_left_intact() -> None:
     gpu, compiled, fresh = GPUS[0], transposer(), transposer()
     x = gpu.upload(X)
     compiled.run([to_dlpack(x)], None, False, gpu.stream.value)
@@ -184,7 +232,12 @@ def test_the_special_streams() -> None:
 
 
 @pytest.mark.parametrize(
-    ("status", "message"), [(700, "CUDA_ERROR_ILLEGAL_ADDRESS; an earlier kernel failed"), (998, "with status 998")]
+    ("status", "message"),
+    [
+        (700, "CUDA_ERROR_ILLEGAL_ADDRESS; an earlier kernel failed"),
+        (710, "ASSERT; an earlier"),
+        (998, "with status 998"),
+    ],
 )
 def test_lasting_and_unknown_errors_are_explained(status: int, message: str) -> None:
     gpu = GPUS[0]

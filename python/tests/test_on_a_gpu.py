@@ -13,6 +13,7 @@ import einjit
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
 
+HAS_TENSOR_CORES = torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0)
 # About a tenth of a second, in which the host queues all that follows.
 DELAY_CYCLES = 200_000_000
 LOSS = einjit.Program.parse("""
@@ -159,6 +160,88 @@ def test_memory_stays_level():
 
     # Other processes may use the GPU too. A leak of every result would take 40 GB.
     assert free_after(10) - free_after(10_000) < 8 << 30
+
+
+def test_a_result_follows_record_stream():
+    x, side = torch.ones(512, 512, device="cuda"), torch.cuda.Stream()
+    y = einjit.einsum("ij->ji", x)
+    (x * 2).sum()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(DELAY_CYCLES)
+        total = y.sum()
+    y.record_stream(side)
+    del y
+    others = [einjit.einsum("ij->ji", x * 2) for _ in range(4)]
+    torch.cuda.synchronize()
+    assert total.item() == 512**2 and others[0][0, 0] == 2
+
+
+def test_a_training_step_is_captured_and_outlives_its_program():
+    def step(run):
+        return torch.autograd.grad(run([x, w]), w)[0]
+
+    x, w = on_gpu(64, 48) / 2, (on_gpu(40, 48) / 2).requires_grad_()
+    run, graph, side = einjit.compile(LOSS, [x, w]), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        step(run)
+    with torch.cuda.graph(graph):
+        gradient = step(run)
+    del run
+    gc.collect()
+    for _ in range(3):
+        x.add_(torch.rand_like(x))
+        graph.replay()
+        torch.testing.assert_close(gradient, step(lambda inputs: loss(*inputs)), rtol=1e-4, atol=1e-4)
+
+
+def test_what_cannot_be_captured_leaves_the_capture_intact():
+    program = einjit.Program.parse("input x: f32[9, 4]\ninput i: i64[3]\noutput take(x, i, axis=0)")
+    x, indices, graph = on_gpu(9, 4), torch.tensor([8, 0, 1]).cuda(), torch.cuda.CUDAGraph()
+    run = einjit.compile(program, [x, indices])
+    gc.collect()
+    with torch.cuda.graph(graph):
+        with pytest.raises(einjit.UnsupportedError, match="checks its indices"):
+            run([x, indices])
+        with pytest.raises(einjit.UnsupportedError, match="make one before"):
+            einjit.einsum("ij,ij,ij->j", x, x, x)
+        y = x + 1
+    graph.replay()
+    assert torch.equal(y, x + 1)
+
+
+@pytest.mark.skipif(not HAS_TENSOR_CORES, reason="the GPU is older than compute capability 8.0")
+@pytest.mark.parametrize("name", ["f16", "bf16"])
+def test_tensor_cores_pass_their_probe_and_keep_long_sums_accurate(name):
+    text = f"input x: {name}[200, 50000]\nwide = cast(x, f32)\noutput einsum('ik,jk->ij', wide, wide)"
+    x = torch.rand(200, 50_000, device="cuda").to(torch.float16 if name == "f16" else torch.bfloat16)
+    run = einjit.compile(einjit.Program.parse(text), [x])
+    assert "on tensor cores" in run.explain()
+    torch.testing.assert_close(run([x]).double(), x.double() @ x.double().T, rtol=1e-4, atol=0)
+
+
+def test_cupy_arrays_go_in_and_out_on_the_current_stream():
+    cupy = pytest.importorskip("cupy")
+    x = integers(70, 33, dtype=np.float32)
+    with cupy.cuda.Stream(non_blocking=True):
+        y = einjit.einsum("ik,jk,->ij", cupy.asarray(x)[::-1] + 1, cupy.asarray(x)[::-1], np.float32(2))
+        assert isinstance(y, cupy.ndarray)
+        assert_identical(y.get(), 2 * (x[::-1] + 1) @ x[::-1].T)
+    with pytest.raises(einjit.DTypeError, match="operand 1 is on the CPU"):
+        einjit.einsum("ij,ij", cupy.asarray(x), x)
+
+
+def test_cupy_arrays_in_functions_expressions_and_on_other_devices():
+    cupy = pytest.importorskip("cupy")
+    x = integers(70, 33, dtype=np.float32)
+    array = cupy.asarray(x)
+    value, gradient = einjit.value_and_grad(lambda x, scale: (x * x).sum() * scale)(array, 2.0)
+    assert value.get() == 2 * (x * x).sum()
+    assert_identical(gradient.get(), 4 * x)
+    assert_identical(einjit.contract_expression("ij,kj->ik", x.shape, array, constants=[1])(array).get(), x @ x.T)
+    program = einjit.Program.parse("input x: f32[70, 33]\noutput x + x")
+    assert_identical(einjit.compile(program, [array], device="cpu")([array]).get(), 2 * x)
 
 
 def test_jax_arrays_go_in_and_out(jax):

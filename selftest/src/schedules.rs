@@ -37,6 +37,21 @@ pub const PROGRAMS: &[(&str, &str)] = &[
          s = einsum('ik,jk->ij', d, d)\noutput p, q, r, s",
     ),
     (
+        "products of half types in both layouts",
+        "input a: f16[40, 72]\ninput b: f16[72, 24]\ninput c: bf16[37, 45]\ninput d: bf16[19, 37]
+         y = einsum('ik,kj->ij', a, b)\nz = einsum('ki,jk->ij', c, d)\noutput y, z",
+    ),
+    (
+        "products whose arrays want different axes innermost",
+        "input a: f32[16, 3, 5, 12]\ninput b: f32[5, 9]\ninput c: f32[18, 10, 12]\ninput d: f32[16, 12, 10]
+         y = einsum('abke,kc->ecba', a, b)\nz = einsum('ikl,jlk->ij', c, d)\noutput y, z",
+    ),
+    (
+        "rows in blocks, of which the last is short",
+        "input x: f32[211, 96]\ninput w: f32[96, 4]\ncentred = x - mean(x, axis=1, keepdims=True)
+         y = softmax(einsum('ik,kj->ij', centred, w) / 1000, axis=1)\noutput y, centred",
+    ),
+    (
         "products in the max and log semirings",
         "input a: f32[40, 21]\ninput b: f32[21, 33]\ny = einsum('ik,kj->ij', a - 4, b, semiring='max')
          z = einsum('ik,kj->ij', a * 60, b * 60, semiring='log')\noutput y, z",

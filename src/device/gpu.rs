@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use einjit_codegen::cuda::{Artifact, Layout};
-use einjit_runtime::cuda::{Gpu, GpuExecutable, Nvrtc, Target, layout_of, uploaded_layout};
+use einjit_runtime::cuda::{Gpu, GpuExecutable, Nvrtc, Target, is_captured, layout_of, uploaded_layout};
 use rustc_hash::FxBuildHasher;
 
 use super::{DeviceBackend, Executable, OTHER_LAYOUTS, no_such_stage, normalize};
@@ -13,7 +13,7 @@ use crate::bugs::catch_bugs;
 use crate::cache::Cache;
 use crate::compiled::Signature;
 use crate::options::cuda::settings;
-use crate::{Error, ErrorKind, GpuStream, GpuTensor, Options, Report, Result, Specialized, Stage, Tensor};
+use crate::{Compiled, Error, ErrorKind, GpuStream, GpuTensor, Options, Report, Result, Specialized, Stage, Tensor};
 
 /// What PTX is shown for on a machine without a GPU.
 const DEFAULT_ARCHITECTURE: u32 = 80;
@@ -30,7 +30,7 @@ impl DeviceBackend for GpuBackend {
         let architecture = || Gpu::get(0).map_or(DEFAULT_ARCHITECTURE, Gpu::architecture);
         explain(
             program,
-            &catch_bugs(|| Artifact::new(program, &layouts, options.memory_limit))?,
+            &catch_bugs(|| Artifact::new(program, &layouts, options.memory_limit, true))?,
             architecture,
             options,
             stage,
@@ -84,6 +84,18 @@ pub(crate) fn run_resident(executable: &dyn Executable, inputs: &[GpuTensor]) ->
     }
 }
 
+/// The kernels that `compiled` runs on `inputs`, or `None` if it is not this backend's.
+pub fn gpu_executable(compiled: &Compiled<GpuTensor>, inputs: &[GpuTensor]) -> Result<Option<Arc<GpuExecutable>>> {
+    let program = compiled.executable.as_deref().and_then(|code| (code as &dyn Any).downcast_ref::<GpuProgram>());
+    program.map(|program| program.code_for(inputs, &stream_of(inputs)?)).transpose()
+}
+
+/// Loading code waits for the GPU, which would spoil a capture.
+pub fn check_can_compile(stream: &GpuStream) -> Result<()> {
+    let message = "a first call on such inputs compiles, and cannot be captured in a CUDA graph; make one before";
+    if is_captured(stream)? { Err(Error::new(ErrorKind::Unsupported, message)) } else { Ok(()) }
+}
+
 /// The stream that a call on `inputs` runs on.
 pub(crate) fn stream_of(inputs: &[GpuTensor]) -> Result<GpuStream> {
     let Some(first) = inputs.first().map(GpuTensor::stream) else { return GpuStream::default_of(0) };
@@ -109,7 +121,7 @@ struct GpuProgram {
     signature: Signature,
     options: Options,
     /// For the example inputs.
-    first: GpuExecutable,
+    first: Arc<GpuExecutable>,
     others: Cache<GpuExecutable>,
 }
 
@@ -127,7 +139,7 @@ impl GpuProgram {
         options: &Options,
     ) -> Result<Arc<dyn Executable>> {
         let program = Arc::new(program.clone());
-        let first = build(&program, ordinal, layouts, options)?;
+        let first = Arc::new(build(&program, ordinal, layouts, options)?);
         Ok(Arc::new(Self {
             signature: Signature::new(program),
             options: options.clone(),
@@ -137,15 +149,22 @@ impl GpuProgram {
     }
 
     fn run_resident(&self, inputs: &[GpuTensor]) -> Result<Vec<GpuTensor>> {
-        self.signature.check_inputs(inputs)?;
         let stream = stream_of(inputs)?;
-        if self.first.fits(inputs, &stream) {
-            return self.first.run(inputs, &stream);
+        self.code_for(inputs, &stream)?.run(inputs, &stream)
+    }
+
+    fn code_for(&self, inputs: &[GpuTensor], stream: &GpuStream) -> Result<Arc<GpuExecutable>> {
+        if self.first.fits(inputs, stream) {
+            return Ok(self.first.clone());
         }
+        self.signature.check_inputs(inputs)?;
         let layouts: Vec<Layout> = inputs.iter().map(layout_of).collect();
         let hash = FxBuildHasher.hash_one((stream.ordinal(), &layouts));
-        let make = || build(&self.signature.program, stream.ordinal(), layouts, &self.options);
-        self.others.get_or_make(hash, |code| code.fits(inputs, &stream), make)?.run(inputs, &stream)
+        let make = || {
+            check_can_compile(stream)?;
+            build(&self.signature.program, stream.ordinal(), layouts, &self.options)
+        };
+        self.others.get_or_make(hash, |code| code.fits(inputs, stream), make)
     }
 }
 

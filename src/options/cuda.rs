@@ -57,7 +57,9 @@ fn nvrtc_candidates() -> Vec<PathBuf> {
             false => format!("{DLL_PREFIX}nvrtc{DLL_SUFFIX}.{major}"),
         };
         let roots = packages.iter().map(|folder| folder.join(wheel)).chain(toolkits.iter().cloned());
-        let files = roots.flat_map(|root| ["lib", "lib64", "bin"].map(|folder| root.join(folder).join(&name)));
+        let files = roots.flat_map(|root| {
+            ["lib", "lib64", "bin", "bin/x86_64", "bin/x64"].map(|folder| root.join(folder).join(&name))
+        });
         candidates.extend(files.filter(|file| file.is_file()));
         candidates.push(name.into());
     }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use crate::emulation::{emulated, outcome};
+use crate::emulation::{emulated, outcome, stand_in};
 
 fn einjit(line: &str) -> Command {
     let mut command = emulated(env!("CARGO_BIN_EXE_einjit"));
@@ -44,6 +44,7 @@ fn planted_faults_are_caught() {
     for (text, fault, symptom) in [
         ("__syncthreads();", "", "elements are wrong"),
         ("row < 70", "row <= 70", "AddressSanitizer: heap-buffer-overflow"),
+        ("owned &= owned - 1", "owned = 0", "elements are wrong"),
         ("term < 37", "term < 36", "elements are wrong"),
         ("load<4>(&x", "load<4>(1 + &x", "misaligned address"),
     ] {
@@ -65,7 +66,7 @@ fn what_is_missing_is_named_and_falls_back_with_one_warning() {
             "too new for a driver of CUDA 12; run `pip install nvidia-cuda-nvrtc-cu12`",
         ),
         ("STANDIN_NVRTC_MAJOR", "11", "is too old; run `pip install nvidia-cuda-nvrtc`"),
-        ("STANDIN_ARCHITECTURE", "120", "cannot compile for sm_120; set EINJIT_NVRTC to a newer one"),
+        ("STANDIN_ARCHITECTURE", "61", "cannot compile for sm_61; run `pip install nvidia-cuda-nvrtc-cu12`"),
         ("EINJIT_NVRTC", "/no/such/file", "NVRTC was not found"),
         ("EINJIT_NVRTC", "README.md", "is not a working NVRTC"),
     ] {
@@ -85,9 +86,59 @@ fn what_is_missing_is_named_and_falls_back_with_one_warning() {
 #[ignore = "needs g++ and NVIDIA's wheels, which scripts/test provides"]
 fn a_driver_without_the_entry_points_is_refused() {
     let folder = tempfile::tempdir().unwrap();
-    fs::copy(crate::emulation::stand_in("libnvrtc.so"), folder.path().join("libcuda.so")).unwrap();
+    fs::copy(stand_in("libnvrtc.so"), folder.path().join("libcuda.so.1")).unwrap();
     let listing = succeeds(einjit("devices").env("LD_LIBRARY_PATH", folder.path()));
     assert!(listing.contains("the CUDA driver lacks cu"), "{listing}");
+}
+
+#[test]
+#[ignore = "needs g++ and NVIDIA's wheels, which scripts/test provides"]
+fn a_toolkits_stub_does_not_hide_the_driver() {
+    let stubs = tempfile::tempdir().unwrap();
+    fs::copy(stand_in("libnvrtc.so"), stubs.path().join("libcuda.so")).unwrap();
+    let folders = std::env::join_paths([stubs.path(), &stand_in("")]).unwrap();
+    assert!(succeeds(einjit("devices").env("LD_LIBRARY_PATH", folders)).contains("Stand-in for tests"));
+}
+
+#[test]
+#[ignore = "needs g++ and NVIDIA's wheels, which scripts/test provides"]
+fn each_gpu_gets_an_nvrtc_that_serves_it() {
+    let toolkit = tempfile::tempdir().unwrap();
+    fs::create_dir(toolkit.path().join("lib")).unwrap();
+    for major in [12, 13] {
+        fs::copy(stand_in("libnvrtc.so"), toolkit.path().join(format!("lib/libnvrtc.so.{major}"))).unwrap();
+    }
+    // Neither knows the last, which gets PTX.
+    for (architecture, chosen) in [("61", "NVRTC 12"), ("80", "NVRTC 13"), ("120", "NVRTC 13")] {
+        let run = |line: &str| {
+            let mut command = einjit(line);
+            command.env_remove("EINJIT_NVRTC").env_remove("VIRTUAL_ENV").env("CUDA_HOME", toolkit.path());
+            succeeds(command.env("STANDIN_ARCHITECTURE", architecture))
+        };
+        assert!(run("devices").contains(chosen));
+        assert!(
+            run("run tests/plans/cases/softmax.ein --random 0 --device gpu --check")
+                .contains("matches the interpreter")
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs g++ and NVIDIA's wheels, which scripts/test provides"]
+fn tensor_cores_are_used_only_where_they_exist_and_pass_the_probe() {
+    const PRODUCT: &str = "run tests/plans/cases/half.ein --random 0 --device gpu --check";
+    let succeeds_with = |architecture: &str, text: &str, fault: &str| {
+        let mut command = einjit(PRODUCT);
+        command.env("STANDIN_ARCHITECTURE", architecture).env("STANDIN_REPLACE", text).env("STANDIN_WITH", fault);
+        outcome(&mut command).0 == Some(0)
+    };
+    // Only tensor cores take 32 terms a turn, and the probe has one turn. So this fault shows that they are used.
+    assert!(succeeds_with("80", "", "") && !succeeds_with("80", "turn * 32 + k", "turn / 2 * 32 + k"));
+    // A misread layout, in either type or either direction, fails the probe.
+    for (text, fault) in [("load_squares<true>", "load_squares<false>"), ("multiply_f16(", "multiply_bf16(")] {
+        assert!(succeeds_with("80", text, fault), "{fault}");
+    }
+    assert!(succeeds_with("75", "turn * 32 + k", "turn / 2 * 32 + k"));
 }
 
 #[test]

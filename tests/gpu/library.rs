@@ -14,7 +14,7 @@ use crate::on_gpu;
 fn calls(name: &CStr) -> c_long {
     // SAFETY: the library is loaded, and this is the function's signature.
     unsafe {
-        let symbol = libc::dlsym(libc::dlopen(c"libcuda.so".as_ptr(), libc::RTLD_NOW), c"standin_calls".as_ptr());
+        let symbol = libc::dlsym(libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW), c"standin_calls".as_ptr());
         std::mem::transmute::<*mut libc::c_void, extern "C" fn(*const c_char) -> c_long>(symbol)(name.as_ptr())
     }
 }
@@ -119,7 +119,12 @@ fn other_strides_and_alignments_get_other_code() {
 #[ignore = "needs g++ and NVIDIA's wheels, which scripts/test provides"]
 fn long_programs_are_replayed_as_a_graph_on_new_arrays_from_several_threads() {
     with_stand_ins(|| {
-        let layers = "x = einsum('ij,jk->ik', x, w) + sum(x, axis=0) - sum(x, axis=1, keepdims=True)\n".repeat(4);
+        let layer = "x = einsum('ij,jk->ik', x, w) + sum(x, axis=0) - sum(x, axis=1, keepdims=True)\n";
+        // A scatter keeps such small layers from sharing one launch.
+        let layers = format!(
+            "const order: i64[3] = [2, 0, 1]\n{}",
+            format!("{layer}x = scatter_add(w, order, x, axis=0)\n").repeat(4)
+        );
         let program: BackendProgram =
             format!("input x: i64[3, 3]\ninput w: i64[3, 3]\n{layers}output x").parse().unwrap();
         let on_host = |seed: i64| {
@@ -169,7 +174,8 @@ fn running_out_of_memory_is_an_error() {
         let x = [upload(vec![1_f32; 64], &[64], &GpuStream::default_of(0).unwrap())];
         let huge = compile("input x: f32[64]\ny = broadcast_to(x, (100000000, 64))\noutput y", &x);
         assert_eq!(huge.run(&x).unwrap_err().message(), "cannot allocate 25600000000 bytes on the GPU");
-        let softmax: BackendProgram = "input x: f32[64]\ny = softmax(x, axis=0)\noutput y".parse().unwrap();
+        let softmax: BackendProgram =
+            "input x: f32[64]\noutput softmax(einsum('i,j,k->ijk', x, x, x), axis=(0, 1, 2))".parse().unwrap();
         assert_eq!(compile_with(&softmax, &x, &on_gpu().memory_limit(100)).unwrap_err().kind(), ErrorKind::Memory);
     });
 }
@@ -286,18 +292,35 @@ fn a_deep_product_sets_its_totals_aside() {
 
 #[test]
 #[ignore = "needs g++ and NVIDIA's wheels, which scripts/test provides"]
+fn chains_give_way_to_a_memory_limit() {
+    with_stand_ins(|| {
+        // The rows are too long for shared memory, and a chain keeps all its other arrays at once.
+        let text = format!("input x: f32[260, 9000]\n{}output x", "x = softmax(x, axis=1)\n".repeat(4));
+        let x = [Tensor::scalar(1_f32).broadcast_to(&[260, 9000]).unwrap().to_row_major().unwrap()];
+        let compile = |options: Options| compile_with(&text.parse().unwrap(), &x, &options);
+        let chained = compile(on_gpu()).unwrap().report().clone();
+        let least = compile(on_gpu().memory_limit(1)).unwrap_err().least_memory_limit().unwrap();
+        assert!(chained.kernels == 1 && 2 * least < chained.peak_bytes, "{least} bytes, and {chained:?}");
+        assert!(compile(on_gpu().memory_limit(least)).unwrap().report().peak_bytes <= least);
+    });
+}
+
+#[test]
+#[ignore = "needs g++ and NVIDIA's wheels, which scripts/test provides"]
 fn an_einsum_is_sliced_to_fit_a_memory_limit() {
     with_stand_ins(|| {
         // Slices of the odd axes start at addresses that vectors cannot load.
         let text = r#"
-            input x: f32[6, 6, 6]
-            input z: f32[3, 6, 6]
+            input x: f32[22, 22, 22]
+            input z: f32[21, 22, 22]
             output y = 2 * einsum("abc,gde,bdf,cef,ag->ga", x + 1, z, x, x, transpose(sum(z, axis=1), (1, 0)))
         "#;
         let program: BackendProgram = text.parse().unwrap();
         let numbers = |count: usize| (0..count).map(|i| (i * i % 13 % 3) as f32 - 1.0).collect::<Vec<_>>();
-        let inputs =
-            [Tensor::from_vec(numbers(216), &[6; 3]).unwrap(), Tensor::from_vec(numbers(108), &[3, 6, 6]).unwrap()];
+        let inputs = [
+            Tensor::from_vec(numbers(10648), &[22; 3]).unwrap(),
+            Tensor::from_vec(numbers(10164), &[21, 22, 22]).unwrap(),
+        ];
         let run = |options: Options| {
             let compiled = compile_with(&program, &inputs, &options).unwrap();
             (compiled.run(&inputs).unwrap()[0].to_vec::<f32>().unwrap(), compiled.report().clone())

@@ -62,7 +62,7 @@ fn example_programs_compile() {
 fn every_schedule_compiles() {
     let names = PROGRAMS.iter().flat_map(|(_, text)| compiles_without_spills(&text.parse().unwrap()));
     let kinds: BTreeSet<String> = names.map(|name| name.split('_').next().unwrap().to_owned()).collect();
-    assert_eq!(Vec::from_iter(kinds), ["contract", "map", "reduce", "scatter", "transpose"]);
+    assert_eq!(Vec::from_iter(kinds), ["chain", "contract", "map", "reduce", "scatter", "transpose"]);
 }
 
 #[test]
@@ -71,6 +71,8 @@ fn the_largest_tiles_do_not_spill() {
     for (dtype, subscripts, a, b, more) in [
         ("f32", "ik,kj->ij", "4096, 4096", "4096, 4096", ""),
         ("f32", "ki,jk->ij", "4095, 4093", "4091, 4095", ""),
+        ("f16", "ik,kj->ij", "4096, 4096", "4096, 4096", ""),
+        ("bf16", "ki,jk->ij", "5001, 4093", "4091, 5001", ""),
         ("f64", "ik,jk->ij", "4096, 4095", "4096, 4095", ""),
         ("f32", "ik,kj->ij", "70000, 40001", "40001, 4096", ""),
         ("f32", "ik,kj->ij", "2048, 2047", "2047, 2048", ", semiring='max'"),

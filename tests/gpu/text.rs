@@ -31,6 +31,32 @@ fn a_layer_is_one_kernel() {
 }
 
 #[test]
+fn work_along_rows_is_one_launch() {
+    let normalized =
+        "d = x - mean(x, axis=-1, keepdims=True)\ny = d / sqrt(mean(d * d, axis=-1, keepdims=True) + 1e-5)";
+    for shape in ["2048, 1000", "100003, 8", "64, 12, 512", "512, 50000", "32"] {
+        for work in ["y = softmax(x, axis=-1)", "y = x - logsumexp(x, axis=-1, keepdims=True)", normalized] {
+            assert_eq!(kinds(&format!("input x: f32[{shape}]\n{work}\noutput y")), ["chain"], "{shape}: {work}");
+        }
+    }
+    // A few thread blocks would leave most of a GPU idle.
+    assert!(kinds("input x: f32[2, 10000000]\noutput softmax(x, axis=1)").len() > 2);
+}
+
+#[test]
+fn a_long_scatter_into_few_bins_fills_the_gpu() {
+    for dtype in ["f32", "i64"] {
+        let text = format!(
+            "input x: {dtype}[256]\ninput i: i64[100000000]\ninput v: {dtype}[100000000]\noutput scatter_add(x, i, v, axis=0)"
+        );
+        let plan = explain(&text.parse().unwrap(), Stage::Plan).unwrap();
+        let launches = plan.lines().filter(|line| line.contains(&format!("| scatter_{dtype}_")));
+        let blocks = launches.map(|line| line.split_whitespace().nth(2).unwrap().parse::<usize>().unwrap());
+        assert!(blocks.max().unwrap() > 1000, "{plan}");
+    }
+}
+
+#[test]
 fn each_kind_of_shape_gets_its_schedule() {
     let product =
         |subscripts, a, b| format!("input a: f32[{a}]\ninput b: f32[{b}]\ny = einsum('{subscripts}', a, b)\noutput y");
@@ -46,7 +72,11 @@ fn each_kind_of_shape_gets_its_schedule() {
 #[test]
 fn the_fixed_programs_reach_every_mechanism() {
     let all: String = PROGRAMS.iter().map(|(_, text)| cuda(text)).collect();
-    for words in ["tiles of 128 x 128", "of_warp", "__shfl_xor_sync", "square1", "owner", "continue;", "total[v]"] {
+    let of_tiles = ["tiles of 128 x 128", "+ s < 21", "load_squares<true>", "load_squares<false>", "multiply_bf16("];
+    let of_chains = ["u8 local[", "if (g0 <"];
+    for words in
+        ["of_warp", "__shfl_xor_sync", "square1", "owner", "total[v]"].iter().chain(&of_tiles).chain(&of_chains)
+    {
         assert!(all.contains(words), "{words}");
     }
 }

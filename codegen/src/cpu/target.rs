@@ -7,7 +7,7 @@ use einjit_ir::DType;
 
 use super::Isa;
 use crate::kernel::{Binary, Body, Combine, Kernel, Node, Role, Unary, Write};
-use crate::plan::{Blocking, Grouping, Target};
+use crate::plan::{Blocking, Target};
 
 pub(super) const LINE_BYTES: usize = 64;
 /// The first-level data cache. Addresses a multiple of a way's size apart share one of its sets.
@@ -32,7 +32,13 @@ pub(crate) const TARGET: Target = Target {
     // The walker finds each operand's address.
     cycles_per_slice: 200.0,
     cycles_per_kernel: 60.0,
-    grouping: Grouping::Blocks(Blocking {
+    has_epilogues: false,
+    blocking: Blocking {
+        stays_alone: |_| false,
+        // The kernels of a group are rows of a table, and a step without threads costs next to nothing.
+        most_kernels: usize::MAX,
+        chains_whole_kernels: false,
+        most_local_bytes: usize::MAX,
         line_bytes: LINE_BYTES,
         // A few such arrays fit the first-level cache together.
         wanted_bytes: FIRST_LEVEL_BYTES / 4.0,
@@ -43,6 +49,7 @@ pub(crate) const TARGET: Target = Target {
         // Worth a thread of its own, and worth a call.
         least_cycles: 8_000.0,
         least_kernel_cycles: 200.0,
+        wanted_blocks: 2.0,
         enough_blocks: 16.0,
         // An operand in the first-level cache needs no packing, and one in the second is packed cheaply.
         rows_by_shared_bytes: [(FIRST_LEVEL_BYTES / 2.0, 16.0), (SECOND_LEVEL_BYTES / 2.0, 64.0)],
@@ -51,7 +58,7 @@ pub(crate) const TARGET: Target = Target {
         streaming_cycles_per_byte: 2.0,
         cached_bytes: SECOND_LEVEL_BYTES,
         round_trip_cost: 12,
-    }),
+    },
 };
 
 /// The registers that a kernel's arithmetic runs in.

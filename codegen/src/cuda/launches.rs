@@ -3,9 +3,10 @@
 use einjit_ir::Result;
 use rustc_hash::FxHashMap;
 
+use super::chain::Chain;
 use super::routine::Routine;
 use super::{Argument, Function, Launch, VECTOR_ALIGNMENT, element, emit, place_buffers, schedule};
-use crate::kernel::{Access, BufferId};
+use crate::kernel::BufferId;
 use crate::plan::{self, Plan, Step};
 
 #[derive(Default)]
@@ -13,11 +14,16 @@ pub(super) struct Launches {
     pub functions: Vec<Function>,
     pub steps: Vec<Vec<Launch>>,
     pub constants: Vec<u8>,
+    has_tensor_cores: bool,
     by_routine: FxHashMap<Routine, (usize, u32)>,
     by_text: FxHashMap<String, usize>,
 }
 
 impl Launches {
+    pub fn new(has_tensor_cores: bool) -> Self {
+        Self { has_tensor_cores, ..Self::default() }
+    }
+
     /// `aligned` says for the first bases whether they are aligned for vectors. All others are.
     pub fn add(&mut self, plan: &Plan, starts: &[Argument], aligned: &[bool]) -> Result<()> {
         let is_aligned = |buffer: BufferId, offset: i64| {
@@ -43,24 +49,35 @@ impl Launches {
             }
             let mut launches = Vec::new();
             for group in step.groups() {
-                let (routine, accesses) = Routine::of_group(group, |access| is_aligned(access.buffer, access.offset))?;
-                let (function, thread_blocks) = self.function(routine)?;
-                let argument = |access: &Access| element(plan, starts, access.buffer, access.offset);
-                launches.push(Launch { function, thread_blocks, arguments: accesses.iter().map(argument).collect() });
+                let ((function, thread_blocks), places) = if group.members.len() == 1 || group.has_epilogue {
+                    let (routine, accesses) =
+                        Routine::of_group(group, |access| is_aligned(access.buffer, access.offset))?;
+                    (self.of_routine(routine)?, accesses.iter().map(|access| (access.buffer, access.offset)).collect())
+                } else {
+                    let chain = Chain::new(plan, group, is_aligned);
+                    let places: Vec<_> = chain.parameters.iter().map(|each| (each.buffer, each.offset)).collect();
+                    (self.intern(emit::chain::function(&chain)?), places)
+                };
+                let arguments = places.into_iter().map(|(buffer, offset)| element(plan, starts, buffer, offset));
+                launches.push(Launch { function, thread_blocks, arguments: arguments.collect() });
             }
             self.steps.push(launches);
         }
         Ok(())
     }
 
-    fn function(&mut self, routine: Routine) -> Result<(usize, u32)> {
+    fn of_routine(&mut self, routine: Routine) -> Result<(usize, u32)> {
         if let Some(&known) = self.by_routine.get(&routine) {
             return Ok(known);
         }
-        let (new, thread_blocks) = emit::function(&routine, &schedule::choose(&routine))?;
+        let new = self.intern(emit::function(&routine, &schedule::choose(&routine, self.has_tensor_cores))?);
+        self.by_routine.insert(routine, new);
+        Ok(new)
+    }
+
+    fn intern(&mut self, (new, thread_blocks): (Function, u32)) -> (usize, u32) {
         let position = *self.by_text.entry(new.text.clone()).or_insert(self.functions.len());
         self.functions.extend((position == self.functions.len()).then_some(new));
-        self.by_routine.insert(routine, (position, thread_blocks));
-        Ok((position, thread_blocks))
+        (position, thread_blocks)
     }
 }

@@ -1,5 +1,6 @@
 //! The GPU back end: a plan becomes CUDA C functions, and a list of launches.
 
+mod chain;
 mod emit;
 mod launches;
 mod routine;
@@ -33,6 +34,7 @@ pub struct Function {
     pub name: String,
     /// The length of its one-dimensional thread blocks.
     pub threads: u32,
+    uses_tensor_cores: bool,
     text: String,
     schedule: String,
 }
@@ -63,7 +65,7 @@ pub struct Launch {
     pub arguments: Vec<Argument>,
 }
 
-/// A program, planned and written as CUDA C. It is the same for every GPU, and so is the order of its sums.
+/// A program, planned and written as CUDA C. It is the same for every GPU with tensor cores, and for every one without.
 ///
 /// Every base but an input is aligned to [`VECTOR_ALIGNMENT`]. The scratch begins with one 64-bit word per check, which
 /// must be zero at the start of a run.
@@ -79,15 +81,33 @@ pub struct Artifact {
 
 impl Artifact {
     /// Plans `program` for inputs with these layouts, in at most `memory_limit` bytes of scratch memory.
-    pub fn new(program: &Specialized, inputs: &[Layout], memory_limit: Option<usize>) -> Result<Self> {
+    pub fn new(
+        program: &Specialized,
+        inputs: &[Layout],
+        memory_limit: Option<usize>,
+        has_tensor_cores: bool,
+    ) -> Result<Self> {
         let strides: Vec<&[isize]> = inputs.iter().map(|input| &input.strides[..]).collect();
         let scratch = &|plan: &Plan| Scratch { shared_bytes: plan.memory.shared_bytes, bytes_per_worker: 0 };
-        let plan =
-            plan::plan(program, &strides, &schedule::TARGET, memory_limit.map(|bytes| Limit { bytes, scratch }))?;
-        let mut writer = Launches::default();
+        let limit = || memory_limit.map(|bytes| Limit { bytes, scratch });
+        let plan = plan::plan(program, &strides, &schedule::TARGET, limit()).or_else(|chained| {
+            // A chain keeps all its arrays at once, so kernels that run one by one may need less.
+            let Some(least) = chained.least_memory_limit() else { return Err(chained) };
+            let mut one_by_one = schedule::TARGET;
+            one_by_one.blocking.most_kernels = 1;
+            plan::plan(program, &strides, &one_by_one, limit()).map_err(|error| {
+                if error.least_memory_limit().is_some_and(|less| less < least) { error } else { chained }
+            })
+        })?;
+        let mut writer = Launches::new(has_tensor_cores);
         let starts = place_buffers(&plan, program.program().outputs().len(), &mut writer.constants);
         writer.add(&plan, &starts, &inputs.iter().map(|input| input.is_aligned).collect::<Vec<_>>())?;
         Ok(Self { plan, functions: writer.functions, steps: writer.steps, starts, constants: writer.constants })
+    }
+
+    /// Whether any function needs tensor cores.
+    pub fn uses_tensor_cores(&self) -> bool {
+        self.functions.iter().any(|function| function.uses_tensor_cores)
     }
 
     /// The distinct functions.

@@ -110,7 +110,7 @@ impl Routine {
         let fits = |&length: &usize| {
             length <= longest && axes.last().is_some_and(|&axis| self.is_packed(operand, axis, length))
         };
-        [4, 2].into_iter().find(fits).unwrap_or(1)
+        [8, 4, 2].into_iter().find(fits).unwrap_or(1)
     }
 
     /// The farthest that any operand gets from its first element.

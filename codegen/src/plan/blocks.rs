@@ -27,8 +27,13 @@ pub(super) fn block(clusters: Vec<Cluster>, graph: &mut Graph, blocking: &Blocki
             grid_axes: chosen.iter().map(|&(shared, _)| axes[shared]).collect(),
         };
         let members = own.into_iter().zip(&cluster.members).map(member).collect();
-        let mut group = Group { grid: chosen.iter().map(|&(_, axis)| axis).collect(), members, cycles: cluster.cycles };
-        localize(&mut group, buffers, &uses);
+        let mut group = Group {
+            grid: chosen.iter().map(|&(_, axis)| axis).collect(),
+            members,
+            has_epilogue: cluster.has_epilogue,
+            cycles: cluster.cycles,
+        };
+        localize(&mut group, buffers, &uses, blocking.most_local_bytes);
         group
     };
     clusters.into_iter().map(group).collect()
@@ -47,7 +52,7 @@ fn choose_grid(cluster: &Cluster, kernels: &[Kernel], blocking: &Blocking) -> Sm
         Reverse(largest.strides[own_axes[shared]].checked_abs().filter(|&stride| stride != 0).unwrap_or(i64::MAX))
     });
 
-    let for_threads = (cluster.cycles / blocking.least_cycles).min(2.0);
+    let for_threads = (cluster.cycles / blocking.least_cycles).min(blocking.wanted_blocks);
     let for_calls = cluster.cycles / (blocking.least_kernel_cycles * kernels.len() as f64);
     let for_cache = (bytes / blocking.wanted_bytes).min(for_calls);
     let mut wanted = for_cache.max(for_threads);
@@ -78,8 +83,9 @@ fn choose_grid(cluster: &Cluster, kernels: &[Kernel], blocking: &Blocking) -> Sm
     grid
 }
 
-/// Makes local every buffer that only this group uses, and that its blocks cut the same way in every access.
-fn localize(group: &mut Group, buffers: &mut [Buffer], uses: &[usize]) {
+/// Makes local the buffers that only this group uses, and that its blocks cut the same way in every access, up to `room`
+/// bytes of them.
+fn localize(group: &mut Group, buffers: &mut [Buffer], uses: &[usize], mut room: usize) {
     let mut accesses: Vec<(BufferId, usize, usize)> = Vec::new();
     for (index, member) in group.members.iter().enumerate() {
         accesses
@@ -105,8 +111,10 @@ fn localize(group: &mut Group, buffers: &mut [Buffer], uses: &[usize]) {
         if located.iter().any(|(_, cuts)| *cuts != located[0].1) {
             continue;
         }
-        located[0].1.iter().zip(&group.grid).for_each(|(&cut, axis)| buffer.shape[cut] = axis.block);
-        buffer.storage = Storage::Local;
+        let mut local = Buffer { storage: Storage::Local, ..buffer.clone() };
+        located[0].1.iter().zip(&group.grid).for_each(|(&cut, axis)| local.shape[cut] = axis.block);
+        let Some(left) = room.checked_sub(local.bytes()) else { continue };
+        (*buffer, room) = (local, left);
         let strides = row_major(&buffer.shape);
         for (&(_, index, operand), (location, _)) in accesses.iter().zip(&located) {
             group.members[index].kernel.operands[operand] = location.within(id, 0, &strides);

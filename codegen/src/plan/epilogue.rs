@@ -2,47 +2,46 @@
 
 use smallvec::SmallVec;
 
+use super::Graph;
+use super::group::Cluster;
 use super::locate::locate;
-use super::{Graph, Group, Member, Target};
 use crate::kernel::{Access, Axis, Buffer, BufferId, Kernel, Role, Storage, Write};
 
-/// Gives groups of one kernel, or of a reduction and its epilogue. The two then have the same axes, but for the reduced
-/// ones, which have extent 1 in the epilogue; and the buffer between them is local.
-pub(super) fn attach(graph: &mut Graph, target: &Target) -> Vec<Group> {
-    let (buffers, kernels) = (&mut graph.buffers, std::mem::take(&mut graph.kernels));
+/// Pairs kernels that are in no longer chain. The two then have the same axes, but for the reduced ones, which have
+/// extent 1 in the epilogue; and the buffer between them is local.
+pub(super) fn attach(clusters: &mut Vec<Cluster>, graph: &mut Graph) {
+    let (buffers, kernels) = (&mut graph.buffers, &mut graph.kernels);
     let mut uses = vec![0; buffers.len()];
     kernels.iter().flat_map(|kernel| &kernel.operands).for_each(|access| uses[access.buffer.index()] += 1);
 
-    let mut chains: Vec<Vec<Kernel>> = Vec::new();
     let mut last_writer: Vec<Option<usize>> = vec![None; buffers.len()];
-    for kernel in kernels {
-        last_writer[kernel.result().buffer.index()] = Some(chains.len());
-        let paired = kernel.reads().iter().find_map(|read| {
-            let buffer = &buffers[read.buffer.index()];
-            let position = last_writer[read.buffer.index()]?;
-            let [reduction] = &chains.get(position)?[..] else { return None };
+    for here in 0..clusters.len() {
+        let members = &clusters[here].members;
+        members.iter().for_each(|&(kernel, _)| last_writer[kernels[kernel].result().buffer.index()] = Some(here));
+        let reader = members[members.len() - 1].0;
+        let pair = |read: &Access| {
+            let (buffer, there) = (&buffers[read.buffer.index()], last_writer[read.buffer.index()]?);
+            let are_alone =
+                if there == here { members.len() == 2 } else { members.len() + clusters[there].members.len() == 2 };
+            let reduction = clusters[there].members.first().filter(|_| are_alone)?.0;
             // The reduction moves down to its reader, so what it reads must stay the same until then.
-            let is_settled = |read: &Access| last_writer[read.buffer.index()].is_none_or(|writer| writer < position);
+            let is_settled = |read: &Access| last_writer[read.buffer.index()].is_none_or(|writer| writer < there);
             let is_private = buffer.storage == Storage::Shared && uses[read.buffer.index()] == 2;
-            let may_move = is_private && reduction.reads().iter().all(is_settled);
-            Some((position, read.buffer, may_move.then(|| over_axes_of(reduction, &kernel, read, buffer))??))
-        });
-        let chain = match paired {
-            Some((position, between, epilogue)) => {
-                localize(buffers, between);
-                chains[position].drain(..).chain([epilogue]).collect()
-            }
-            None => vec![kernel],
+            let may_move = is_private && kernels[reduction].reads().iter().all(is_settled);
+            let epilogue = may_move.then(|| over_axes_of(&kernels[reduction], &kernels[reader], read, buffer))??;
+            Some((there, reduction, read.buffer, epilogue))
         };
-        chains.push(chain);
+        let Some((there, reduction, between, epilogue)) = kernels[reader].reads().iter().find_map(pair) else {
+            continue;
+        };
+        localize(buffers, between);
+        kernels[reader] = epilogue;
+        clusters[there].members.clear();
+        let cycles = std::mem::take(&mut clusters[there].cycles) + clusters[here].cycles;
+        let members = [reduction, reader].map(|kernel| (kernel, SmallVec::new())).into();
+        clusters[here] = Cluster { axes: SmallVec::new(), members, has_epilogue: true, cycles };
     }
-
-    let group = |chain: Vec<Kernel>| Group {
-        grid: SmallVec::new(),
-        cycles: chain.iter().map(target.cycles).sum(),
-        members: chain.into_iter().map(|kernel| Member { kernel, grid_axes: SmallVec::new() }).collect(),
-    };
-    chains.into_iter().filter(|chain| !chain.is_empty()).map(group).collect()
+    clusters.retain(|cluster| !cluster.members.is_empty());
 }
 
 fn localize(buffers: &mut [Buffer], id: BufferId) {

@@ -16,6 +16,7 @@ pub(super) struct Cluster {
     pub axes: SharedAxes,
     /// Kernels in order, each with its own axis for each shared one.
     pub members: Vec<(usize, SmallVec<[usize; 4]>)>,
+    pub has_epilogue: bool,
     pub cycles: f64,
 }
 
@@ -23,6 +24,8 @@ pub(super) struct Cluster {
 struct Growing {
     axes: SharedAxes,
     kernels: Vec<usize>,
+    /// How many more kernels it can take.
+    room: usize,
     cycles: f64,
     /// The size of its largest array.
     bytes: f64,
@@ -77,11 +80,11 @@ struct Clustering<'a> {
 }
 
 /// The clusters, in an order that runs.
-pub(super) fn cluster(graph: &Graph, target: &Target, blocking: &Blocking) -> Vec<Cluster> {
+pub(super) fn cluster(graph: &Graph, target: &Target) -> Vec<Cluster> {
     let mut clustering = Clustering {
         graph,
         target,
-        blocking,
+        blocking: &target.blocking,
         clusters: Vec::new(),
         roots: UnionFind::default(),
         classes: UnionFind::default(),
@@ -107,7 +110,8 @@ impl Clustering<'_> {
         // Alone, a kernel is cut into tasks by its own schedule, whatever blocks it would take in a group.
         let parallelism =
             if is_heavy(kernel, self.blocking) { self.blocking.enough_blocks } else { most_blocks(&axes) };
-        let alone = Growing { axes, bytes, parallelism, cycles, position: index + 1, ..Growing::default() };
+        let room = if (self.blocking.stays_alone)(kernel) { 0 } else { self.blocking.most_kernels - 1 };
+        let alone = Growing { axes, room, bytes, parallelism, cycles, position: index + 1, ..Growing::default() };
 
         let mut candidates = self.candidates(index);
         candidates.sort_by(|a, b| b.is_producer.cmp(&a.is_producer).then(b.bytes.total_cmp(&a.bytes)));
@@ -241,8 +245,11 @@ impl Clustering<'_> {
             } else {
                 other.ready < merged.position
             };
-            *joined = may_move && !axes.is_empty() && loses_nothing(&merged) && loses_nothing(other);
+            let fits = other.room > 0 && other.kernels.len() <= merged.room;
+            let has_blocks = !axes.is_empty() || self.blocking.chains_whole_kernels;
+            *joined = may_move && fits && has_blocks && loses_nothing(&merged) && loses_nothing(other);
             if *joined {
+                merged.room -= other.kernels.len();
                 merged.axes = axes;
                 merged.cycles += other.cycles;
                 merged.ready = merged.ready.max(other.ready);
@@ -272,7 +279,7 @@ impl Clustering<'_> {
                 };
                 (kernel, axes.iter().map(own_axis).collect())
             };
-            Cluster { members: kernels.into_iter().map(member).collect(), axes, cycles }
+            Cluster { members: kernels.into_iter().map(member).collect(), axes, has_epilogue: false, cycles }
         };
         clusters.into_iter().map(finish).collect()
     }

@@ -35,7 +35,7 @@ pub(crate) use loops::{Argument, Call, Loop};
 pub(crate) use memory::{ALIGNMENT, Memory};
 pub(crate) use provenance::Provenance;
 pub(crate) use slicing::Limit;
-pub(crate) use target::{Blocking, Grouping, Scratch, Target};
+pub(crate) use target::{Blocking, Scratch, Target};
 
 /// Kernels in an order that runs, with the buffers that they name.
 #[derive(Default)]
@@ -108,6 +108,8 @@ pub(crate) struct Group {
     /// Outermost first. Only the last may end in a short block.
     pub grid: SmallVec<[GridAxis; 3]>,
     pub members: Vec<Member>,
+    /// Whether its members are a reduction and the elementwise kernel that gets each total in a register.
+    pub has_epilogue: bool,
     pub cycles: f64,
 }
 
@@ -262,13 +264,12 @@ fn finish(mut graph: Graph, target: &Target) -> Result<Outline> {
 fn fuse(graph: &mut Graph, target: &Target) -> Result<Vec<Group>> {
     inline::inline_producers(graph, target);
     graph.remove_dead_kernels();
-    if let Grouping::Blocks(blocking) = &target.grouping {
-        recompute::recompute_distant_values(graph, target, blocking);
-        graph.remove_dead_kernels();
-    }
+    recompute::recompute_distant_values(graph, target);
+    graph.remove_dead_kernels();
     split::split_deep_reductions(graph, target.partials)?;
-    Ok(match &target.grouping {
-        Grouping::Blocks(blocking) => blocks::block(group::cluster(graph, target, blocking), graph, blocking),
-        Grouping::Epilogues => epilogue::attach(graph, target),
-    })
+    let mut clusters = group::cluster(graph, target);
+    if target.has_epilogues {
+        epilogue::attach(&mut clusters, graph);
+    }
+    Ok(blocks::block(clusters, graph, &target.blocking))
 }

@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Blocking, Graph, Target};
+use super::{Graph, Target};
 use crate::kernel::{Access, BufferId, Kernel, RESULT, Storage};
 
 /// A reader is distant if the kernels since the last use take this many times as long as the value's own.
@@ -19,7 +19,8 @@ struct Recipe {
     last_use: f64,
 }
 
-pub(super) fn recompute_distant_values(graph: &mut Graph, target: &Target, blocking: &Blocking) {
+pub(super) fn recompute_distant_values(graph: &mut Graph, target: &Target) {
+    let blocking = &target.blocking;
     let (mut writers, mut last_reader) = (vec![0; graph.buffers.len()], vec![0; graph.buffers.len()]);
     for (index, kernel) in graph.kernels.iter().enumerate() {
         writers[kernel.result().buffer.index()] += 1;

@@ -16,19 +16,22 @@ pub(crate) struct Target {
     /// What a slice, and each kernel in it, costs beside its arithmetic.
     pub cycles_per_slice: f64,
     pub cycles_per_kernel: f64,
-    pub grouping: Grouping,
-}
-
-/// How kernels are made to share a pass over memory.
-pub(crate) enum Grouping {
-    /// Chains run on one cache-sized block at a time.
-    Blocks(Blocking),
-    /// A reduction hands each total to the elementwise kernel that reads it.
-    Epilogues,
+    /// Chains of kernels run on one block of their shared axes at a time.
+    pub blocking: Blocking,
+    /// Whether a reduction outside any chain hands each total to the elementwise kernel that reads it.
+    pub has_epilogues: bool,
 }
 
 /// What makes a good block.
 pub(crate) struct Blocking {
+    /// Whether a kernel would lose too much by running block by block.
+    pub stays_alone: fn(&Kernel) -> bool,
+    /// The longest chain.
+    pub most_kernels: usize,
+    /// Whether brief kernels form a chain even if they share no axis.
+    pub chains_whole_kernels: bool,
+    /// The room for the values that never leave a block. Any more stay in shared buffers.
+    pub most_local_bytes: usize,
     pub line_bytes: usize,
     /// Blocks grow until their largest array has this size.
     pub wanted_bytes: f64,
@@ -39,6 +42,8 @@ pub(crate) struct Blocking {
     /// The least work in a block, and in one kernel's share of it.
     pub least_cycles: f64,
     pub least_kernel_cycles: f64,
+    /// A chain with the work for it is cut into at least so many blocks, whatever their size.
+    pub wanted_blocks: f64,
     /// Grouping may not leave fewer blocks than this, unless there were fewer before.
     pub enough_blocks: f64,
     /// For a contraction's operand that every block reads again, the rows that repay it: if it has at most so many

@@ -81,7 +81,7 @@ impl Plan {
                 let is_inside = match buffer.storage {
                     Storage::Input(_) => true,
                     // An epilogue's is a register.
-                    Storage::Local => group.grid.is_empty() || stays_within(&block, access, buffer.elements()),
+                    Storage::Local => group.has_epilogue || stays_within(&block, access, buffer.elements()),
                     _ => stays_within(kernel, access, buffer.elements()),
                 };
                 ensure!(is_inside, "x{operand} leaves its buffer of shape {:?}", buffer.shape);

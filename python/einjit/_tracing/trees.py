@@ -22,7 +22,7 @@ _DEEPEST_STATE = 6
 
 _LIBRARIES = sys.stdlib_module_names | {
     *("einjit", "numpy", "scipy", "torch", "jax", "jaxlib", "opt_einsum", "cotengra", "autoray", "extended_einsum"),
-    *("pandas", "pytest", "_pytest", "coverage", "IPython", "ipykernel", "debugpy", "_pydevd_bundle"),
+    *("cupy", "pandas", "pytest", "_pytest", "coverage", "IPython", "ipykernel", "debugpy", "_pydevd_bundle"),
 }
 
 Filler = Callable[[Iterator[Any]], Any]
@@ -74,7 +74,15 @@ def describe(trees: Iterable[Any], inputs: list[Any], key: list[Any]) -> None:
             describe(branches[1], inputs, key)
         elif is_array(tree):
             inputs.append(tree)
-            key += kind, tree.shape, tree.dtype, getattr(tree, "device", None), getattr(tree, "weak_type", None)
+            # CuPy's devices have no hash.
+            device = getattr(tree, "device", None)
+            key += (
+                kind,
+                tree.shape,
+                tree.dtype,
+                device if device.__hash__ else repr(device),
+                getattr(tree, "weak_type", None),
+            )
         elif isinstance(tree, _FIXED + _FUNCTIONS) or hasattr(tree, "__wrapped__") or _is_torch_constant(tree):
             key.append(describe_static(tree))
         else:

@@ -6,7 +6,10 @@ use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use einjit_ir::{Error, ErrorKind, Result};
+use libloading::Library;
 
+/// The name without a number may be a toolkit's stub, which is only for linking.
+const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 /// The oldest driver that has every entry point, as 1000 * major + 10 * minor.
 const OLDEST_VERSION: i32 = 12_000;
 /// The pool keeps this share of a GPU's memory for later calls, and gives the rest back to other libraries.
@@ -16,15 +19,20 @@ const KEPT_SHARE: usize = 8;
 pub(super) type Status = c_uint;
 
 /// After one of these, which any library's kernel may have caused, every call fails.
-const LASTING_FAULTS: [CUresult; 8] = [
+const LASTING_FAULTS: [CUresult; 13] = [
+    CUresult::CUDA_ERROR_CONTAINED,
     CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
     CUresult::CUDA_ERROR_LAUNCH_TIMEOUT,
+    CUresult::CUDA_ERROR_ASSERT,
     CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR,
     CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION,
     CUresult::CUDA_ERROR_MISALIGNED_ADDRESS,
     CUresult::CUDA_ERROR_INVALID_ADDRESS_SPACE,
     CUresult::CUDA_ERROR_INVALID_PC,
     CUresult::CUDA_ERROR_LAUNCH_FAILED,
+    CUresult::CUDA_ERROR_TENSOR_MEMORY_LEAK,
+    CUresult::CUDA_ERROR_MPS_CLIENT_TERMINATED,
+    CUresult::CUDA_ERROR_EXTERNAL_DEVICE,
 ];
 
 /// Lists every entry point in use. The compiler checks their parameters against `cudarc`'s.
@@ -36,19 +44,21 @@ macro_rules! entry_points {
         pub(super) struct Api {
             $(pub(super) $name: unsafe extern "C" fn($($parameter),*) -> Status,)*
             cuGetErrorName: unsafe extern "C" fn(Status, *mut *const c_char) -> Status,
+            _library: Library,
         }
 
         impl Api {
             /// The error is the name of one that is missing.
             ///
             /// # Safety
-            /// The driver's library is present.
-            unsafe fn load() -> Result<Self, &'static str> {
+            /// `library` is the driver.
+            unsafe fn load(library: Library) -> Result<Self, &'static str> {
                 // SAFETY: the caller's promise, and these are the signatures in cuda.h.
                 unsafe {
                     Ok(Self {
-                        $($name: entry_point(stringify!($name))?,)*
-                        cuGetErrorName: entry_point("cuGetErrorName")?,
+                        $($name: entry_point(&library, stringify!($name))?,)*
+                        cuGetErrorName: entry_point(&library, "cuGetErrorName")?,
+                        _library: library,
                     })
                 }
             }
@@ -103,10 +113,10 @@ entry_points! {
 }
 
 /// # Safety
-/// The driver's library is present, and `F` is the type of its function `name`.
-unsafe fn entry_point<F: Copy>(name: &'static str) -> Result<F, &'static str> {
-    // SAFETY: the caller's promise, and the library is never unloaded.
-    unsafe { sys::culib().get::<F>(name.as_bytes()) }.map(|symbol| *symbol).map_err(|_| name)
+/// `F` is the type of the function `name`, and is not called once `library` is dropped.
+unsafe fn entry_point<F: Copy>(library: &Library, name: &'static str) -> Result<F, &'static str> {
+    // SAFETY: the caller's promise.
+    unsafe { library.get::<F>(name.as_bytes()) }.map(|symbol| *symbol).map_err(|_| name)
 }
 
 static API: OnceLock<Api> = OnceLock::new();
@@ -159,8 +169,8 @@ pub(super) fn version() -> Result<(i32, i32)> {
 
 fn load() -> Result<i32> {
     const ADVICE: &str = "install NVIDIA's driver, version 525 or newer";
-    // SAFETY: this loads the system's CUDA driver, which is made to be loaded so, and `load` follows only if it is there.
-    let Some(loaded) = (unsafe { sys::is_culib_present().then(|| Api::load()) }) else {
+    // SAFETY: this loads the system's CUDA driver, which is made to be loaded so.
+    let Ok(loaded) = (unsafe { Library::new(LIBRARY).map(|library| Api::load(library)) }) else {
         return Err(unavailable(format!("the CUDA driver (libcuda) was not found; {ADVICE}")));
     };
     let loaded = loaded.map_err(|name| unavailable(format!("the CUDA driver lacks {name}; {ADVICE}")))?;
@@ -188,6 +198,7 @@ pub struct Gpu {
     memory_bytes: usize,
     context: sys::CUcontext,
     pub(super) pool: sys::CUmemoryPool,
+    pub(super) tensor_cores_work: OnceLock<bool>,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -244,7 +255,15 @@ impl Gpu {
         // SAFETY: it writes only to `context`.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, device)) }?;
         let architecture = (10 * major + minor) as u32;
-        let gpu = Self { ordinal, name, architecture, memory_bytes, context, pool: null_mut() };
+        let gpu = Self {
+            ordinal,
+            name,
+            architecture,
+            memory_bytes,
+            context,
+            pool: null_mut(),
+            tensor_cores_work: OnceLock::new(),
+        };
         let pool = gpu.enter(|| create_pool(ordinal, memory_bytes / KEPT_SHARE))?;
         Ok(Self { pool, ..gpu })
     }

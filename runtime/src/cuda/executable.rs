@@ -11,11 +11,14 @@ use super::driver::{Gpu, call};
 use super::graph::Graph;
 use super::kernel::Kernel;
 use super::memory::{Allocation, download};
-use super::{GpuStream, GpuTensor, Nvrtc, Settings, Target};
+use super::probe::tensor_cores_work;
+use super::{GpuStream, GpuTensor, Nvrtc, Settings, is_captured};
 use crate::cpu::pool::crew;
 
 /// With fewer launches than this, updating a graph's addresses saves nothing over launching.
 const MIN_GRAPH_LAUNCHES: usize = 8;
+/// The compute capability that has the instructions for both half types.
+const FIRST_WITH_TENSOR_CORES: u32 = 80;
 
 /// Kernels for one program, one GPU and one set of input layouts. It is `Send + Sync`.
 pub struct GpuExecutable {
@@ -24,6 +27,8 @@ pub struct GpuExecutable {
     layouts: Vec<Layout>,
     artifact: Artifact,
     has_run: AtomicBool,
+    /// Another library's graph may then launch the kernels at any time.
+    was_captured: AtomicBool,
     /// Made by the second run, so that a program that runs once does not pay for it. It is dropped before its kernels.
     graph: Mutex<Option<Graph>>,
     kernels: Vec<Kernel>,
@@ -39,10 +44,24 @@ impl GpuExecutable {
         memory_limit: Option<usize>,
         settings: &Settings,
     ) -> Result<Self> {
-        let (nvrtc, target) = (Nvrtc::find(settings)?, Target::Cubin(gpu.architecture()));
-        nvrtc.check_target(target)?;
-        let artifact = Artifact::new(&program, &layouts, memory_limit)?;
+        Nvrtc::for_gpu(gpu, settings)?;
+        let plan = |has_tensor_cores| Artifact::new(&program, &layouts, memory_limit, has_tensor_cores);
+        let mut artifact = plan(gpu.architecture() >= FIRST_WITH_TENSOR_CORES)?;
+        if artifact.uses_tensor_cores() && !tensor_cores_work(gpu, settings)? {
+            artifact = plan(false)?;
+        }
+        Self::load(gpu, program, layouts, artifact, settings)
+    }
 
+    /// `artifact` was made of `program` and `layouts`.
+    pub(super) fn load(
+        gpu: &'static Gpu,
+        program: Arc<Specialized>,
+        layouts: Vec<Layout>,
+        artifact: Artifact,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let (nvrtc, target) = Nvrtc::for_gpu(gpu, settings)?;
         let cache = Cache::new(settings);
         let kernels = crew(settings.threads).map(artifact.functions(), |function: &Function| {
             let source = function.source();
@@ -62,6 +81,7 @@ impl GpuExecutable {
             layouts,
             artifact,
             has_run: AtomicBool::new(false),
+            was_captured: AtomicBool::new(false),
             graph: Mutex::default(),
             kernels,
             constants,
@@ -97,35 +117,54 @@ impl GpuExecutable {
         let inputs = inputs.iter().map(|input| input.on_stream(stream)).collect::<Result<Vec<_>>>()?;
         let output = |&value| GpuTensor::uninitialized(self.program.dtype(value), self.program.shape(value), stream);
         let outputs = self.program.program().outputs().iter().map(output).collect::<Result<Vec<_>>>()?;
-        let (scratch, checks) = (Allocation::new(self.artifact.scratch_bytes(), stream)?, self.artifact.checks());
-        let arrays = inputs.iter().chain(&outputs).map(GpuTensor::address);
-        let bases: Vec<u64> = arrays.chain([scratch.address, self.constants.address]).collect();
-        // SAFETY: the inputs fit, the outputs and the scratch are new and have their sizes, and all of them are there for
-        // `stream`. The scratch begins with the checks' words.
+        let scratch = Allocation::new(self.artifact.scratch_bytes(), stream)?;
+        let addresses = inputs.iter().chain(&outputs).map(GpuTensor::address).chain([scratch.address]);
+        // SAFETY: the inputs fit, the outputs and the scratch are new and have their sizes, and all are there for `stream`.
+        unsafe { self.run_in(addresses.collect(), stream) }?;
+        Ok(outputs)
+    }
+
+    /// Like [`Self::run`], in the caller's memory, and so it may be captured in the caller's CUDA graph.
+    ///
+    /// # Safety
+    /// `addresses` are those of inputs that [fit](Self::fits), then of room for each output, and then of the scratch
+    /// memory. All but the inputs are apart and aligned for vectors. All are there for work on `stream`.
+    pub unsafe fn run_in(&self, addresses: Vec<u64>, stream: &GpuStream) -> Result<()> {
+        let (scratch, checks, is_captured) =
+            (addresses[addresses.len() - 1], self.artifact.checks(), is_captured(stream)?);
+        if is_captured && !checks.is_empty() {
+            let message =
+                "a program that checks its indices or signs waits for the GPU, and cannot be captured in a CUDA graph";
+            return Err(self.program.program().locate(checks[0].value(), Error::new(ErrorKind::Unsupported, message)));
+        }
+        self.was_captured.fetch_or(is_captured, Ordering::Relaxed);
+        let mut bases = addresses;
+        bases.push(self.constants.address);
+        // SAFETY: the caller's promise. The scratch begins with the checks' words.
         self.gpu.enter(|| unsafe {
             if !checks.is_empty() {
-                call!(cuMemsetD8Async(scratch.address, 0, 8 * checks.len(), stream.raw()))?;
+                call!(cuMemsetD8Async(scratch, 0, 8 * checks.len(), stream.raw()))?;
             }
-            self.launch(&bases, stream)
+            self.launch(&bases, stream, is_captured)
         })?;
 
         if !checks.is_empty() {
             let mut words = vec![0_i64; checks.len()];
             // SAFETY: both sides have one word per check.
-            unsafe { download(words.as_mut_ptr().cast(), scratch.address, 8 * checks.len(), stream) }?;
+            unsafe { download(words.as_mut_ptr().cast(), scratch, 8 * checks.len(), stream) }?;
             if let Some((check, &word)) = checks.iter().zip(&words).find(|&(_, &word)| word != 0) {
                 return Err(self.program.program().locate(check.value(), check.error(word)));
             }
         }
-        Ok(outputs)
+        Ok(())
     }
 
     /// # Safety
     /// The GPU's context is current, and `bases` are as the artifact asks.
-    unsafe fn launch(&self, bases: &[u64], stream: &GpuStream) -> Result<()> {
+    unsafe fn launch(&self, bases: &[u64], stream: &GpuStream, is_captured: bool) -> Result<()> {
         let (kernels, has_run) = (&self.kernels, self.has_run.swap(true, Ordering::Relaxed));
-        let Some(steps) = self.artifact.steps().filter(|_| has_run && self.artifact.kernels() >= MIN_GRAPH_LAUNCHES)
-        else {
+        let is_replayed = has_run && !is_captured && self.artifact.kernels() >= MIN_GRAPH_LAUNCHES;
+        let Some(steps) = self.artifact.steps().filter(|_| is_replayed) else {
             // SAFETY: the caller's promise, and a loop's bases lie within those.
             let launch =
                 |launch: &Launch, bases: &[u64]| unsafe { kernels[launch.function].launch(launch, bases, stream) };
@@ -143,7 +182,7 @@ impl GpuExecutable {
 impl Drop for GpuExecutable {
     fn drop(&mut self) {
         // Queued runs, on any stream, still need the code and the constants. The wait fails while any is captured.
-        if *self.has_run.get_mut() && self.gpu.synchronize().is_err() {
+        if *self.was_captured.get_mut() || (*self.has_run.get_mut() && self.gpu.synchronize().is_err()) {
             std::mem::forget(std::mem::take(&mut self.kernels));
             self.constants.leak();
         }

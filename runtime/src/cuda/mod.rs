@@ -7,6 +7,7 @@ mod graph;
 mod kernel;
 mod memory;
 mod nvrtc;
+mod probe;
 mod stream;
 mod tensor;
 
@@ -15,7 +16,7 @@ use std::path::PathBuf;
 pub use driver::Gpu;
 pub use executable::GpuExecutable;
 pub use nvrtc::{Nvrtc, Output, Target};
-pub use stream::GpuStream;
+pub use stream::{GpuStream, borrow_stream, is_captured};
 pub use tensor::{GpuTensor, layout_of, uploaded_layout};
 
 /// Where NVRTC and its results are found.

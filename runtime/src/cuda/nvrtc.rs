@@ -6,14 +6,14 @@
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
-use std::sync::OnceLock;
+use std::sync::{Mutex, PoisonError};
 
 use einjit_codegen::cuda::COMPILER_OPTIONS;
 use einjit_ir::{Error, ErrorKind, Result};
 use libloading::Library;
 
 use super::Settings;
-use super::driver::{self, unavailable};
+use super::driver::{self, Gpu, unavailable};
 
 /// The oldest that is tested with these kernels' dialect of C++.
 const OLDEST_MAJOR: i32 = 12;
@@ -49,7 +49,7 @@ pub struct Output {
 pub struct Nvrtc {
     path: PathBuf,
     version: (i32, i32),
-    architectures: Vec<c_int>,
+    architectures: Vec<u32>,
     create: unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, c_int, Texts, Texts) -> Status,
     compile: unsafe extern "C" fn(Program, c_int, Texts) -> Status,
     destroy: unsafe extern "C" fn(*mut Program) -> Status,
@@ -61,18 +61,42 @@ pub struct Nvrtc {
 }
 
 impl Nvrtc {
-    /// The first candidate that loads and that the driver, if there is one, can run the code of. It is kept once found.
+    /// The first candidate that loads and that the driver, if there is one, can run the code of.
     pub fn find(settings: &Settings) -> Result<&'static Self> {
-        static FOUND: OnceLock<Nvrtc> = OnceLock::new();
-        if let Some(found) = FOUND.get() {
-            return Ok(found);
+        Ok(Self::first(settings, |_| true)?.expect("any that is usable is wanted"))
+    }
+
+    /// The first that has machine code for `gpu`. Failing that, the driver translates PTX for an older GPU.
+    pub fn for_gpu(gpu: &Gpu, settings: &Settings) -> Result<(&'static Self, Target)> {
+        let wanted = gpu.architecture();
+        if let Some(nvrtc) = Self::first(settings, |nvrtc| nvrtc.architectures.contains(&wanted))? {
+            return Ok((nvrtc, Target::Cubin(wanted)));
+        }
+        let nvrtc = Self::find(settings)?;
+        let older = nvrtc.architectures.iter().copied().filter(|&known| known < wanted).max();
+        let advice = "run `pip install nvidia-cuda-nvrtc-cu12`, or set EINJIT_NVRTC to an older one";
+        let too_old = || unavailable(format!("{nvrtc} cannot compile for sm_{wanted}; {advice}"));
+        Ok((nvrtc, Target::Ptx(older.ok_or_else(too_old)?)))
+    }
+
+    /// The first usable candidate that is wanted. It is an error if none is usable.
+    fn first(settings: &Settings, is_wanted: impl Fn(&Self) -> bool) -> Result<Option<&'static Self>> {
+        static USABLE: Mutex<Vec<&'static Nvrtc>> = Mutex::new(Vec::new());
+        let mut usable = USABLE.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(&known) = usable.iter().find(|known| is_wanted(known)) {
+            return Ok(Some(known));
         }
         let newest = driver::version().ok().map(|(major, _)| major);
         let mut reason = "NVRTC was not found".to_owned();
         for path in &settings.nvrtc_candidates {
             match Self::load(path) {
+                Ok(_) if usable.iter().any(|known| known.path == *path) => {}
                 Ok(nvrtc) if (OLDEST_MAJOR..=newest.unwrap_or(i32::MAX)).contains(&nvrtc.version.0) => {
-                    return Ok(FOUND.get_or_init(|| nvrtc));
+                    let nvrtc = Box::leak(Box::new(nvrtc));
+                    usable.push(nvrtc);
+                    if is_wanted(nvrtc) {
+                        return Ok(Some(nvrtc));
+                    }
                 }
                 Ok(nvrtc) if nvrtc.version.0 < OLDEST_MAJOR => reason = format!("{nvrtc} is too old"),
                 Ok(nvrtc) => reason = format!("{nvrtc} is too new for a driver of CUDA {}", newest.unwrap_or_default()),
@@ -81,7 +105,8 @@ impl Nvrtc {
             }
         }
         let wheel = if newest == Some(12) { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
-        Err(unavailable(format!("{reason}; run `pip install {wheel}`, or set EINJIT_NVRTC to the library's file")))
+        let missing = format!("{reason}; run `pip install {wheel}`, or set EINJIT_NVRTC to the library's file");
+        if usable.is_empty() { Err(unavailable(missing)) } else { Ok(None) }
     }
 
     fn load(path: &Path) -> Result<Self, libloading::Error> {
@@ -105,7 +130,7 @@ impl Nvrtc {
             Ok(Self {
                 path: path.to_owned(),
                 version,
-                architectures,
+                architectures: architectures.into_iter().map(c_int::unsigned_abs).collect(),
                 create: *library.get(b"nvrtcCreateProgram")?,
                 compile: *library.get(b"nvrtcCompileProgram")?,
                 destroy: *library.get(b"nvrtcDestroyProgram")?,
@@ -117,16 +142,6 @@ impl Nvrtc {
                 _builtins: Library::new(path.with_file_name(builtins_name(version)).as_path()).ok(),
             })
         }
-    }
-
-    /// Says so if it does not know the target's architecture.
-    pub fn check_target(&self, target: Target) -> Result<()> {
-        let (Target::Cubin(wanted) | Target::Ptx(wanted)) = target;
-        if self.architectures.contains(&(wanted as c_int)) {
-            return Ok(());
-        }
-        let age = if self.architectures.iter().all(|&known| known > wanted as c_int) { "an older" } else { "a newer" };
-        Err(unavailable(format!("{self} cannot compile for sm_{wanted}; set EINJIT_NVRTC to {age} one")))
     }
 
     /// Everything but the source that decides what [`Self::compile`] gives.

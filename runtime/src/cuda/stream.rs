@@ -58,30 +58,18 @@ impl GpuStream {
     /// # Safety
     /// `raw` is null or a stream in that GPU's primary context. It outlives this value and every tensor on it.
     pub unsafe fn from_raw(ordinal: usize, raw: *mut c_void) -> Result<Self> {
-        let stream = match raw.addr() {
-            LEGACY => Self::default_of(ordinal)?,
-            // A tensor that is dropped on another thread would be freed out of order.
-            PER_THREAD => {
-                let message = "CU_STREAM_PER_THREAD is another stream on each thread; create a stream instead";
-                return Err(Error::new(ErrorKind::Unsupported, message));
-            }
-            _ => Self(Arc::new(Handle { gpu: Gpu::get(ordinal)?, raw: raw.cast(), is_owned: false })),
-        };
+        // SAFETY: the caller's promise.
+        let stream = unsafe { borrow_stream(ordinal, raw) }?;
         stream.refuse_capture()?;
         Ok(stream)
     }
 
-    /// Captured work does not run, and the graph that it goes into would outlive the memory and the code that it uses.
+    /// Captured work does not run, and the graph that it goes into would outlive the pool's memory that it uses.
     pub(super) fn refuse_capture(&self) -> Result<()> {
-        let mut capture = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-        // SAFETY: the stream is alive, and it writes only to `capture`.
-        let status = self.gpu().enter(|| Ok(unsafe { (api().cuStreamIsCapturing)(self.raw(), &mut capture) }))?;
-        // The default stream gives this answer while a stream that it would wait for is captured.
-        let is_implied = status == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT as Status;
-        if is_implied || capture != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
-            return Err(Error::new(ErrorKind::Unsupported, "einjit's work cannot be captured in a CUDA graph"));
+        match is_captured(self)? {
+            true => Err(Error::new(ErrorKind::Unsupported, "this work of einjit's cannot be captured in a CUDA graph")),
+            false => Ok(()),
         }
-        check(status, "cuStreamIsCapturing")
     }
 
     /// The `CUstream`.
@@ -120,6 +108,34 @@ impl GpuStream {
     pub(super) fn raw(&self) -> CUstream {
         self.0.raw
     }
+}
+
+/// [`GpuStream::from_raw`], but the stream may be under capture.
+///
+/// # Safety
+/// As there.
+pub unsafe fn borrow_stream(ordinal: usize, raw: *mut c_void) -> Result<GpuStream> {
+    match raw.addr() {
+        LEGACY => GpuStream::default_of(ordinal),
+        // A tensor that is dropped on another thread would be freed out of order.
+        PER_THREAD => {
+            let message = "CU_STREAM_PER_THREAD is another stream on each thread; create a stream instead";
+            Err(Error::new(ErrorKind::Unsupported, message))
+        }
+        _ => Ok(GpuStream(Arc::new(Handle { gpu: Gpu::get(ordinal)?, raw: raw.cast(), is_owned: false }))),
+    }
+}
+
+/// Whether work on `stream` would go into a CUDA graph, and not run.
+pub fn is_captured(stream: &GpuStream) -> Result<bool> {
+    let mut capture = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+    // SAFETY: the stream is alive, and it writes only to `capture`.
+    let status = stream.gpu().enter(|| Ok(unsafe { (api().cuStreamIsCapturing)(stream.raw(), &mut capture) }))?;
+    if status == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT as Status {
+        let message = "work on the default stream cannot be captured in a CUDA graph, and would wait for one that is";
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    check(status, "cuStreamIsCapturing").map(|()| capture != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
 }
 
 impl PartialEq for GpuStream {

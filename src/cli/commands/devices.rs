@@ -64,9 +64,10 @@ impl Devices {
 
 #[cfg(feature = "cuda")]
 fn survey(options: &Options) -> Result<Cuda> {
-    use einjit_runtime::cuda::{Gpu, Nvrtc, Target};
+    use einjit_runtime::cuda::{Gpu, Nvrtc};
 
-    let (nvrtc, mut cuda) = (Nvrtc::find(&crate::options::cuda::settings(options)?), Cuda::default());
+    let (settings, mut cuda) = (crate::options::cuda::settings(options)?, Cuda::default());
+    let mut nvrtc = Nvrtc::find(&settings);
     let mut errors = Vec::new();
     // Without any, asking for the first gives the reason.
     for number in 0..Gpu::count().unwrap_or(0).max(1) {
@@ -74,9 +75,11 @@ fn survey(options: &Options) -> Result<Cuda> {
             Ok(gpu) => {
                 let (name, architecture) = (gpu.name().to_owned(), format!("sm_{}", gpu.architecture()));
                 cuda.gpus.push(Card { number, name, architecture, memory_bytes: gpu.memory_bytes() });
-                errors.extend(
-                    nvrtc.iter().filter_map(|nvrtc| nvrtc.check_target(Target::Cubin(gpu.architecture())).err()),
-                );
+                match Nvrtc::for_gpu(gpu, &settings) {
+                    Ok((chosen, _)) if number == 0 => nvrtc = Ok(chosen),
+                    Err(error) if nvrtc.is_ok() => errors.push(error),
+                    _ => {}
+                }
             }
             Err(error) => errors.push(error),
         }

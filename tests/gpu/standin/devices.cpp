@@ -30,7 +30,7 @@ extern "C" int standin_fail(int status) {
 CUresult cuGetErrorName(CUresult status, const char **name) {
 #define NAME(error) \
     if (status == CUDA_ERROR_##error) return *name = "CUDA_ERROR_" #error, CUDA_SUCCESS;
-    NAME(ILLEGAL_ADDRESS) NAME(INVALID_CONTEXT) NAME(INVALID_DEVICE) NAME(INVALID_HANDLE) NAME(INVALID_IMAGE)
+    NAME(ASSERT) NAME(ILLEGAL_ADDRESS) NAME(INVALID_CONTEXT) NAME(INVALID_DEVICE) NAME(INVALID_HANDLE) NAME(INVALID_IMAGE)
     NAME(INVALID_VALUE) NAME(NO_BINARY_FOR_GPU) NAME(NOT_FOUND) NAME(NOT_INITIALIZED) NAME(NOT_SUPPORTED)
     NAME(STREAM_CAPTURE_UNSUPPORTED)
     return *name = nullptr, CUDA_ERROR_INVALID_VALUE;
@@ -120,6 +120,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
     ON_STREAM(stream);
     REQUIRE(stream != &context->default_stream, STREAM_CAPTURE_UNSUPPORTED);
+    stream->captured = new CUgraph_st;
     return stream->capture = CU_STREAM_CAPTURE_STATUS_ACTIVE, CUDA_SUCCESS;
 }
 
@@ -131,11 +132,11 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
     return *status = stream->capture, CUDA_SUCCESS;
 }
 
-// It gives no graph.
-CUresult cuStreamEndCapture(CUstream stream, CUgraph *) {
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     FIND_STREAM(stream);
     const CUstreamCaptureStatus status = std::exchange(stream->capture, CU_STREAM_CAPTURE_STATUS_NONE);
     REQUIRE(status, ILLEGAL_STATE);
+    if (graph) *graph = stream->captured;
     return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 }
 

@@ -64,10 +64,14 @@ static CUresult enqueue(const Launch &launch, CUstream stream) {
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                         unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void **arguments,
                         void **extra) {
-    ON_STREAM(stream);
+    FIND_STREAM(stream);
+    const CUDA_KERNEL_NODE_PARAMS given{function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, arguments, extra, {}, {}};
+    if (stream->capture) {
+        CUgraphNode before = stream->captured->nodes.empty() ? nullptr : &stream->captured->nodes.back(), node;
+        return cuGraphAddKernelNode(&node, stream->captured, &before, before != nullptr, &given);
+    }
     Launch launch;
-    const CUresult status = describe(
-        launch, {function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, arguments, extra, {}, {}}, context);
+    const CUresult status = describe(launch, given, context);
     return status ? status : enqueue(launch, stream);
 }
 

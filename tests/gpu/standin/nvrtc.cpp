@@ -1,6 +1,7 @@
-// A stand-in for NVRTC, for tests. Its "cubin" is a host library that g++ makes of the same text.
+// A stand-in for NVRTC, for tests. Its "cubin", and its "PTX" too, is a host library that g++ makes of the same text.
 //
-// STANDIN_REPLACE and STANDIN_WITH plant a fault in every kernel. STANDIN_NVRTC_MAJOR is its version.
+// STANDIN_REPLACE and STANDIN_WITH plant a fault in every kernel. STANDIN_NVRTC_MAJOR is its version, unless its file
+// is named as that of version 12.
 
 #include <dlfcn.h>
 #include <nvrtc.h>
@@ -8,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
@@ -17,7 +19,13 @@ struct _nvrtcProgram {
     std::string source, code, log;
 };
 
-static const int ARCHITECTURES[] = {75, 80, 86, 89, 90};
+static int major_version() {
+    Dl_info own;
+    dladdr((void *)major_version, &own);
+    return std::strstr(own.dli_fname, ".so.12") ? 12 : std::stoi(setting("STANDIN_NVRTC_MAJOR", "13"));
+}
+
+static const std::vector<int> ARCHITECTURES = {major_version() == 12 ? 61 : 75, 80, 86, 89, 90};
 
 static std::string read_all(const std::string &path) {
     std::string bytes;
@@ -53,6 +61,10 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
     std::string flags = "-ffp-contract=fast";
     for (int option = 0; option < count; ++option) {
         if (std::strcmp(options[option], "--fmad=false") == 0) flags = "-ffp-contract=off";
+        int architecture;
+        if (std::sscanf(options[option], "--gpu-architecture=%*[a-z]_%d", &architecture) != 1) continue;
+        if (!std::count(std::begin(ARCHITECTURES), std::end(ARCHITECTURES), architecture)) return NVRTC_ERROR_INVALID_OPTION;
+        if (architecture < 80 && source.find("load_squares<") != source.npos) return NVRTC_ERROR_COMPILATION;
     }
     // Misaligned vectors fault on a GPU, and an offset that overflows is wrong anywhere.
     if (dlsym(RTLD_DEFAULT, "__asan_init")) {
@@ -82,12 +94,12 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
 }
 
 nvrtcResult nvrtcVersion(int *major, int *minor) {
-    *major = std::stoi(setting("STANDIN_NVRTC_MAJOR", "13")), *minor = 0;
+    *major = major_version(), *minor = 0;
     return NVRTC_SUCCESS;
 }
 
 nvrtcResult nvrtcGetNumSupportedArchs(int *count) { return *count = std::size(ARCHITECTURES), NVRTC_SUCCESS; }
-nvrtcResult nvrtcGetSupportedArchs(int *list) { return std::memcpy(list, ARCHITECTURES, sizeof ARCHITECTURES), NVRTC_SUCCESS; }
+nvrtcResult nvrtcGetSupportedArchs(int *list) { return std::copy(ARCHITECTURES.begin(), ARCHITECTURES.end(), list), NVRTC_SUCCESS; }
 
 nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const char *, int, const char *const *,
                                const char *const *) {
@@ -99,5 +111,5 @@ nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *size) { return *size
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *to) { return program->code.copy(to, std::string::npos), NVRTC_SUCCESS; }
 nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t *size) { return *size = program->log.size() + 1, NVRTC_SUCCESS; }
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char *to) { return std::strcpy(to, program->log.c_str()), NVRTC_SUCCESS; }
-nvrtcResult nvrtcGetPTXSize(nvrtcProgram, size_t *) { return NVRTC_ERROR_INVALID_PROGRAM; }
-nvrtcResult nvrtcGetPTX(nvrtcProgram, char *) { return NVRTC_ERROR_INVALID_PROGRAM; }
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t *size) { return nvrtcGetCUBINSize(program, size); }
+nvrtcResult nvrtcGetPTX(nvrtcProgram program, char *to) { return nvrtcGetCUBIN(program, to); }

@@ -27,6 +27,50 @@ template <typename T> static T __shfl_xor_sync(unsigned mask, T value, int dista
     return value;
 }
 
+static inline unsigned __ballot_sync(unsigned mask, bool vote) {
+    unsigned votes = (unsigned)vote << threadIdx.x % 32;
+    for (int distance = 1; distance < 32; distance *= 2) votes |= __shfl_xor_sync(mask, votes, distance);
+    return votes;
+}
+#define __ffs __builtin_ffs
+
+// Tensor cores, by the layouts of fragments in the PTX manual. A warp has eight groups of four lanes.
+template <typename T> static T of_lane(unsigned lane, T value) { return __shfl_xor_sync(~0u, value, lane ^ threadIdx.x % 32); }
+
+template <bool transposed> static void load_squares(unsigned *to, const unsigned short *row) {
+    if ((unsigned long long)row % 16 != 0) __builtin_trap();
+    const unsigned group = threadIdx.x % 32 / 4, pair = threadIdx.x % 4 * 2;
+    for (unsigned square = 0; square < 4; ++square) {
+        const auto at = [&](unsigned i, unsigned j) -> unsigned { return of_lane(8 * square + i, row)[j]; };
+        const unsigned low = transposed ? at(pair, group) : at(group, pair);
+        to[square] = low | (transposed ? at(pair + 1, group) : at(group, pair + 1)) << 16;
+    }
+}
+
+static float widen(unsigned long long word, unsigned position, int fraction_bits) {
+    const unsigned bits = word >> 16 * position & 0xffff, size = (bits & 0x7fff) << (23 - fraction_bits);
+    const float value = fraction_bits == 7 ? __uint_as_float(size)
+                        : size >= 0x0f800000 ? __uint_as_float(size | 0x7f800000) : __uint_as_float(size) * 0x1p112f;
+    return bits >> 15 ? -value : value;
+}
+
+template <int fraction_bits> static void multiply_halves(float *upper, float *lower, const unsigned *a, unsigned b0, unsigned b1) {
+    const auto joined = [](unsigned low, unsigned high) { return low | (unsigned long long)high << 32; };
+    const unsigned group = threadIdx.x % 32 / 4, pair = threadIdx.x % 4 * 2;
+    for (unsigned member = 0; member < 4; ++member) {
+        const unsigned long long rows[] = {of_lane(4 * group + member, joined(a[0], a[2])), of_lane(4 * group + member, joined(a[1], a[3]))};
+        for (unsigned j = 0; j < 2; ++j) {
+            const unsigned long long column = of_lane(4 * (pair + j) + member, joined(b0, b1));
+            for (unsigned k = 0; k < 4; ++k) {
+                upper[j] += widen(rows[0], k, fraction_bits) * widen(column, k, fraction_bits);
+                lower[j] += widen(rows[1], k, fraction_bits) * widen(column, k, fraction_bits);
+            }
+        }
+    }
+}
+#define multiply_f16 multiply_halves<10>
+#define multiply_bf16 multiply_halves<7>
+
 #define UNARY(name) extern "C" double name(double); extern "C" float name##f(float);
 #define BINARY(name) extern "C" double name(double, double); extern "C" float name##f(float, float);
 UNARY(fabs) UNARY(sqrt) UNARY(exp) UNARY(log) UNARY(tanh) UNARY(sin) UNARY(cos) UNARY(tan) BINARY(fmax) BINARY(fmin)

@@ -22,6 +22,7 @@ struct CUstream_st {
     size_t done = 0;
     bool is_blocking = false;
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUgraph captured = nullptr;
 
     size_t queued() const { return done + queue.size(); }
 
@@ -119,7 +120,7 @@ inline thread_local std::vector<CUcontext> context_stack;
     if (!stream || stream == CU_STREAM_LEGACY) stream = &context->default_stream; \
     REQUIRE(context->streams.count(stream), INVALID_HANDLE)
 
-// No work is recorded in a capture, so any spoils it.
+// Only launches are recorded in a capture, so any other work spoils it.
 #define ON_STREAM(stream) \
     FIND_STREAM(stream);  \
     if (stream->capture) return stream->capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED

@@ -1,4 +1,4 @@
-//! Elementwise kernels, reductions and scatters on global memory.
+//! Elementwise kernels and reductions on global memory.
 
 use super::scalar;
 use super::writer::{Vector, Writer, say};
@@ -9,27 +9,20 @@ use crate::kernel::Combine;
 const MAX_CHAIN: usize = 1024;
 
 pub(super) fn kind(schedule: &Direct) -> &'static str {
-    match schedule.owners {
-        Some(_) => "scatter",
-        None if schedule.depth.is_empty() => "map",
-        None => "reduce",
-    }
+    if schedule.depth.is_empty() { "map" } else { "reduce" }
 }
 
-/// Returns the number of blocks.
-pub(super) fn emit(w: &mut Writer, schedule: &Direct) -> usize {
+/// Writes the work of thread block number `block`.
+pub(super) fn emit(w: &mut Writer, schedule: &Direct, block: &str) {
     let threads = schedule.threads(w.routine);
-    say!(w, "const {0} thread = ({0})blockIdx.x * {1} + threadIdx.x;", w.count, Direct::THREADS);
+    say!(w, "const {0} thread = ({0}){block} * {1} + threadIdx.x;", w.count, Direct::THREADS);
     if schedule.lanes > 1 {
         as_team(w, schedule);
     } else {
-        say!(w, "if (thread >= {threads}) return;");
-        match schedule.owners {
-            Some(owners) => scatter(w, schedule, owners),
-            None => alone(w, schedule),
-        }
+        // A chain has a known number of blocks, and its loads can overlap if nothing is tested.
+        let exists = (!threads.is_multiple_of(Direct::THREADS)).then(|| format!("thread < {threads}"));
+        w.when(exists, |w| alone(w, schedule));
     }
-    threads.div_ceil(Direct::THREADS)
 }
 
 fn guard(w: &Writer) -> Option<String> {
@@ -50,16 +43,15 @@ fn times(name: &str, factor: usize) -> String {
 fn alone(w: &mut Writer, schedule: &Direct) {
     let (kernel, vector) = (&w.routine.kernel, Vector::along(&schedule.results, schedule.vector));
     locate(w, &schedule.results, "result", times("thread", schedule.vector));
-    if let Some(guard) = guard(w) {
-        say!(w, "if (!({guard})) return;");
-    }
-    if schedule.depth.is_empty() {
-        return w.store(&kernel.body, &[], vector);
-    }
-    let total = Total { name: "total", vector };
-    total.declare(w);
-    add_terms(w, schedule, total);
-    w.store_total(&total.element(), vector);
+    w.when(guard(w), |w| {
+        if schedule.depth.is_empty() {
+            return w.store(&kernel.body, &[], vector);
+        }
+        let total = Total { name: "total", vector };
+        total.declare(w);
+        add_terms(w, schedule, total);
+        w.store_total(&total.element(), vector);
+    });
 }
 
 /// No thread may leave early, since shuffles and barriers need them all.
@@ -78,30 +70,22 @@ fn as_team(w: &mut Writer, schedule: &Direct) {
         w.combine_into("total", "other");
     });
     if lanes > WARP {
-        say!(w, "__shared__ {dtype} of_warp[{}];", lanes / WARP);
-        say!(w, "if (lane % {WARP} == 0) of_warp[lane / {WARP}] = total;");
+        say!(w, "__shared__ {dtype} of_warp[{}];", Direct::THREADS / WARP);
+        say!(w, "if (lane % {WARP} == 0) of_warp[threadIdx.x / {WARP}] = total;");
         w.line("__syncthreads();");
     }
     w.scope("if (is_needed && lane == 0)", |w| {
         if lanes > WARP {
-            w.unrolled("warp", lanes / WARP - 1, |w| w.combine_into("total", "of_warp[warp + 1]"));
+            w.unrolled("warp", lanes / WARP - 1, |w| {
+                w.combine_into("total", &format!("of_warp[threadIdx.x / {WARP} + warp + 1]"))
+            });
         }
         w.store_total("total", None);
     });
-}
-
-fn scatter(w: &mut Writer, schedule: &Direct, owners: usize) {
-    let (kernel, positions) = (&w.routine.kernel, schedule.items(w.routine));
-    let index = kernel.result().gather.expect("only a scatter has owners").index;
-    locate(w, &schedule.results, "result", format!("thread % {positions}"));
-    say!(w, "const u32 owner = thread / {positions};");
-    w.line("#pragma unroll 4");
-    w.scope(format!("for ({} step = 0; step < {}; ++step)", w.count, w.routine.count(&schedule.depth)), |w| {
-        w.coordinates(&schedule.depth, "step");
-        w.scope(format!("if ((u32){} % {owners} == owner)", w.element(index, None)), |w| {
-            w.store(&kernel.body, &[], None)
-        });
-    });
+    if lanes > WARP {
+        // In a chain, the next results use the same memory.
+        w.line("__syncthreads();");
+    }
 }
 
 /// A thread's running total, or a vector of them.

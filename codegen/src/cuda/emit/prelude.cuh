@@ -54,3 +54,24 @@ __device__ __forceinline__ f16 to_f16(f32 x) {
     const u32 rounded = __float_as_uint((size + magic - magic) * 0x1p-112f) >> 13;
     return x != x ? (f16)0x7e00 : (f16)((__float_as_uint(x) >> 16 & 0x8000u) | rounded);
 }
+
+#if __CUDA_ARCH__ >= 800
+// Four squares of 8 x 8 halves. Each thread of the warp names one row, and gets two elements of each square.
+template <bool transposed> __device__ __forceinline__ void load_squares(u32 *to, const u16 *row) {
+    const u32 address = (u32)__cvta_generic_to_shared(row);
+#define LOAD(kind) asm volatile("ldmatrix.sync.aligned.m8n8.x4" kind ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+                                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory")
+    if (transposed) LOAD(".trans"); else LOAD("");
+}
+
+// Adds the product of 16 x 16 and 16 x 8 halves to the warp's totals, of which a thread has two in each of two rows.
+#define MULTIPLY(type) \
+    __device__ __forceinline__ void multiply_##type(f32 *upper, f32 *lower, const u32 *a, u32 b0, u32 b1) { \
+        asm("mma.sync.aligned.m16n8k16.row.col.f32." #type "." #type ".f32 " \
+            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+            : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]) \
+            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1)); \
+    }
+MULTIPLY(f16)
+MULTIPLY(bf16)
+#endif

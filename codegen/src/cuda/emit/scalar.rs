@@ -9,6 +9,10 @@ pub(super) fn stored_type(dtype: DType) -> DType {
     if dtype == DType::Bool { DType::U8 } else { dtype }
 }
 
+pub(super) fn pointer_type(dtype: DType, is_written: bool) -> String {
+    format!("{}{} *", if is_written { "" } else { "const " }, stored_type(dtype))
+}
+
 pub(super) fn constant(bits: u64, dtype: DType) -> String {
     let (single, double) = (f32::from_bits(bits as u32), f64::from_bits(bits));
     match dtype {

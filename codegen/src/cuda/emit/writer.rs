@@ -8,6 +8,7 @@ use einjit_ir::DType;
 
 use super::scalar;
 use crate::cuda::routine::Routine;
+use crate::cuda::schedule::Walk;
 use crate::kernel::{Binary, Body, Combine, Id, Node, RESULT, Role, Write};
 
 /// Adds a formatted line.
@@ -57,6 +58,13 @@ impl<'a> Writer<'a> {
         Self { routine, count, offset, text: String::new(), indent: 1 }
     }
 
+    /// Has `body` write here, about another routine.
+    pub fn for_routine(&mut self, routine: &Routine, body: impl FnOnce(&mut Writer)) {
+        let mut inner = Writer { indent: self.indent, ..Writer::new(routine) };
+        body(&mut inner);
+        self.text += &inner.text;
+    }
+
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -91,7 +99,7 @@ impl<'a> Writer<'a> {
         (!count.is_multiple_of(width)).then(|| format!("{position} < {count}"))
     }
 
-    /// Defines the coordinates along `axes` of their point number `position`, which is a name.
+    /// Defines the coordinates along `axes` of their point number `position`, which is a name or a quotient.
     pub fn coordinates(&mut self, axes: &[usize], position: &str) {
         for (place, &axis) in axes.iter().enumerate() {
             let (inner, extent) = (self.routine.count(&axes[place + 1..]), self.routine.kernel.axes[axis].extent);
@@ -99,6 +107,18 @@ impl<'a> Writer<'a> {
             let remainder = if place == 0 { String::new() } else { format!(" % {extent}") };
             say!(self, "const {} i{axis} = {position}{quotient}{remainder};", self.offset);
         }
+    }
+
+    /// The same for a walk.
+    pub fn walk(&mut self, walk: &Walk, position: &str) {
+        let (Some(stint), [outer @ .., rival, last]) = (walk.stint, &walk.axes[..]) else {
+            return self.coordinates(&walk.axes, position);
+        };
+        let [along_rival, along_last] = [*rival, *last].map(|axis| self.routine.count(&[axis]));
+        self.coordinates(outer, &format!("{position} / {}", along_rival * along_last));
+        say!(self, "const {} i{rival} = {position} / {stint} % {along_rival};", self.offset);
+        let stints = format!("{position} / {} % {}", stint * along_rival, along_last / stint);
+        say!(self, "const {} i{last} = {stints} * {stint} + {position} % {stint};", self.offset);
     }
 
     /// The element of `operand` at the current coordinates, and at place `v` of `vector`.

@@ -4,21 +4,26 @@
 //! no order of strides has a path of its own. The constants are estimates from published figures, not measurements.
 
 mod direct;
+mod scatter;
 mod tiled;
 mod transposed;
 
 use std::fmt;
 
+use super::VECTOR_ALIGNMENT;
 use super::routine::Routine;
 use crate::kernel::{Access, Kernel, Role, Write};
-use crate::plan::{Grouping, Target};
+use crate::plan::{Blocking, Target};
 pub(super) use direct::Direct;
-pub(super) use tiled::{Side, Tiled};
+pub(super) use scatter::Scatter;
+pub(super) use tiled::{Side, Tiled, Walk};
 pub(super) use transposed::Transposed;
 
 pub(super) const WARP: usize = 32;
 /// About the number of multiprocessors in a large GPU.
 const MULTIPROCESSORS: usize = 128;
+/// With fewer threads than this, a GPU cannot hide the latency of its memory.
+const BUSY_THREADS: usize = 1024 * MULTIPROCESSORS;
 /// Storing and loading one value through global memory takes as long as about this many instructions.
 const ROUND_TRIP_COST: f64 = 80.0;
 
@@ -28,6 +33,9 @@ const BYTES_PER_CYCLE: f64 = 16.0;
 /// Starting a kernel keeps the whole GPU waiting for about 2 microseconds.
 const LAUNCH_CYCLES: f64 = 3_000.0 * MULTIPROCESSORS as f64;
 
+/// With more instructions than this, a product or a transpose needs its own schedule.
+const MOST_DIRECT_INSTRUCTIONS: f64 = 4e6;
+
 pub(super) const TARGET: Target = Target {
     cycles: |kernel| kernel.instructions() / INSTRUCTIONS_PER_CYCLE + kernel.traffic() / BYTES_PER_CYCLE,
     keeps_speed: |_, _| true,
@@ -36,18 +44,53 @@ pub(super) const TARGET: Target = Target {
     small_group_cycles: LAUNCH_CYCLES,
     cycles_per_slice: 0.0,
     cycles_per_kernel: LAUNCH_CYCLES,
-    grouping: Grouping::Epilogues,
+    has_epilogues: true,
+    // A block is the work of one thread block.
+    blocking: Blocking {
+        stays_alone,
+        // NVRTC's time grows with a function's length, and a function takes at most 512 pointers.
+        most_kernels: 32,
+        chains_whole_kernels: true,
+        // Several thread blocks then share a multiprocessor.
+        most_local_bytes: 32_768,
+        line_bytes: 1,
+        // Four vectors for each thread.
+        wanted_bytes: (4 * VECTOR_ALIGNMENT * Direct::THREADS) as f64,
+        most_bytes: 262_144.0,
+        least_run_bytes: 256,
+        // A block that takes this long alone has cost about as much as the launch that it saves.
+        least_cycles: 1_000.0,
+        least_kernel_cycles: 1.0,
+        wanted_blocks: (BUSY_THREADS / Direct::THREADS) as f64,
+        enough_blocks: (2 * MULTIPROCESSORS) as f64,
+        // The contractions that need their reuse stay alone.
+        rows_by_shared_bytes: [(f64::INFINITY, 1.0); 2],
+        rows_if_streaming: 1.0,
+        streaming_cycles_per_byte: 0.0,
+        // No value is computed twice, since that could take another launch.
+        cached_bytes: f64::INFINITY,
+        round_trip_cost: 0,
+    },
 };
+
+/// In a chain every kernel is direct, which a product or a transpose can afford only if it is small.
+fn stays_alone(kernel: &Kernel) -> bool {
+    let Some(routine) = Routine::of_kernel(kernel).filter(|_| kernel.result().gather.is_none()) else { return true };
+    kernel.instructions() > MOST_DIRECT_INSTRUCTIONS && !matches!(choose(&routine, true), Mapping::Direct(_))
+}
 
 /// How a kernel's axes are dealt out to threads.
 pub(super) enum Mapping {
     Direct(Direct),
     Transposed(Transposed),
     Tiled(Tiled),
+    Scatter(Scatter),
 }
 
-pub(super) fn choose(routine: &Routine) -> Mapping {
-    if let Some(tiled) = Tiled::new(routine, false) {
+pub(super) fn choose(routine: &Routine, has_tensor_cores: bool) -> Mapping {
+    if let Some(scatter) = Scatter::new(routine) {
+        Mapping::Scatter(scatter)
+    } else if let Some(tiled) = Tiled::new(routine, has_tensor_cores) {
         Mapping::Tiled(tiled)
     } else if let Some(transposed) = Transposed::new(routine) {
         Mapping::Transposed(transposed)
@@ -59,12 +102,12 @@ pub(super) fn choose(routine: &Routine) -> Mapping {
 fn partials(kernel: &Kernel) -> usize {
     let is_reduction = kernel.write == Write::Fresh && kernel.points_of(Role::Reduced) > 1.0;
     let Some(routine) = is_reduction.then(|| Routine::of_kernel(kernel)).flatten() else { return 1 };
-    Tiled::new(&routine, true).map_or_else(|| Direct::new(&routine).parts(&routine), |tiled| tiled.parts)
+    Tiled::planned(&routine).map_or_else(|| Direct::new(&routine).parts(&routine), |tiled| tiled.parts)
 }
 
 /// A tiled product evaluates a fused producer once per tile that needs it, on the way to shared memory.
 fn absorbs(producer: &Kernel, consumer: &Kernel, read: &Access) -> bool {
-    let Some(tiled) = Routine::of_kernel(consumer).and_then(|routine| Tiled::new(&routine, true)) else { return false };
+    let Some(tiled) = Routine::of_kernel(consumer).and_then(|routine| Tiled::planned(&routine)) else { return false };
     let uses_per_tile = tiled.rows.width.max(tiled.columns.width) as f64;
     let repeats = (consumer.points() / consumer.footprint(read) / uses_per_tile).ceil() - 1.0;
     let read: f64 = producer.reads().iter().map(|read| producer.footprint(read)).sum();
@@ -77,6 +120,7 @@ impl fmt::Display for Mapping {
             Self::Direct(direct) => direct.fmt(f),
             Self::Transposed(transposed) => transposed.fmt(f),
             Self::Tiled(tiled) => tiled.fmt(f),
+            Self::Scatter(scatter) => scatter.fmt(f),
         }
     }
 }

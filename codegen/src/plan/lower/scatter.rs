@@ -26,7 +26,7 @@ pub(super) fn scatter_add(graph: &mut Graph, x: &View, indices: &View, values: &
     let (_, indices) = spread_for_take(&x_pairs, indices, axis);
     let values = values.pairs().broadcast(&indices.shape);
 
-    let Some(cut) = cut.filter(|_| dtype.is_inexact() && !x.is_empty() && !indices.is_empty()) else {
+    let Some(cut) = cut.filter(|_| !x.is_empty() && !indices.is_empty()) else {
         let total = graph.copied(x, dtype);
         if !total.is_empty() {
             let places = (0..axis).chain(serial.end..);
