@@ -173,6 +173,7 @@ pub fn clear_cache() {
     let forgotten = std::mem::take(&mut table.slots);
     drop(table);
     drop(forgotten);
+    einjit_codegen::cpu::forget_forms();
 }
 
 #[cfg(test)]

@@ -9,9 +9,13 @@ use crate::{Compiled, Device, Error, Isa, Options, ReferenceFunctions, Result, T
 /// The oracle of every comparison.
 pub const INTERPRETER: Interpreter = |program, inputs| crate::run_program(&ReferenceFunctions, program, inputs);
 
-/// Like [`check_compiler`], but the error is a small file test.
-pub fn check_and_shrink(case: &Case) -> Result<Tally, String> {
-    check_compiler(case).map_err(|failure| shrink(case, &failure, INTERPRETER, &check_compiler) + &case.rerun_hint())
+/// Like [`check_compiler`], on a run of changing shapes, which share code. It gives a tally for each, or a small file test.
+pub fn check_and_shrink(case: &Case) -> Result<Vec<Tally>, String> {
+    let check = |case: Case| {
+        check_compiler(&case)
+            .map_err(|failure| shrink(&case, &failure, INTERPRETER, &check_compiler) + &case.rerun_hint())
+    };
+    case.on_changing_shapes(INTERPRETER).map(check).collect()
 }
 
 /// Compiles `case` for each instruction set of this machine, without fallback. Results must be within the

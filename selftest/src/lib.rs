@@ -10,6 +10,7 @@ mod case;
 mod choices;
 #[allow(unsafe_code)]
 mod crash;
+mod edit;
 mod expectation;
 mod file;
 mod generate;

@@ -10,13 +10,17 @@ use einjit::internal::selftest::{Case, Tally, check_and_shrink, report_crashes};
 /// for.
 fn agrees_on(count: u32, make: impl Fn(&[u8]) -> Option<Case>) -> Option<Vec<Tally>> {
     report_crashes();
-    let tallies = RefCell::new(Vec::new());
+    let runs = RefCell::new(Vec::new());
     let outcome = crate::search::search(count, 0, |choices| {
-        tallies.borrow_mut().extend(make(choices).as_ref().map(check_and_shrink).transpose()?);
+        runs.borrow_mut().extend(make(choices).as_ref().map(check_and_shrink).transpose()?);
         Ok(())
     });
     outcome.unwrap_or_else(|failure| panic!("\n{failure}"));
-    std::env::var_os("EINJIT_TEST_CASE").is_none().then(|| tallies.into_inner()).inspect(|all| assert_decisive(all))
+    let runs: Vec<Vec<Tally>> = std::env::var_os("EINJIT_TEST_CASE").is_none().then(|| runs.into_inner())?;
+    let changed = runs.iter().filter(|run| run.len() > 1).count();
+    println!("{changed} of {} programs ran on other shapes too", runs.len());
+    assert!(2 * changed > runs.len());
+    Some(runs.iter().map(|run| run[0]).collect::<Vec<_>>()).inspect(|all| assert_decisive(all))
 }
 
 /// A few huge cases hold most elements, so there is a floor on the cases as well.

@@ -76,7 +76,7 @@ impl Source {
         let function = match self {
             Self::Walker(walker) => walker.build()?,
             Self::Leaf(pieces, registers) if registers.lanes * registers.size > 16 => {
-                let bytes = x86::emit(&leaf::generate(pieces, *registers)?)?;
+                let bytes = x86::emit(pieces, *registers)?;
                 if let Some(listing) = listing {
                     let clif = "; emitted directly as x86-64\n".to_owned();
                     *listing = Listing { clif, assembly: x86::disassemble(&bytes) };

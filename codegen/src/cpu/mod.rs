@@ -8,6 +8,7 @@ mod isa;
 mod lanes;
 mod leaf;
 mod link;
+mod memo;
 mod probe;
 mod records;
 mod routines;
@@ -44,6 +45,12 @@ pub struct CpuOptions {
     pub threads: usize,
     /// A bound on a call's scratch memory, in bytes. It is met with fewer threads, or else by slicing einsums.
     pub memory_limit: Option<usize>,
+}
+
+/// Forgets the tiles and the machine code that are remembered for kernels of other shapes.
+pub fn forget_forms() {
+    schedule::TILES.clear();
+    x86::STENCILS.clear();
 }
 
 /// The words that an entry function's `control` points to.

@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::records::{axis, nest, routine};
-use super::schedule::{BRIEF_CYCLES, Schedule, Variants};
+use super::schedule::{Schedule, Thrift, Variants};
 use super::{Installed, Isa};
 use crate::Crew;
 use crate::kernel::{Kernel, Role, normal_form};
@@ -31,7 +31,7 @@ pub(super) type GroupRoutines = Vec<[RoutineId; 2]>;
 struct Purpose {
     /// The threads that its own tasks are for.
     threads: Option<usize>,
-    is_brief: bool,
+    thrift: Thrift,
 }
 
 /// The kernel is in normal form.
@@ -54,7 +54,7 @@ impl Routine {
         {
             return found;
         }
-        let schedule = Schedule::new(kernel.clone(), isa, purpose.threads, purpose.is_brief);
+        let schedule = Schedule::new(kernel.clone(), isa, purpose.threads, purpose.thrift);
         let new = Arc::new(Self { schedule, purpose: *purpose, isa, installed: OnceLock::new() });
         if let Ok(mut living) = LIVING.try_lock() {
             if living.len() == living.capacity() {
@@ -115,8 +115,8 @@ pub(super) struct Requests {
 
 impl Requests {
     pub fn add_group(&mut self, group: &Group, threads: usize) -> GroupRoutines {
-        let purpose =
-            Purpose { threads: (group.members.len() == 1).then_some(threads), is_brief: group.cycles < BRIEF_CYCLES };
+        let thrift = Thrift::new(group.cycles, group.blocks());
+        let purpose = Purpose { threads: (group.members.len() == 1).then_some(threads), thrift };
         group.members.iter().map(|member| self.add_member(group, member, purpose)).collect()
     }
 

@@ -159,8 +159,7 @@ impl Builder<'_> {
                 let schedule = &self.routines.get(routine).schedule;
                 (schedule.patches.tasks(), schedule.cycles(), usize::MAX)
             } else {
-                let blocks = group.grid.iter().map(|axis| axis.blocks()).product();
-                (blocks, group.cycles, most_tasks(group.cycles, scope.workers))
+                (group.blocks(), group.cycles, most_tasks(group.cycles, scope.workers))
             };
             let count = blocks.min(most);
             let edge = |task: usize| (task as u128 * blocks as u128 / count as u128) as i64;

@@ -113,6 +113,12 @@ pub(crate) struct Group {
     pub cycles: f64,
 }
 
+impl Group {
+    pub fn blocks(&self) -> usize {
+        self.grid.iter().map(|axis| axis.blocks()).fold(1, usize::saturating_mul)
+    }
+}
+
 /// What runs after one barrier and before the next.
 pub(crate) enum Step {
     /// They are independent.

@@ -59,12 +59,12 @@ impl Emitter<'_, '_> {
                     let address = argument.map_or(staging, |argument| self.w.get(arguments, argument));
                     self.w.b.def_var(self.pointers[pointer], address);
                 }
-                Inst::Advance { pointer, bytes } => {
+                Inst::Advance { pointer, bytes, .. } => {
                     let old = self.w.b.use_var(self.pointers[pointer]);
                     let new = self.w.plus(old, bytes);
                     self.w.b.def_var(self.pointers[pointer], new);
                 }
-                Inst::Loop(count) => {
+                Inst::Loop(count, _) => {
                     let (left, count, head) =
                         (self.w.b.declare_var(I64), self.w.word(count as i64), self.w.b.create_block());
                     self.w.b.def_var(left, count);

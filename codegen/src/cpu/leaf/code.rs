@@ -110,6 +110,13 @@ pub(in crate::cpu) struct Run {
     pub address: Address,
 }
 
+/// A loop goes along an axis of its piece, so many points at a time.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::cpu) struct Loop {
+    pub axis: usize,
+    pub step: usize,
+}
+
 #[derive(Clone, Debug)]
 pub(in crate::cpu) enum Inst {
     /// Sets a pointer to one of the leaf's arguments, or with `None` to its staging buffer.
@@ -120,9 +127,12 @@ pub(in crate::cpu) enum Inst {
     Advance {
         pointer: usize,
         bytes: i64,
+        /// It is one round of this loop, or else it takes the pointer back over all of them.
+        of: Loop,
+        rewinds: bool,
     },
     /// Repeats what follows, at least twice.
-    Loop(usize),
+    Loop(usize, Loop),
     EndLoop,
     /// Skips what follows if the register is all zeros.
     IfAny(Reg, DType),

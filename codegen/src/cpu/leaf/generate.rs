@@ -3,7 +3,7 @@
 use einjit_ir::{DType, Error, ErrorKind, Result};
 use rustc_hash::FxHashMap;
 
-use super::code::{Arithmetic, Code, Inst, Op, Reg};
+use super::code::{Arithmetic, Code, Inst, Loop, Op, Reg};
 use super::recipe::{Emit, Recipe, Step, bits_type};
 use crate::cpu::lanes::{self, Offset, Sources};
 use crate::cpu::schedule::{Piece, STAGING};
@@ -51,6 +51,7 @@ pub(in crate::cpu) fn generate(pieces: &[Piece], registers: Registers) -> Result
             patterns: Vec::new(),
         };
         generator.loops(&piece.outer, &mut Generator::tile);
+        while code.instructions.pop_if(|last| matches!(last, Inst::Advance { .. })).is_some() {}
     }
     if cfg!(debug_assertions) {
         code.verify().map_err(|cause| Error::new(ErrorKind::Internal, format!("a leaf is wrong: {cause}")))?;
@@ -85,7 +86,7 @@ pub(super) struct Generator<'a> {
     /// For each operand, whether squares of rows are moved together and transposed.
     pub transposed: [bool; MAX_OPERANDS],
     pub sizes: Bytes,
-    /// Bytes from each pointer to the current tile. Pointers are not wound back after a loop; this is.
+    /// Bytes from each pointer to the current tile.
     pub bias: Bytes,
     /// The values that the current stretch of straight code has already computed.
     pub known: &'a mut FxHashMap<(DType, Op), Reg>,
@@ -123,49 +124,56 @@ impl Generator<'_> {
         self.code.registers.lanes
     }
 
-    /// Moves the pointers so that their biases are `wanted`.
-    fn settle(&mut self, wanted: &[i64]) {
-        for (pointer, &wanted) in wanted.iter().enumerate() {
-            let bytes = std::mem::replace(&mut self.bias[pointer], wanted) - wanted;
-            if bytes != 0 {
-                self.boundary(Inst::Advance { pointer, bytes });
-            }
-        }
-    }
-
-    pub fn shift(&mut self, axis: usize, points: i64) {
+    fn shift(&mut self, axis: usize, points: i64) {
         for (operand, access) in self.kernel.operands.iter().enumerate() {
             self.bias[operand] += access.strides[axis] * points * self.sizes[operand];
         }
     }
 
-    /// Runs `body` `count` times, `step` points apart along `axis`, and ends where it began.
-    pub fn repeat(&mut self, axis: usize, count: usize, step: usize, body: &mut dyn FnMut(&mut Self)) {
-        if count <= 1 {
-            return (0..count).for_each(|_| body(self));
+    /// Moves the pointers by so many `rounds` of a loop.
+    fn advance(&mut self, of: Loop, rounds: i64) {
+        for (pointer, access) in
+            self.kernel.operands.iter().enumerate().filter(|(_, access)| access.strides[of.axis] != 0)
+        {
+            let bytes = access.strides[of.axis].wrapping_mul(rounds * of.step as i64 * self.sizes[pointer]);
+            self.boundary(Inst::Advance { pointer, bytes, of, rewinds: rounds < 0 });
         }
-        let start = self.bias.clone();
-        self.boundary(Inst::Loop(count));
-        body(self);
-        self.shift(axis, step as i64);
-        self.settle(&start);
+    }
+
+    /// Runs `body` on each `step` points along `axis` and then on those that are left, and ends where it began.
+    pub fn repeat(&mut self, axis: usize, step: usize, body: &mut dyn FnMut(&mut Self, usize)) {
+        let (extent, repeated) = (self.kernel.axes[axis].extent, Loop { axis, step });
+        let (rounds, left) = (extent / step, extent % step);
+        if rounds == 1 {
+            body(self, step);
+            if left > 0 {
+                self.shift(axis, step as i64);
+                body(self, left);
+                self.shift(axis, -(step as i64));
+            }
+            return;
+        }
+        self.boundary(Inst::Loop(rounds, repeated));
+        body(self, step);
+        self.advance(repeated, 1);
         self.boundary(Inst::EndLoop);
-        self.shift(axis, -((count * step) as i64));
+        if left > 0 {
+            body(self, left);
+        }
+        self.advance(repeated, -(rounds as i64));
     }
 
     /// `axes` has the innermost first.
     pub fn loops(&mut self, axes: &[usize], body: &mut dyn FnMut(&mut Self)) {
         match axes.split_last() {
-            Some((&axis, inner)) => {
-                self.repeat(axis, self.kernel.axes[axis].extent, 1, &mut |this| this.loops(inner, body))
-            }
+            Some((&axis, inner)) => self.repeat(axis, 1, &mut |this, _| this.loops(inner, body)),
             None => body(self),
         }
     }
 
     fn tile(&mut self) {
         let Some(guard) = self.kernel.guard else { return self.unguarded_tile() };
-        let (dtype, start) = (self.kernel.dtype_of(guard), self.bias.clone());
+        let dtype = self.kernel.dtype_of(guard);
         let offsets: Vec<Offset> =
             self.rows[guard].iter().flat_map(|row| self.lanes[guard].iter().map(|lane| row.plus(*lane))).collect();
         let mut any = self.number(dtype, 0.0);
@@ -175,7 +183,6 @@ impl Generator<'_> {
         }
         self.boundary(Inst::IfAny(any, bits_type(dtype.size())));
         self.unguarded_tile();
-        self.settle(&start);
         self.boundary(Inst::EndIf);
     }
 
@@ -202,7 +209,7 @@ impl Generator<'_> {
     pub fn places(&self, lanes: &Offsets, terms: usize) -> Vec<Place> {
         let (rows, chunks) = (self.rows[RESULT].len(), lanes[RESULT].len().div_ceil(self.width()));
         let by_chunk = rows < chunks
-            || !self.piece.depth_in_lanes.is_empty()
+            || self.piece.terms.in_lanes
             || (0..self.kernel.operands.len()).any(|operand| self.is_transposed(operand, 0));
         let place = |index: usize| {
             let (term, index) = (index / (rows * chunks), index % (rows * chunks));

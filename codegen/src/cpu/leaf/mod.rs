@@ -1,6 +1,7 @@
 //! Leaves: the functions that do a patch's arithmetic, as code that both the x86 and the Cranelift emitter take.
 
 pub(super) mod code;
+mod form;
 mod generate;
 mod half;
 mod math;
@@ -9,4 +10,5 @@ mod reduce;
 mod transfer;
 mod verify;
 
+pub(super) use form::{Numbers, form_of};
 pub(super) use generate::generate;

@@ -5,51 +5,24 @@ use super::generate::{Generator, Offsets, Place};
 use super::recipe::Emit;
 use crate::cpu::lanes::{self, Offset};
 use crate::cpu::target::LINE_BYTES;
-use crate::kernel::{Combine, RESULT, Role, identity};
-
-/// A loop over terms is unrolled to about this many vector instructions, to hide its own. AVX-512's tiles are twice as
-/// large, and get twice as many.
-const UNROLLED_INSTRUCTIONS: usize = 48;
-/// The same in brief work. The loop's own instructions then still run on idle ports.
-const BRIEFLY_UNROLLED_INSTRUCTIONS: usize = 16;
-/// A loop of so few steps costs more to leave than to write out.
-const SHORTEST_LOOP: usize = 3;
-/// With this many terms, a tile's result arrives from memory while they are summed.
-const PREFETCH_DEPTH: f64 = 48.0;
+use crate::kernel::{Combine, RESULT, identity};
 
 impl Generator<'_> {
     pub fn reduction(&mut self) {
         let (piece, kernel) = (self.piece, self.kernel);
-        let (dtype, combine, in_lanes) = (kernel.body.dtype(), kernel.combine, !piece.depth_in_lanes.is_empty());
+        let (dtype, combine) = (kernel.body.dtype(), kernel.combine);
+        let (in_lanes, copies) = (piece.terms.in_lanes, piece.terms.copies);
         let (rows, chunks) = (self.rows[RESULT].len(), self.lanes[RESULT].len().div_ceil(self.width()));
-        let unrolled = if in_lanes { piece.depth_in_lanes.clone() } else { self.unrolled_depth(rows * chunks) };
-        let points: usize = unrolled.iter().map(|&(axis, count)| count.min(kernel.axes[axis].extent)).product();
-        let depth = kernel.points_of(Role::Reduced);
-        // Several totals per result hide the latency of adding, when there are few results and many terms.
-        let independent = if in_lanes { points.div_ceil(self.width()) } else { points };
-        let worthwhile = (depth as usize / if in_lanes { 2 * self.width() } else { 4 }).min(8 / (rows * chunks));
-        let copies = (self.code.registers.accumulators(kernel.body.cost()) / (rows * chunks))
-            .min(independent)
-            .min(worthwhile)
-            .max(1);
-
-        if depth >= PREFETCH_DEPTH && !in_lanes {
+        if piece.terms.prefetches_result {
             self.prefetch_result();
         }
         let totals: Vec<Reg> =
             (0..rows * chunks * copies).map(|_| self.fresh(dtype, Op::Constant(identity(combine, dtype)))).collect();
-        let (&(axis, step), inner) = unrolled.split_last().expect("a reduction has an axis");
-        let extent = kernel.axes[axis].extent;
-        self.loops(&piece.depth[unrolled.len()..], &mut |this| {
-            let add =
-                |this: &mut Self, count: usize| this.add_terms(&[inner, &[(axis, count)]].concat(), &totals, copies);
-            this.repeat(axis, extent / step, step, &mut |this| add(this, step));
-            if extent % step != 0 {
-                let done = (extent - extent % step) as i64;
-                this.shift(axis, done);
-                add(this, extent % step);
-                this.shift(axis, -done);
-            }
+        let (&(axis, step), inner) = piece.terms.step.split_last().expect("a reduction has an axis");
+        self.loops(&piece.depth[piece.terms.step.len()..], &mut |this| {
+            this.repeat(axis, step, &mut |this, count| {
+                this.add_terms(&[inner, &[(axis, count)]].concat(), &totals, copies)
+            });
         });
 
         self.known.clear();
@@ -71,32 +44,9 @@ impl Generator<'_> {
         }
     }
 
-    /// The reduced axes to unroll under a tile of `vectors`, with how many of their points.
-    fn unrolled_depth(&self, vectors: usize) -> Vec<(usize, usize)> {
-        let budget = match self.code.registers {
-            registers if registers.lanes == 1 => UNROLLED_INSTRUCTIONS / 6,
-            _ if self.piece.is_brief => BRIEFLY_UNROLLED_INSTRUCTIONS,
-            registers if registers.count > 16 => 2 * UNROLLED_INSTRUCTIONS,
-            _ => UNROLLED_INSTRUCTIONS,
-        };
-        let mut left = (budget / (vectors * self.kernel.body.cost().max(1) as usize)).clamp(1, 16);
-        let mut unrolled = Vec::new();
-        for &axis in &self.piece.depth {
-            let extent = self.kernel.axes[axis].extent;
-            // A remainder would be more code than the whole of a short axis.
-            let count = if extent < (2 * left).max(SHORTEST_LOOP) { extent } else { left };
-            unrolled.push((axis, count));
-            left /= count;
-            if count < extent || left < 2 {
-                break;
-            }
-        }
-        unrolled
-    }
-
     /// Combines the terms at the points of `axes` into `totals`.
     fn add_terms(&mut self, axes: &[(usize, usize)], totals: &[Reg], copies: usize) {
-        let (kernel, in_lanes) = (self.kernel, !self.piece.depth_in_lanes.is_empty());
+        let (kernel, in_lanes) = (self.kernel, self.piece.terms.in_lanes);
         let (dtype, combine, width) = (kernel.body.dtype(), kernel.combine, self.width());
         let offsets: Offsets =
             (0..kernel.operands.len()).map(|operand| lanes::offsets(kernel, operand, axes)).collect();

@@ -25,7 +25,7 @@ impl Code {
             match *instruction {
                 Inst::Point { pointer, .. } => is_set[pointer] = true,
                 Inst::Advance { pointer, .. } => addresses.push(Address { pointer, offset: 0, index: None }),
-                Inst::Loop(count) => ensure!(count >= 2, "the loop at {position} does not repeat"),
+                Inst::Loop(count, _) => ensure!(count >= 2, "the loop at {position} does not repeat"),
                 Inst::EndLoop | Inst::EndIf => {
                     let is_loop = matches!(instruction, Inst::EndLoop);
                     ensure!(
@@ -69,7 +69,7 @@ impl Code {
             }
             match *instruction {
                 Inst::Define(reg, ..) => drop(homes[reg as usize].get_or_insert(scopes[scopes.len() - 1].0)),
-                Inst::Loop(_) | Inst::IfAny(..) => scopes.push((position, matches!(instruction, Inst::Loop(_)))),
+                Inst::Loop(..) | Inst::IfAny(..) => scopes.push((position, matches!(instruction, Inst::Loop(..)))),
                 _ => {}
             }
         }
@@ -94,15 +94,16 @@ mod tests {
     fn damaged_code_is_refused() {
         let point = || Inst::Point { pointer: 0, argument: Some(0) };
         let load = |lanes| Inst::Define(0, DType::F32, Op::Load(Address { pointer: 0, offset: 0, index: None }, lanes));
+        let twice = || Inst::Loop(2, Default::default());
         let root = || Inst::Define(1, DType::F32, Op::Sqrt(0));
-        assert_eq!(verdict(&[point(), Inst::Loop(2), load(8), root(), Inst::EndLoop]), Ok(()));
+        assert_eq!(verdict(&[point(), twice(), load(8), root(), Inst::EndLoop]), Ok(()));
         for (instructions, cause) in [
             (vec![load(8)], "not set"),
             (vec![point(), load(9)], "9 lanes"),
-            (vec![point(), Inst::Loop(2), load(8), Inst::EndLoop, root()], "not defined"),
-            (vec![point(), load(8), Inst::Loop(2), root(), Inst::EndLoop], "lives into"),
-            (vec![Inst::Loop(2), Inst::EndIf], "ends nothing"),
-            (vec![Inst::Loop(2)], "never ends"),
+            (vec![point(), twice(), load(8), Inst::EndLoop, root()], "not defined"),
+            (vec![point(), load(8), twice(), root(), Inst::EndLoop], "lives into"),
+            (vec![twice(), Inst::EndIf], "ends nothing"),
+            (vec![twice()], "never ends"),
         ] {
             assert!(verdict(&instructions).unwrap_err().contains(cause), "{cause}");
         }

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::tile::{Tile, TileAxes, points};
-use super::{Axes, Registers, by_stride};
+use super::{Axes, Registers, Thrift, by_stride};
 use crate::cpu::lanes;
 use crate::cpu::target::{
     self, CYCLES_PER_INSTRUCTION, FIRST_LEVEL_BYTES, FIRST_LEVEL_WAYS, SECOND_LEVEL_BYTES, SHORT_BODY_COST,
@@ -20,6 +20,8 @@ const DEPTH_OVERHEAD: f64 = 6.0;
 const PATCH_DEPTH: f64 = 256.0;
 /// Cycles to start a packing copy.
 const STAGING_OVERHEAD: f64 = 40.0;
+/// Its code, and the search for its tile, take as long as generating this many instructions.
+const STAGING_INSTRUCTIONS: f64 = 100.0;
 /// An operand this small is in the first-level cache, wherever its elements lie.
 const NEAR_BYTES: f64 = 0.75 * FIRST_LEVEL_BYTES;
 /// One this large comes from beyond the second level.
@@ -72,7 +74,8 @@ const BRIEF_TILE: usize = 4;
 pub(super) struct Model<'a> {
     pub kernel: &'a Kernel,
     pub registers: Registers,
-    pub is_brief: bool,
+    pub thrift: Thrift,
+    per_instruction: f64,
     may_stage: bool,
     points: f64,
     pub depth: f64,
@@ -100,7 +103,7 @@ pub(super) struct RowCost {
 pub(super) struct VectorCosts([SmallVec<[u8; 16]>; MAX_OPERANDS]);
 
 impl<'a> Model<'a> {
-    pub fn new(kernel: &'a Kernel, registers: Registers, may_stage: bool, is_brief: bool) -> Self {
+    pub fn new(kernel: &'a Kernel, registers: Registers, may_stage: bool, thrift: Thrift) -> Self {
         let (depth, cost) = (kernel.points_of(Role::Reduced), kernel.body.cost());
         let arithmetic = match kernel.combine {
             _ if depth == 1.0 => cost,
@@ -119,7 +122,8 @@ impl<'a> Model<'a> {
         Self {
             kernel,
             registers,
-            is_brief,
+            thrift,
+            per_instruction: thrift.cycles_per_instruction(),
             may_stage,
             points: kernel.points(),
             depth,
@@ -127,7 +131,7 @@ impl<'a> Model<'a> {
             most_vectors: match (registers.lanes, cost) {
                 (1, 0..=SHORT_BODY_COST) => SCALAR_TILE,
                 (1, _) => 1,
-                _ if is_brief && depth == 1.0 => BRIEF_TILE.min(registers.count / 4),
+                _ if thrift.is_brief && depth == 1.0 => BRIEF_TILE.min(registers.count / 4),
                 (_, 0..=SHORT_BODY_COST) => VECTOR_TILE.max(registers.accumulators(cost)),
                 _ => registers.count / 4,
             },
@@ -178,6 +182,27 @@ impl<'a> Model<'a> {
         let stores = costs.map_or(1.0, |costs| costs[RESULT].accesses.min(transposed));
         let finish = if tile.reduces_lanes(self.kernel) { MERGE_CYCLES / 2.0 } else { stores * vectors / lane_points };
         self.points * (vectors / lane_points * CYCLES_PER_INSTRUCTION * self.arithmetic + finish / self.depth)
+    }
+
+    /// The same with the least that the code of such a tile is worth.
+    pub fn least_price(&self, tile: &Tile, costs: Option<&[RowCost]>) -> f64 {
+        self.least_cycles(tile, costs) + self.code_price(tile)
+    }
+
+    /// What the arithmetic and the stores in the code of `tile` are worth.
+    pub fn code_price(&self, tile: &Tile) -> f64 {
+        let ends = if self.depth > 1.0 { 2.0 } else { 1.0 };
+        self.per_instruction * self.code_vectors(tile) * (self.arithmetic + ends)
+    }
+
+    /// The vectors of a whole tile and of each kind of short one, which all have code of their own.
+    fn code_vectors(&self, tile: &Tile) -> f64 {
+        let groups = |axes: &[(usize, usize)], per: usize| {
+            let Some((&(axis, count), inner)) = axes.split_last() else { return 1 };
+            let (left, inner) = (self.kernel.axes[axis].extent % count, points(inner));
+            (count * inner).div_ceil(per) + (left * inner).div_ceil(per)
+        };
+        (groups(&tile.lanes, self.registers.lanes) * groups(&tile.rows, 1)) as f64
     }
 
     /// The mean number of groups of `per` points in a tile over `axes`, and the mean number of points, given that
@@ -262,7 +287,7 @@ impl<'a> Model<'a> {
         let tiles = self.points / self.depth / if reduces_lanes { rows } else { rows * lane_points };
 
         tile.staged.clear();
-        tile.staging_cycles = 0.0;
+        let mut staging_cycles = 0.0;
         let (mut loads, mut shuffles, mut waiting, mut kept) = (0.0, 0.0, 0.0, 0);
         for (operand, access) in
             kernel.operands.iter().enumerate().skip(1).filter(|&(operand, _)| kernel.guard != Some(operand))
@@ -288,9 +313,9 @@ impl<'a> Model<'a> {
                 let per_element = if is_straight { per_vector } else { PACKING_CYCLES_PER_ELEMENT + per_vector };
                 let staging = STAGING_OVERHEAD + self.footprints[operand] * per_element * repeats;
                 let saved = count * CYCLES_PER_INSTRUCTION * (accesses - 1.0 + SHUFFLE_IN_LOAD * mixes);
-                if staging < steps * (wait + saved) {
+                if staging + self.per_instruction * STAGING_INSTRUCTIONS < steps * (wait + saved) {
                     tile.staged.push(operand);
-                    tile.staging_cycles += staging;
+                    staging_cycles += staging;
                     (accesses, mixes, wait) = (1.0, 0.0, 0.0);
                 }
             }
@@ -334,6 +359,9 @@ impl<'a> Model<'a> {
                 * reloads
         };
         let overhead = TILE_OVERHEAD + if steps / tiles > UNROLLED_STEPS { DEPTH_OVERHEAD } else { 0.0 };
-        tile.cycles = steps * step + tiles * (finish + overhead) + tile.staging_cycles;
+        tile.cycles = steps * step + tiles * (finish + overhead) + staging_cycles;
+        let moving = (loads + shuffles) * self.code_vectors(tile) / (vectors * rows);
+        let staging = tile.staged.len() as f64 * STAGING_INSTRUCTIONS;
+        tile.price = tile.cycles + self.code_price(tile) + self.per_instruction * (moving + staging);
     }
 }

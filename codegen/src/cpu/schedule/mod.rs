@@ -1,9 +1,11 @@
 //! How one kernel runs on a CPU: a register tile, patches that fit in cache, packed copies of some operands, and tasks.
 
+mod classes;
 mod cost;
 mod patches;
 mod pieces;
 mod tasks;
+mod terms;
 mod tile;
 mod variants;
 
@@ -16,19 +18,43 @@ use crate::kernel::Kernel;
 pub(super) use patches::Patches;
 pub(super) use pieces::{Piece, STAGING};
 pub(super) use tasks::most_tasks;
+pub(super) use tile::TILES;
 use tile::Tile;
 pub(super) use variants::Variants;
 
 /// Work below this, over all blocks, takes less time than its compilation. It gets less code, from a shorter search.
-pub(super) const BRIEF_CYCLES: f64 = 1e6;
+const BRIEF_CYCLES: f64 = 1e6;
+
+/// What a call may lose to save one instruction of code. Generating it takes about a hundred times as long.
+const CYCLES_FOR_AN_INSTRUCTION: f64 = 1.0;
 
 /// Work below this is faster on one thread than handed to two.
 pub(super) const MIN_PARALLEL_CYCLES: f64 = 12_000.0;
 
+/// How much speed is given up for less code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Thrift {
+    pub is_brief: bool,
+    /// About how often the kernel runs in one call. Few values, so that programs can share routines.
+    runs: u32,
+}
+
+impl Thrift {
+    /// For a group of so many cycles and blocks.
+    pub fn new(cycles: f64, blocks: usize) -> Self {
+        Self { is_brief: cycles < BRIEF_CYCLES, runs: 1 << (blocks.clamp(1, 1 << 10).ilog2() & !1) }
+    }
+
+    /// The cycles that one run may lose for each instruction that need not be generated.
+    fn cycles_per_instruction(self) -> f64 {
+        CYCLES_FOR_AN_INSTRUCTION / f64::from(self.runs)
+    }
+}
+
 pub(super) struct Schedule {
     pub kernel: Kernel,
     pub registers: Registers,
-    pub is_brief: bool,
+    thrift: Thrift,
     tile: Tile,
     pub patches: Patches,
 }
@@ -36,11 +62,11 @@ pub(super) struct Schedule {
 impl Schedule {
     /// Schedules a kernel in its normal form. It has its own tasks only if `threads` is given, and their number is
     /// all that the thread count decides.
-    pub fn new(kernel: Kernel, isa: Isa, threads: Option<usize>, is_brief: bool) -> Self {
+    pub fn new(kernel: Kernel, isa: Isa, threads: Option<usize>, thrift: Thrift) -> Self {
         let registers = Registers::of(&kernel, isa);
-        let tile = tile::choose(&kernel, registers, true, is_brief);
+        let tile = tile::choose(&kernel, registers, true, thrift);
         let patches = patches::choose(&kernel, &tile, registers, threads);
-        Self { kernel, registers, is_brief, tile, patches }
+        Self { kernel, registers, thrift, tile, patches }
     }
 
     /// A rough time on one core.

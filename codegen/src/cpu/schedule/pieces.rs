@@ -1,7 +1,8 @@
 //! Cuts one patch of a kernel into pieces: loop nests in which every tile is whole.
 
+use super::terms::Terms;
 use super::tile::{self, Tile};
-use super::{Axes, Registers, Schedule, by_stride};
+use super::{Axes, Registers, Schedule, Thrift, by_stride};
 use crate::kernel::{Access, Axis, Body, BufferId, Combine, Kernel, RESULT, Role, Strides, Write, merge_axes};
 use crate::plan::ALIGNMENT;
 
@@ -23,10 +24,7 @@ pub(in crate::cpu) struct Piece {
     pub lanes: Axes,
     /// The reduced axes.
     pub depth: Axes,
-    /// How many points of the first reduced axes lie side by side in lanes, if any do.
-    pub depth_in_lanes: Vec<(usize, usize)>,
-    /// Whether short code matters more than the last few percent of speed.
-    pub is_brief: bool,
+    pub terms: Terms,
 }
 
 impl Schedule {
@@ -60,7 +58,7 @@ impl Schedule {
         let lead = far.or(in_place.clone().max_by_key(footprint)).unwrap_or(RESULT);
         let lead_read =
             in_place.filter(|&operand| operand != RESULT).max_by_key(footprint).or(self.tile.staged.first().copied());
-        let mut tiled = Tiled::new(&patch, &self.tile, lead, lead_read.unwrap_or(RESULT), self.is_brief);
+        let mut tiled = Tiled::new(&patch, &self.tile, lead, lead_read.unwrap_or(RESULT), self.thrift);
 
         let (mut held, mut rest, mut start) = (Vec::new(), Vec::new(), 0);
         for &operand in &self.tile.staged {
@@ -68,7 +66,7 @@ impl Schedule {
             if self.patches.held == Some(operand) { &mut held } else { &mut rest }.extend(copies);
             start += self.packed_bytes(operand);
         }
-        rest.extend(tiled.pieces());
+        rest.extend(tiled.pieces(self.registers));
         (held, rest)
     }
 }
@@ -77,12 +75,13 @@ impl Schedule {
 struct Tiled {
     piece: Piece,
     /// The original extents, of which the last tile may cover only a part.
-    extents: Vec<usize>,
+    extents: Axes,
+    thrift: Thrift,
 }
 
 impl Tiled {
     /// Loops follow the memory order of `lead`, and reduced ones that of `lead_read`.
-    fn new(kernel: &Kernel, tile: &Tile, lead: usize, lead_read: usize, is_brief: bool) -> Self {
+    fn new(kernel: &Kernel, tile: &Tile, lead: usize, lead_read: usize, thrift: Thrift) -> Self {
         let (n, reduces_lanes) = (kernel.axes.len(), tile.reduces_lanes(kernel));
         let count = |axis: usize| if kernel.axes[axis].role == Role::Parallel { tile.count(axis) } else { 1 };
         let mut split = kernel.clone();
@@ -95,29 +94,27 @@ impl Tiled {
             }
         }
         let within = |axes: &[(usize, usize)]| axes.iter().map(|&(axis, _)| n + axis).collect();
-        let depth_in_lanes = if reduces_lanes { tile.lanes.to_vec() } else { Vec::new() };
+        let step = if reduces_lanes { tile.lanes.clone() } else { Default::default() };
         let other_depth =
             by_stride(kernel, lead_read, kernel.axes_of(Role::Reduced).filter(|&axis| tile.count(axis) == 1));
         let piece = Piece {
             outer: by_stride(&split, lead, (0..n).filter(|&axis| kernel.axes[axis].role != Role::Reduced)),
             rows: within(&tile.rows),
             lanes: if reduces_lanes { Axes::new() } else { within(&tile.lanes) },
-            depth: depth_in_lanes.iter().map(|&(axis, _)| axis).chain(other_depth).collect(),
-            depth_in_lanes,
-            is_brief,
+            depth: step.iter().map(|&(axis, _)| axis).chain(other_depth).collect(),
+            terms: Terms { step, in_lanes: reduces_lanes, ..Terms::default() },
             kernel: split,
         };
-        Self { piece, extents: kernel.axes.iter().map(|axis| axis.extent).collect() }
+        Self { piece, extents: kernel.axes.iter().map(|axis| axis.extent).collect(), thrift }
     }
 
     /// Has the tile read `operand` from `start` bytes into the staging buffer, and returns the copies that put it there.
     fn pack(&mut self, operand: usize, start: usize, registers: Registers) -> Vec<Piece> {
-        let Piece { kernel, outer, rows, lanes, depth, depth_in_lanes, is_brief } = &mut self.piece;
+        let Piece { kernel, outer, rows, lanes, depth, terms } = &mut self.piece;
         let (source, dtype) = (kernel.operands[operand].clone(), kernel.dtype_of(operand));
         let (mut strides, mut next) = (Strides::from_elem(0, kernel.axes.len()), 1);
         let mut is_panel = true;
-        let order =
-            if depth_in_lanes.is_empty() { [&*lanes, rows, depth, &*outer] } else { [&*depth, rows, lanes, &*outer] };
+        let order = if terms.in_lanes { [&*depth, rows, lanes, &*outer] } else { [&*lanes, rows, depth, &*outer] };
         for &axis in order.into_iter().flatten().filter(|&&axis| source.strides[axis] != 0) {
             if outer.contains(&axis)
                 && std::mem::take(&mut is_panel)
@@ -150,16 +147,17 @@ impl Tiled {
         let pieces = |part: Kernel| {
             let part = merge_axes(&part);
             // The source is far and the copy near, so the loops follow the source.
-            Tiled::new(&part, &tile::choose(&part, registers, false, *is_brief), 1, 1, *is_brief).pieces()
+            Tiled::new(&part, &tile::choose(&part, registers, false, self.thrift), 1, 1, self.thrift).pieces(registers)
         };
         regular_parts(copy, &extents).into_iter().flat_map(pieces).collect()
     }
 
-    fn pieces(self) -> Vec<Piece> {
-        let Piece { kernel, outer, rows, lanes, depth, depth_in_lanes, is_brief } = self.piece;
+    fn pieces(self, registers: Registers) -> Vec<Piece> {
+        let Piece { kernel, outer, rows, lanes, depth, terms } = self.piece;
         let piece = |kernel| {
             let [outer, rows, lanes, depth] = [&outer, &rows, &lanes, &depth].map(|axes| Axes::from_slice(axes));
-            Piece { kernel, outer, rows, lanes, depth, depth_in_lanes: depth_in_lanes.clone(), is_brief }
+            let piece = Piece { kernel, outer, rows, lanes, depth, terms: terms.clone() };
+            Piece { terms: Terms::of(&piece, registers, self.thrift), ..piece }
         };
         regular_parts(kernel, &self.extents).into_iter().map(piece).collect()
     }

@@ -1,16 +1,20 @@
 //! Lists the register tiles that a kernel could have, and takes the cheapest.
 
+use std::convert::Infallible;
+
 use smallvec::SmallVec;
 
+use super::classes::typical;
 use super::cost::{Model, VectorCosts};
-use super::{Axes, Registers, by_stride};
+use super::{Axes, Registers, Thrift, by_stride};
+use crate::cpu::memo::Memo;
 use crate::kernel::{Kernel, RESULT, Role};
 
 /// More rows hide no more latency, and their runs of addresses crowd the first-level cache and its prefetchers.
 const MAX_SUMMED_ROWS: usize = 12;
 
 /// Axes with how many of their points a tile takes, innermost first. All but the last divide their axes.
-pub(super) type TileAxes = SmallVec<[(usize, usize); 4]>;
+pub(in crate::cpu) type TileAxes = SmallVec<[(usize, usize); 4]>;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tile {
@@ -21,7 +25,8 @@ pub(super) struct Tile {
     /// The operands that are copied, a patch at a time, into the order in which the tile reads them.
     pub staged: SmallVec<[usize; 2]>,
     pub cycles: f64,
-    pub staging_cycles: f64,
+    /// Its cycles, and what its code is worth in cycles.
+    pub price: f64,
 }
 
 impl Tile {
@@ -34,20 +39,59 @@ impl Tile {
     }
 }
 
-pub(super) fn choose(kernel: &Kernel, registers: Registers, may_stage: bool, is_brief: bool) -> Tile {
-    let model = Model::new(kernel, registers, may_stage && !kernel.is_copy() && kernel.guard.is_none(), is_brief);
-    let (mut best, mut rows) = (Tile { cycles: f64::INFINITY, ..Tile::default() }, RowOrders::default());
-    for order in lane_orders(&model) {
+/// A tile in words that any kernel of a size class can follow.
+#[derive(Default)]
+pub(in crate::cpu) struct Outline {
+    /// The lanes are the first so many points along these axes.
+    order: Axes,
+    points: usize,
+    rows: TileAxes,
+}
+
+pub(in crate::cpu) static TILES: Memo<(Kernel, Registers, bool, Thrift), Outline> = Memo::new();
+
+pub(super) fn choose(kernel: &Kernel, registers: Registers, may_stage: bool, thrift: Thrift) -> Tile {
+    let may_stage = may_stage && !kernel.is_copy() && kernel.guard.is_none();
+    let model = Model::new(kernel, registers, may_stage, thrift);
+    if !thrift.is_brief {
+        return search(&model).0;
+    }
+    let Ok(outline) = TILES.get_or_make((typical(kernel), registers, may_stage, thrift), |(typical, ..)| {
+        let bytes =
+            size_of::<(Kernel, Outline)>() + size_of_val(&typical.operands[..]) + size_of_val(typical.body.nodes());
+        Ok::<_, Infallible>((search(&Model::new(typical, registers, may_stage, thrift)).1, bytes))
+    });
+    let mut tile = Tile { lanes: take(kernel, &outline.order, outline.points), ..Tile::default() };
+    tile.rows = outline.rows.iter().map(|&(axis, count)| (axis, count.min(kernel.axes[axis].extent))).collect();
+    let divides = |&(axis, count): &(usize, usize)| kernel.axes[axis].extent.is_multiple_of(count);
+    let is_free = |axis: &usize| tile.lanes.iter().all(|taken| taken.0 != *axis);
+    if !tile.rows.iter().rev().skip(1).all(divides) || !tile.rows.iter().all(|taken| is_free(&taken.0)) {
+        let order: Axes = outline.rows.iter().map(|taken| taken.0).filter(is_free).collect();
+        tile.rows = take(kernel, &order, points(&outline.rows));
+    }
+    let costs = model.row_costs(&tile.lanes, &mut VectorCosts::default());
+    model.estimate(&mut tile, &costs);
+    tile
+}
+
+fn search(model: &Model) -> (Tile, Outline) {
+    let (mut best, mut outline) = (Tile { price: f64::INFINITY, ..Tile::default() }, Outline::default());
+    let (width, mut rows) = (model.registers.lanes, RowOrders::default());
+    for order in lane_orders(model) {
         let (mut previous, mut vector_costs) = (None, VectorCosts::default());
         for vectors in [1, 2, 3, 4, 6, 8, 12, 16].into_iter().filter(|&vectors| vectors <= model.most_vectors) {
-            let lanes = take(kernel, &order, vectors * registers.lanes);
+            let (lanes, price) = (take(model.kernel, &order, vectors * width), best.price);
             if previous.as_ref() != Some(&lanes) {
-                try_rows(&model, &lanes, &mut vector_costs, &mut rows, &mut best);
+                try_rows(model, &lanes, &mut vector_costs, &mut rows, &mut best);
+                if best.price < price {
+                    let points = points(&lanes).next_multiple_of(width);
+                    outline = Outline { order: order.clone(), points, rows: best.rows.clone() };
+                }
                 previous = Some(lanes);
             }
         }
     }
-    best
+    (best, outline)
 }
 
 /// The parallel axes that the last lanes left free, and the orders in which rows could take them.
@@ -122,20 +166,23 @@ fn try_rows(model: &Model, lanes: &TileAxes, vector_costs: &mut VectorCosts, row
         false if model.depth > 1.0 => (accumulators.min(model.most_vectors) / vectors).min(MAX_SUMMED_ROWS),
         false => model.most_vectors / vectors,
     };
-    if most_rows == 0 || model.least_cycles(&tile, None) >= best.cycles {
+    if most_rows == 0 || model.least_price(&tile, None) >= best.price {
         return;
     }
     let costs = model.row_costs(lanes, vector_costs);
-    if model.least_cycles(&tile, Some(&costs)) >= best.cycles {
+    if model.least_price(&tile, Some(&costs)) >= best.price {
         return;
     }
 
     let free: Axes = kernel.axes_of(Role::Parallel).filter(|&axis| tile.count(axis) == 1).collect();
+    let least = model.least_cycles(&tile, Some(&costs));
     let mut consider = |rows: TileAxes| {
         tile.rows = rows;
-        model.estimate(&mut tile, &costs);
-        if tile.cycles < best.cycles {
-            *best = tile.clone();
+        if least + model.code_price(&tile) < best.price {
+            model.estimate(&mut tile, &costs);
+            if tile.price < best.price {
+                *best = tile.clone();
+            }
         }
     };
     consider(TileAxes::new());
@@ -161,7 +208,7 @@ fn try_rows(model: &Model, lanes: &TileAxes, vector_costs: &mut VectorCosts, row
     if most_rows > 1 && rows.0 != free {
         *rows = RowOrders(free.clone(), orders(model, &free));
     }
-    let step = if model.is_brief { 4 } else { 2 };
+    let step = if model.thrift.is_brief { 4 } else { 2 };
     let is_promising = |count: &usize| count + 2 >= most_rows || count.is_multiple_of(step);
     for order in rows.1.iter().filter(|_| most_rows > 1) {
         let mut previous = 1;

@@ -7,19 +7,25 @@ mod assemble;
 mod detect;
 mod encodings;
 mod masks;
+mod stencil;
 mod transfer;
 mod vector;
 
 use einjit_ir::Result;
-use iced_x86::{Code as X, Instruction, MemoryOperand, Register};
+use iced_x86::{Code as X, IcedError, Instruction, MemoryOperand, Register};
 
+use super::leaf::Numbers;
 use super::leaf::code::{Address, Code, Inst};
+use super::schedule::Piece;
+use super::target::Registers;
 use crate::kernel::MAX_OPERANDS;
 use allocate::{Allocator, SLOT_BYTES};
 pub(super) use assemble::disassemble;
 use assemble::{Assembler, Label};
 pub(super) use detect::detector;
 use masks::Masks;
+pub(super) use stencil::STENCILS;
+use stencil::{Hole, Stencil, stencil_for};
 
 /// The first four need no saving.
 const POINTERS: [Register; MAX_OPERANDS] = {
@@ -41,37 +47,50 @@ struct Emitter<'a> {
     masks: Masks,
     /// Bytes per vector.
     width: usize,
+    is_form: bool,
+    holes: Vec<(usize, Hole)>,
+    /// The hole of the next instruction that reads or writes an operand.
+    open: Option<Hole>,
 }
 
-pub(super) fn emit(code: &Code) -> Result<Vec<u8>> {
-    let width = code.registers.lanes * code.registers.size;
-    let mut emitter = Emitter {
-        code,
-        assembler: Assembler::new(width),
-        allocator: Allocator::new(code),
-        masks: Masks::default(),
-        width,
-    };
-    let pointer_count =
-        |instruction: &Inst| if let Inst::Point { pointer, .. } = instruction { pointer + 1 } else { 0 };
-    let saved = &POINTERS[4..code.instructions.iter().map(pointer_count).max().unwrap_or(0).max(4)];
+pub(super) fn emit(pieces: &[Piece], registers: Registers) -> Result<Vec<u8>> {
+    let stencils = pieces.iter().map(|piece| stencil_for(piece, registers)).collect::<Result<Vec<_>>>()?;
+    let pointers = pieces.iter().map(|piece| piece.kernel.operands.len()).fold(4, usize::max);
+    let frame_bytes = stencils.iter().map(|(stencil, _)| stencil.frame_bytes).max().unwrap_or(0);
+    let (mut assembler, saved) = (Assembler::new(registers.lanes * registers.size), &POINTERS[4..pointers]);
 
-    saved.iter().for_each(|&register| emitter.assembler.put(Instruction::with1(X::Push_r64, register)));
-    // The frame is aligned, since a spilled vector that straddles two lines or pages is slow to read back.
-    let (assembler, caller_stack) = (&mut emitter.assembler, stack(emitter.allocator.take_slot()));
-    assembler.put(Instruction::with2(X::Mov_r64_rm64, SPARE, Register::RSP));
-    let frame = assembler.put_with_blank(Instruction::with2(X::Sub_rm64_imm32, Register::RSP, 0));
-    assembler.put(Instruction::with2(X::And_rm64_imm8, Register::RSP, -SLOT_BYTES));
-    assembler.put(Instruction::with2(X::Mov_rm64_r64, caller_stack, SPARE));
-    emitter.body();
-    let assembler = &mut emitter.assembler;
-    assembler.fill(frame, emitter.allocator.frame_bytes());
-    assembler.put(Instruction::with2(X::Mov_r64_rm64, Register::RSP, caller_stack));
+    saved.iter().for_each(|&register| assembler.put(Instruction::with1(X::Push_r64, register)));
+    if frame_bytes > 0 {
+        // The frame is aligned, since a spilled vector that straddles two lines or pages is slow to read back.
+        assembler.put(Instruction::with2(X::Mov_r64_rm64, SPARE, Register::RSP));
+        assembler.put(Instruction::with2(X::Sub_rm64_imm32, Register::RSP, frame_bytes + SLOT_BYTES));
+        assembler.put(Instruction::with2(X::And_rm64_imm8, Register::RSP, -SLOT_BYTES));
+        assembler.put(Instruction::with2(X::Mov_rm64_r64, stack(frame_bytes), SPARE));
+    }
+    for (stencil, values) in &stencils {
+        let filled = stencil.holes.iter().zip(values).map(|(&(position, _), &value)| (position, value));
+        assembler.append(&stencil.fragment, filled);
+    }
+    if frame_bytes > 0 {
+        assembler.put(Instruction::with2(X::Mov_r64_rm64, Register::RSP, stack(frame_bytes)));
+    }
     saved.iter().rev().for_each(|&register| assembler.put(Instruction::with1(X::Pop_r64, register)));
     // Cranelift's code uses legacy SSE, which is slow while the upper halves are dirty.
     assembler.put(Ok(Instruction::with(X::VEX_Vzeroupper)));
     assembler.put(Ok(Instruction::with(X::Retnq)));
-    emitter.assembler.finish()
+    assembler.finish()
+}
+
+/// The code of a form gets holes, and that of any other piece its own numbers.
+fn emit_piece(code: &Code, is_form: bool) -> Result<Stencil> {
+    let width = code.registers.lanes * code.registers.size;
+    let (assembler, allocator) = (Assembler::new(width), Allocator::new(code));
+    let mut emitter =
+        Emitter { code, assembler, allocator, masks: Masks::default(), width, is_form, holes: Vec::new(), open: None };
+    emitter.body();
+    let Emitter { assembler, allocator, holes, open, .. } = emitter;
+    assert!(open.is_none(), "each operand is used");
+    Ok(Stencil { fragment: assembler.into_fragment()?, holes, frame_bytes: allocator.frame_bytes() })
 }
 
 impl Emitter<'_> {
@@ -82,7 +101,7 @@ impl Emitter<'_> {
         for (position, instruction) in instructions.iter().enumerate() {
             self.allocator.start(position);
             // A jump arrives at each of these, with other masks.
-            if matches!(instruction, Inst::Loop(_) | Inst::EndIf) {
+            if matches!(instruction, Inst::Loop(..) | Inst::EndIf) {
                 self.masks = Masks::default();
             }
             match *instruction {
@@ -94,12 +113,19 @@ impl Emitter<'_> {
                     ),
                     None => Instruction::with2(X::Mov_r64_rm64, POINTERS[pointer], STAGING),
                 }),
-                Inst::Advance { pointer, bytes } => self.add(POINTERS[pointer], bytes),
-                Inst::Loop(count) => {
+                Inst::Advance { pointer, of, rewinds, .. } if self.is_form => {
+                    let hole = if rewinds { Hole::Rewind(pointer, of) } else { Hole::Advance(pointer, of) };
+                    self.put_with_hole(X::Add_rm64_imm32, POINTERS[pointer], hole);
+                }
+                Inst::Advance { pointer, bytes, .. } => self.add(POINTERS[pointer], bytes),
+                Inst::Loop(count, repeated) => {
                     let next_edge =
-                        instructions[position + 1..].iter().find(|next| matches!(next, Inst::Loop(_) | Inst::EndLoop));
-                    let slot = matches!(next_edge, Some(Inst::Loop(_))).then(|| self.allocator.take_slot());
-                    self.set(COUNTER, count as i64);
+                        instructions[position + 1..].iter().find(|next| matches!(next, Inst::Loop(..) | Inst::EndLoop));
+                    let slot = matches!(next_edge, Some(Inst::Loop(..))).then(|| self.allocator.take_slot());
+                    match self.is_form {
+                        true => self.put_with_hole(X::Mov_rm64_imm32, COUNTER, Hole::Rounds(repeated)),
+                        false => self.set(COUNTER, count as i64),
+                    }
                     if let Some(slot) = slot {
                         self.assembler.put(Instruction::with2(X::Mov_rm64_r64, stack(slot), COUNTER));
                     }
@@ -121,13 +147,26 @@ impl Emitter<'_> {
                 Inst::EndIf => self.assembler.land(skips.pop().expect("conditions are balanced")),
                 Inst::Prefetch(address) => {
                     let memory = self.memory(address, 0);
-                    self.assembler.put(Instruction::with1(X::Prefetcht0_m8, memory));
+                    self.put(Instruction::with1(X::Prefetcht0_m8, memory));
                 }
                 Inst::Define(target, dtype, op) => self.define(target, dtype, op),
                 Inst::Store(value, _, ref runs) => self.store(value, runs),
             }
             self.allocator.end();
         }
+    }
+
+    /// For an instruction that may have an operand from [`Self::memory`].
+    fn put(&mut self, instruction: Result<Instruction, IcedError>) {
+        let has_operand = instruction.as_ref().is_ok_and(|instruction| POINTERS.contains(&instruction.memory_base()));
+        self.assembler.put(instruction);
+        if let Some(hole) = self.open.take_if(|_| has_operand) {
+            self.holes.push((self.assembler.last_displacement(), hole));
+        }
+    }
+
+    fn put_with_hole(&mut self, code: X, register: Register, hole: Hole) {
+        self.holes.push((self.assembler.put_with_blank(Instruction::with2(code, register, 0)).0, hole));
     }
 
     fn set(&mut self, register: Register, value: i64) {
@@ -149,6 +188,12 @@ impl Emitter<'_> {
     /// The operand for `bytes` after `address`. It is valid until the next call.
     fn memory(&mut self, address: Address, bytes: i64) -> MemoryOperand {
         let (base, offset) = (POINTERS[address.pointer], address.offset + bytes);
+        if self.is_form && !Numbers::is_fixed(offset) {
+            const WHOLE_DISPLACEMENT: u32 = 8;
+            let unused = self.open.replace(Hole::Offset { pointer: address.pointer, offset });
+            assert!(unused.is_none(), "an operand is used before the next is made");
+            return MemoryOperand::with_base_displ_size(base, 0, WHOLE_DISPLACEMENT);
+        }
         let is_near = i32::try_from(offset).is_ok();
         match address.index {
             None if is_near => return MemoryOperand::with_base_displ(base, offset),

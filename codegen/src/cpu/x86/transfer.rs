@@ -22,11 +22,11 @@ impl Emitter<'_> {
             }
             _ => {
                 let mask = self.assembler.constant(|word| if word < words { u32::MAX } else { 0 });
-                self.assembler.put(Instruction::with2(encodings::LOAD[0], vector, mask));
+                self.put(Instruction::with2(encodings::LOAD[0], vector, mask));
                 Instruction::with3(X::VEX_Vmaskmovps_ymm_ymm_m256, vector, vector, memory)
             }
         };
-        self.assembler.put(instruction);
+        self.put(instruction);
     }
 
     pub(super) fn store(&mut self, value: Reg, runs: &[Run]) {
@@ -36,7 +36,7 @@ impl Emitter<'_> {
             let words = run.first * per_lane..(run.first + run.lanes) * per_lane;
             if 4 * words.len() == self.width {
                 let memory = self.memory(run.address, 0);
-                self.assembler.put(Instruction::with2(self.pick(encodings::STORE), memory, self.name(register)));
+                self.put(Instruction::with2(self.pick(encodings::STORE), memory, self.name(register)));
             } else if self.is_wide() {
                 self.store_wide_part(register, run.address, words);
             } else {
@@ -58,7 +58,7 @@ impl Emitter<'_> {
             }
         };
         let memory = self.memory(address, 0);
-        self.assembler.put(Instruction::with3(extract, memory, vector, (words.start / words.len()) as u32));
+        self.put(Instruction::with3(extract, memory, vector, (words.start / words.len()) as u32));
     }
 
     /// AVX2's masked stores are slow on AMD.
@@ -77,7 +77,7 @@ impl Emitter<'_> {
             };
             let (half, memory) =
                 (Register::XMM0 + half as u32, self.memory(address, 4 * (part.start - words.start) as i64));
-            self.assembler.put(match (part.len(), part.start % 4) {
+            self.put(match (part.len(), part.start % 4) {
                 (4, _) if part.start == 4 => {
                     Instruction::with3(X::VEX_Vextractf128_xmmm128_ymm_imm8, memory, self.name(register), 1)
                 }
@@ -92,7 +92,7 @@ impl Emitter<'_> {
 
     fn upper_half(&mut self, register: usize) -> usize {
         let half = self.temporary();
-        self.assembler.put(Instruction::with3(
+        self.put(Instruction::with3(
             X::VEX_Vextractf128_xmmm128_ymm_imm8,
             Register::XMM0 + half as u32,
             self.name(register),

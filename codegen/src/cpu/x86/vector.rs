@@ -42,7 +42,7 @@ impl Emitter<'_> {
     pub(super) fn temporary(&mut self) -> usize {
         let (register, spill) = self.allocator.claim();
         if let Some(slot) = spill {
-            self.assembler.put(Instruction::with2(self.pick(encodings::STORE), stack(slot), self.name(register)));
+            self.put(Instruction::with2(self.pick(encodings::STORE), stack(slot), self.name(register)));
         }
         register
     }
@@ -107,7 +107,7 @@ impl Emitter<'_> {
             }
             _ => self.unary(self.pick(encodings::LOAD), target, source),
         };
-        self.assembler.put(instruction);
+        self.put(instruction);
     }
 
     fn encode(
@@ -129,12 +129,12 @@ impl Emitter<'_> {
 
     fn binary(&mut self, code: X, target: usize, x: usize, y: Source) {
         let instruction = self.encode(code, self.name(target), x, y, None);
-        self.assembler.put(instruction);
+        self.put(instruction);
     }
 
     fn binary_with(&mut self, code: X, target: Register, x: usize, y: Source, immediate: u32) {
         let instruction = self.encode(code, target, x, y, Some(immediate));
-        self.assembler.put(instruction);
+        self.put(instruction);
     }
 
     /// The registers of `target = x op y`.
@@ -149,9 +149,9 @@ impl Emitter<'_> {
         let (mask, is_loaded) = self.masks.register_for(words);
         if !is_loaded {
             let bits = self.assembler.constant(|_| words);
-            self.assembler.put(Instruction::with2(X::VEX_Kmovw_kr_km16, mask, bits));
+            self.put(Instruction::with2(X::VEX_Kmovw_kr_km16, mask, bits));
         }
-        self.assembler.put(instruction.map(|mut instruction| {
+        self.put(instruction.map(|mut instruction| {
             instruction.set_op_mask(mask);
             instruction.set_zeroing_masking(zeroing);
             instruction
@@ -186,7 +186,7 @@ impl Emitter<'_> {
                     register,
                     Source::Memory(Home::Operand(address)),
                 );
-                self.assembler.put(instruction);
+                self.put(instruction);
             }
             Op::Blend(x, y, mask) => {
                 let (target, x, y) = self.operands(target, x, y);
@@ -211,7 +211,7 @@ impl Emitter<'_> {
                 let source = self.source(x);
                 let target = self.target(target, &[x]);
                 let instruction = self.unary(self.pick(encodings::sqrt(dtype)), target, source);
-                self.assembler.put(instruction);
+                self.put(instruction);
             }
             Op::ShiftLeft(x, bits) | Op::ShiftRight(x, bits) => {
                 let pair = if matches!(op, Op::ShiftLeft(..)) {
@@ -221,7 +221,7 @@ impl Emitter<'_> {
                 };
                 let source = self.register(x);
                 let target = self.target(target, &[x]);
-                self.assembler.put(Instruction::with3(self.pick(pair), self.name(target), self.name(source), bits));
+                self.put(Instruction::with3(self.pick(pair), self.name(target), self.name(source), bits));
             }
             Op::Compare(op, x, y) => {
                 let (target, x, y) = self.operands(target, x, y);
@@ -229,15 +229,11 @@ impl Emitter<'_> {
                     .map_or((X::INVALID, 0), |bits| (self.pick(encodings::compare(dtype)), bits));
                 self.binary_with(code, if self.is_wide() { Register::K1 } else { self.name(target) }, x, y, predicate);
                 if self.is_wide() {
-                    self.assembler.put(Instruction::with2(
-                        encodings::mask_to_vector(dtype),
-                        self.name(target),
-                        Register::K1,
-                    ));
+                    self.put(Instruction::with2(encodings::mask_to_vector(dtype), self.name(target), Register::K1));
                 }
             }
             Op::Select(mask, x, y) => self.select(target, mask, x, y),
-            Op::Convert(..) | Op::Circular(..) => self.assembler.put(Ok(Instruction::with(X::INVALID))),
+            Op::Convert(..) | Op::Circular(..) => self.put(Ok(Instruction::with(X::INVALID))),
         }
     }
 
@@ -282,7 +278,7 @@ impl Emitter<'_> {
             Source::Register(chosen) => Instruction::with4(code, target, otherwise, self.name(chosen), condition),
             Source::Memory(home) => Instruction::with4(code, target, otherwise, self.at(home), condition),
         };
-        self.assembler.put(instruction);
+        self.put(instruction);
     }
 
     fn permute(&mut self, target: Reg, x: Reg, order: u64) {
@@ -290,7 +286,7 @@ impl Emitter<'_> {
         let target = self.target(target, &[]);
         let lane = |word: usize| (order >> (4 * (word / per_lane)) & 15) as usize;
         let indices = self.assembler.constant(|word| (lane(word) * per_lane + word % per_lane) as u32);
-        self.assembler.put(Instruction::with2(encodings::LOAD[1], self.name(target), indices));
+        self.put(Instruction::with2(encodings::LOAD[1], self.name(target), indices));
         self.binary(X::EVEX_Vpermps_zmm_k1z_zmm_zmmm512b32, target, target, source);
     }
 
@@ -316,12 +312,12 @@ impl Emitter<'_> {
             // One of the two already has its words in place.
             let (moved, kept, kept_words) = if odd { (x, y, 0xaaaa) } else { (y, x, 0x5555) };
             let instruction = self.unary(self.pick(encodings::duplicate_words(odd)), target, Source::Register(moved));
-            self.assembler.put(instruction);
+            self.put(instruction);
             return self.blend(target, target, Source::Register(kept), kept_words);
         }
         let from = |word: usize| (word / words % 2 * 16 + (word & !words) + usize::from(odd) * words) as u32;
         let indices = self.assembler.constant(from);
-        self.assembler.put(Instruction::with2(self.pick(encodings::LOAD), self.name(target), indices));
+        self.put(Instruction::with2(self.pick(encodings::LOAD), self.name(target), indices));
         self.binary(X::EVEX_Vpermi2ps_zmm_k1z_zmm_zmmm512b32, target, x, Source::Register(y));
     }
 
@@ -330,10 +326,10 @@ impl Emitter<'_> {
         let register = self.register(value);
         let vector = self.name(register);
         if self.is_wide() {
-            self.assembler.put(Instruction::with3(X::EVEX_Vptestmd_kr_k1_zmm_zmmm512b32, Register::K1, vector, vector));
-            self.assembler.put(Instruction::with2(X::VEX_Kortestw_kr_kr, Register::K1, Register::K1));
+            self.put(Instruction::with3(X::EVEX_Vptestmd_kr_k1_zmm_zmmm512b32, Register::K1, vector, vector));
+            self.put(Instruction::with2(X::VEX_Kortestw_kr_kr, Register::K1, Register::K1));
         } else {
-            self.assembler.put(Instruction::with2(X::VEX_Vptest_ymm_ymmm256, vector, vector));
+            self.put(Instruction::with2(X::VEX_Vptest_ymm_ymmm256, vector, vector));
         }
     }
 }

@@ -1,0 +1,70 @@
+//! How a tile goes through its terms.
+
+use super::tile::{TileAxes, points};
+use super::{Piece, Registers, Thrift};
+use crate::kernel::Role;
+
+/// A loop over terms is unrolled to about this many vector instructions, to hide its own. AVX-512's tiles are twice as
+/// large, and get twice as many.
+const UNROLLED_INSTRUCTIONS: usize = 48;
+/// The same in brief work. The loop's own instructions then still run on idle ports.
+const BRIEFLY_UNROLLED_INSTRUCTIONS: usize = 16;
+/// A loop of so few steps costs more to leave than to write out.
+const SHORTEST_LOOP: usize = 3;
+/// With this many terms, a tile's result arrives from memory while they are summed.
+const PREFETCH_DEPTH: f64 = 48.0;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(in crate::cpu) struct Terms {
+    /// How many points of the first reduced axes one step of their loop takes.
+    pub step: TileAxes,
+    /// Whether those lie side by side in lanes, and not one after another.
+    pub in_lanes: bool,
+    /// The running totals of each result. Several hide the latency of adding, when results are few and terms many.
+    pub copies: usize,
+    pub prefetches_result: bool,
+}
+
+impl Terms {
+    /// For a `piece` whose own are only a step in lanes, or nothing.
+    pub(super) fn of(piece: &Piece, registers: Registers, thrift: Thrift) -> Self {
+        let (kernel, in_lanes, width) = (&piece.kernel, piece.terms.in_lanes, registers.lanes);
+        if piece.depth.is_empty() {
+            return Self::default();
+        }
+        let count = |axes: &[usize]| axes.iter().map(|&axis| kernel.axes[axis].extent).product::<usize>();
+        let (vectors, depth) =
+            (count(&piece.rows) * count(&piece.lanes).div_ceil(width), kernel.points_of(Role::Reduced));
+        let step: TileAxes = match in_lanes {
+            true => piece.terms.step.iter().map(|&(axis, points)| (axis, points.min(count(&[axis])))).collect(),
+            false => unrolled(piece, vectors, registers, thrift),
+        };
+        let independent = if in_lanes { points(&step).div_ceil(width) } else { points(&step) };
+        let worthwhile = (depth as usize / if in_lanes { 2 * width } else { 4 }).min(8 / vectors);
+        let copies = (registers.accumulators(kernel.body.cost()) / vectors).min(independent).min(worthwhile).max(1);
+        Self { step, in_lanes, copies, prefetches_result: depth >= PREFETCH_DEPTH && !in_lanes }
+    }
+}
+
+/// The reduced axes to unroll under a tile of `vectors`, with how many of their points.
+fn unrolled(piece: &Piece, vectors: usize, registers: Registers, thrift: Thrift) -> TileAxes {
+    let budget = match registers {
+        registers if registers.lanes == 1 => UNROLLED_INSTRUCTIONS / 6,
+        _ if thrift.is_brief => BRIEFLY_UNROLLED_INSTRUCTIONS,
+        registers if registers.count > 16 => 2 * UNROLLED_INSTRUCTIONS,
+        _ => UNROLLED_INSTRUCTIONS,
+    };
+    let mut left = (budget / (vectors * piece.kernel.body.cost().max(1) as usize)).clamp(1, 16);
+    let mut unrolled = TileAxes::new();
+    for &axis in &piece.depth {
+        let extent = piece.kernel.axes[axis].extent;
+        // A remainder would be more code than the whole of a short axis.
+        let count = if extent < (2 * left).max(SHORTEST_LOOP) { extent } else { left };
+        unrolled.push((axis, count));
+        left /= count;
+        if count < extent || left < 2 {
+            break;
+        }
+    }
+    unrolled
+}
