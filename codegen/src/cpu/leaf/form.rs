@@ -112,3 +112,43 @@ impl Numbers<'_> {
             .checked_mul(repeated.step as i64 * self.sizes[pointer])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use einjit_ir::{BackendProgram, DType};
+    use rustc_hash::FxHashSet;
+
+    use super::*;
+    use crate::Crew;
+    use crate::cpu::{Artifact, CpuOptions, Isa};
+
+    /// The pieces of a matrix product with a transposed right factor.
+    fn pieces(n: usize) -> Vec<(Piece, Registers)> {
+        let text = "input a: f32[n, n]\ninput b: f32[n, n]\nc = einsum(\"ik,jk->ij\", a, b)\noutput c";
+        let (program, shape, strides) = (text.parse::<BackendProgram>().unwrap(), [n, n], [n as isize, 1]);
+        let program = program.specialize(&[(DType::F32, &shape[..]); 2]).unwrap();
+        let options = CpuOptions { isa: Isa::Avx2, threads: 1, memory_limit: None };
+        let routines = Artifact::new(&program, &[&strides[..]; 2], options, Crew::ALONE).unwrap().routines;
+        let schedules = routines.ids().map(|id| &routines.get(id).schedule);
+        schedules.flat_map(|own| own.leaves().into_iter().flatten().map(|piece| (piece, own.registers))).collect()
+    }
+
+    #[test]
+    fn shapes_share_forms_whose_addresses_lead_back_to_their_own() {
+        let pieces: Vec<_> = (30..150).flat_map(pieces).collect();
+        let mut forms = FxHashSet::default();
+        for (piece, registers) in &pieces {
+            let (form, numbers) = form_of(piece, *registers).expect("a plain product has a form");
+            let last_of_tile = |piece: &Piece, operand: usize| {
+                let (access, axes) = (&piece.kernel.operands[operand], piece.rows.iter().chain(&piece.lanes));
+                let reach = axes.map(|&axis| (piece.kernel.axes[axis].extent as i64 - 1) * access.strides[axis]);
+                4 * (access.offset + reach.sum::<i64>())
+            };
+            for operand in 0..piece.kernel.operands.len() {
+                assert_eq!(numbers.offset(operand, last_of_tile(&form, operand)), Some(last_of_tile(piece, operand)));
+            }
+            forms.insert(form);
+        }
+        assert!(2 * forms.len() < pieces.len(), "{} pieces have {} forms", pieces.len(), forms.len());
+    }
+}

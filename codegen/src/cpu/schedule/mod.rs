@@ -42,7 +42,12 @@ pub(super) struct Thrift {
 impl Thrift {
     /// For a group of so many cycles and blocks.
     pub fn new(cycles: f64, blocks: usize) -> Self {
-        Self { is_brief: cycles < BRIEF_CYCLES, runs: 1 << (blocks.clamp(1, 1 << 10).ilog2() & !1) }
+        Self { is_brief: cycles < BRIEF_CYCLES, runs: 1 }.times(blocks)
+    }
+
+    /// For a kernel that runs so many times in each run of this one.
+    fn times(self, count: usize) -> Self {
+        Self { runs: 1 << (count.saturating_mul(self.runs as usize).clamp(1, 1 << 10).ilog2() & !1), ..self }
     }
 
     /// The cycles that one run may lose for each instruction that need not be generated.

@@ -25,6 +25,7 @@ pub(in crate::cpu) struct Piece {
     /// The reduced axes.
     pub depth: Axes,
     pub terms: Terms,
+    pub is_brief: bool,
 }
 
 impl Schedule {
@@ -58,7 +59,8 @@ impl Schedule {
         let lead = far.or(in_place.clone().max_by_key(footprint)).unwrap_or(RESULT);
         let lead_read =
             in_place.filter(|&operand| operand != RESULT).max_by_key(footprint).or(self.tile.staged.first().copied());
-        let mut tiled = Tiled::new(&patch, &self.tile, lead, lead_read.unwrap_or(RESULT), self.thrift);
+        let thrift = self.thrift.times(self.patches.count(&self.kernel, &Axes::from_iter(0..extents.len())));
+        let mut tiled = Tiled::new(&patch, &self.tile, lead, lead_read.unwrap_or(RESULT), thrift);
 
         let (mut held, mut rest, mut start) = (Vec::new(), Vec::new(), 0);
         for &operand in &self.tile.staged {
@@ -103,6 +105,7 @@ impl Tiled {
             lanes: if reduces_lanes { Axes::new() } else { within(&tile.lanes) },
             depth: step.iter().map(|&(axis, _)| axis).chain(other_depth).collect(),
             terms: Terms { step, in_lanes: reduces_lanes, ..Terms::default() },
+            is_brief: thrift.is_brief,
             kernel: split,
         };
         Self { piece, extents: kernel.axes.iter().map(|axis| axis.extent).collect(), thrift }
@@ -110,7 +113,7 @@ impl Tiled {
 
     /// Has the tile read `operand` from `start` bytes into the staging buffer, and returns the copies that put it there.
     fn pack(&mut self, operand: usize, start: usize, registers: Registers) -> Vec<Piece> {
-        let Piece { kernel, outer, rows, lanes, depth, terms } = &mut self.piece;
+        let Piece { kernel, outer, rows, lanes, depth, terms, .. } = &mut self.piece;
         let (source, dtype) = (kernel.operands[operand].clone(), kernel.dtype_of(operand));
         let (mut strides, mut next) = (Strides::from_elem(0, kernel.axes.len()), 1);
         let mut is_panel = true;
@@ -153,11 +156,11 @@ impl Tiled {
     }
 
     fn pieces(self, registers: Registers) -> Vec<Piece> {
-        let Piece { kernel, outer, rows, lanes, depth, terms } = self.piece;
+        let Piece { kernel, outer, rows, lanes, depth, terms, is_brief } = self.piece;
         let piece = |kernel| {
             let [outer, rows, lanes, depth] = [&outer, &rows, &lanes, &depth].map(|axes| Axes::from_slice(axes));
-            let piece = Piece { kernel, outer, rows, lanes, depth, terms: terms.clone() };
-            Piece { terms: Terms::of(&piece, registers, self.thrift), ..piece }
+            let piece = Piece { kernel, outer, rows, lanes, depth, terms: terms.clone(), is_brief };
+            Piece { terms: Terms::of(&piece, registers), ..piece }
         };
         regular_parts(kernel, &self.extents).into_iter().map(piece).collect()
     }

@@ -1,7 +1,7 @@
 //! How a tile goes through its terms.
 
 use super::tile::{TileAxes, points};
-use super::{Piece, Registers, Thrift};
+use super::{Piece, Registers};
 use crate::kernel::Role;
 
 /// A loop over terms is unrolled to about this many vector instructions, to hide its own. AVX-512's tiles are twice as
@@ -27,7 +27,7 @@ pub(in crate::cpu) struct Terms {
 
 impl Terms {
     /// For a `piece` whose own are only a step in lanes, or nothing.
-    pub(super) fn of(piece: &Piece, registers: Registers, thrift: Thrift) -> Self {
+    pub(super) fn of(piece: &Piece, registers: Registers) -> Self {
         let (kernel, in_lanes, width) = (&piece.kernel, piece.terms.in_lanes, registers.lanes);
         if piece.depth.is_empty() {
             return Self::default();
@@ -37,7 +37,7 @@ impl Terms {
             (count(&piece.rows) * count(&piece.lanes).div_ceil(width), kernel.points_of(Role::Reduced));
         let step: TileAxes = match in_lanes {
             true => piece.terms.step.iter().map(|&(axis, points)| (axis, points.min(count(&[axis])))).collect(),
-            false => unrolled(piece, vectors, registers, thrift),
+            false => unrolled(piece, vectors, registers),
         };
         let independent = if in_lanes { points(&step).div_ceil(width) } else { points(&step) };
         let worthwhile = (depth as usize / if in_lanes { 2 * width } else { 4 }).min(8 / vectors);
@@ -47,10 +47,10 @@ impl Terms {
 }
 
 /// The reduced axes to unroll under a tile of `vectors`, with how many of their points.
-fn unrolled(piece: &Piece, vectors: usize, registers: Registers, thrift: Thrift) -> TileAxes {
+fn unrolled(piece: &Piece, vectors: usize, registers: Registers) -> TileAxes {
     let budget = match registers {
         registers if registers.lanes == 1 => UNROLLED_INSTRUCTIONS / 6,
-        _ if thrift.is_brief => BRIEFLY_UNROLLED_INSTRUCTIONS,
+        _ if piece.is_brief => BRIEFLY_UNROLLED_INSTRUCTIONS,
         registers if registers.count > 16 => 2 * UNROLLED_INSTRUCTIONS,
         _ => UNROLLED_INSTRUCTIONS,
     };

@@ -36,7 +36,10 @@ pub(super) enum Hole {
 
 /// A stencil for `piece`, and the value of each of its holes.
 pub(super) fn stencil_for(piece: &Piece, registers: Registers) -> Result<(Arc<Stencil>, Vec<i32>)> {
-    if let Some((form, numbers)) = form_of(piece, registers) {
+    // Holes make instructions longer, which can slow a loop down. Only brief work gains more than that.
+    if piece.is_brief
+        && let Some((form, numbers)) = form_of(piece, registers)
+    {
         let stencil = STENCILS.get_or_make((form, registers), |(form, _)| {
             let stencil = emit_piece(&generate(std::slice::from_ref(form), registers)?, true)?;
             let bytes = 2 * size_of::<Piece>() + stencil.fragment.bytes() + size_of_val(&stencil.holes[..]);
