@@ -214,11 +214,11 @@ def test_what_cannot_be_captured_leaves_the_capture_intact():
 @pytest.mark.skipif(not HAS_TENSOR_CORES, reason="the GPU is older than compute capability 8.0")
 @pytest.mark.parametrize("name", ["f16", "bf16"])
 def test_tensor_cores_pass_their_probe_and_keep_long_sums_accurate(name):
-    text = f"input x: {name}[200, 50000]\nwide = cast(x, f32)\noutput einsum('ik,jk->ij', wide, wide)"
-    x = torch.rand(200, 50_000, device="cuda").to(torch.float16 if name == "f16" else torch.bfloat16)
-    run = einjit.compile(einjit.Program.parse(text), [x])
+    text = f"input x: {name}[m, k]\ninput y: {name}[m, k]\noutput einsum('ik,jk->ij', cast(x, f32), cast(y, f32))"
+    x, y = torch.rand(2, 200, 50_000, device="cuda").to(torch.float16 if name == "f16" else torch.bfloat16)
+    run = einjit.compile(einjit.Program.parse(text), [x, y])
     assert "on tensor cores" in run.explain()
-    torch.testing.assert_close(run([x]).double(), x.double() @ x.double().T, rtol=1e-4, atol=0)
+    torch.testing.assert_close(run([x, y]).double(), x.double() @ y.double().T, rtol=1e-4, atol=0)
 
 
 def test_cupy_arrays_go_in_and_out_on_the_current_stream():

@@ -1,7 +1,7 @@
 //! How one kernel runs on a GPU. The choice follows from shapes and strides, for a GPU of typical size.
 //!
 //! A schedule lists axes outermost first, and threads count through each list as through one long axis. So no rank and
-//! no order of strides has a path of its own. The constants are estimates from published figures, not measurements.
+//! no order of strides has a path of its own. The constants come from published figures, and were tuned on an H100.
 
 mod direct;
 mod scatter;
@@ -57,7 +57,7 @@ pub(super) const TARGET: Target = Target {
         // Four vectors for each thread.
         wanted_bytes: (4 * VECTOR_ALIGNMENT * Direct::THREADS) as f64,
         most_bytes: 262_144.0,
-        least_run_bytes: 256,
+        least_run_bytes: 128,
         // A block that takes this long alone has cost about as much as the launch that it saves.
         least_cycles: 1_000.0,
         least_kernel_cycles: 1.0,
