@@ -92,6 +92,7 @@ def test_dropped_programs_give_back_their_mappings_and_memory() -> None:
             for number in range(first, first + count):
                 program = einjit.Program.parse(f"input x: f32[5]\\ny = x * {number}\\noutput y")
                 assert einjit.compile(program, [x], fallback=False)([x])[0] == number
+                einjit.clear_cache()  # of the parts that programs share, which has a bound of its own
             regions = [line.split()[:2] for line in open("/proc/self/maps")]
             code = sum(int(span.split("-")[1], 16) - int(span.split("-")[0], 16) for span, how in regions if "x" in how)
             return np.array([len(regions), code / 4096, int(open("/proc/self/statm").read().split()[1])])

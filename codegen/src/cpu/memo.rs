@@ -14,8 +14,8 @@ const FORGOTTEN: usize = 8;
 pub(super) struct Memo<K, V>(RwLock<Table<K, V>>);
 
 struct Table<K, V> {
-    /// Each with its bytes.
-    entries: FxHashMap<K, (Arc<V>, usize)>,
+    /// Each with its bytes. Keys are large, and would make the table's empty places large too.
+    entries: FxHashMap<Box<K>, (Arc<V>, usize)>,
     bytes: usize,
 }
 
@@ -37,7 +37,7 @@ impl<K: Hash + Eq, V> Memo<K, V> {
         let value = Arc::new(value);
         if let Ok(mut table) = self.0.try_write() {
             table.bytes += bytes;
-            table.bytes -= table.entries.insert(key, (value.clone(), bytes)).map_or(0, |(_, bytes)| bytes);
+            table.bytes -= table.entries.insert(Box::new(key), (value.clone(), bytes)).map_or(0, |(_, bytes)| bytes);
             while table.bytes > MOST_BYTES {
                 let mut places = 0..;
                 table.entries.retain(|_, _| places.next().is_some_and(|place: usize| !place.is_multiple_of(FORGOTTEN)));

@@ -167,6 +167,7 @@ impl Assembler {
         let Self { has_hot_loop, constants, constant_uses, .. } = self;
         let mut code = self.encoder.take_buffer();
         self.blanks.into_iter().for_each(|(at, value)| code[at..at + 4].copy_from_slice(&value.to_le_bytes()));
+        code.shrink_to_fit();
         Ok(Fragment { code, has_hot_loop, constants, constant_uses })
     }
 
