@@ -54,9 +54,9 @@ mod watch;
 pub use einjit_codegen::cpu::Isa;
 pub use einjit_ir::{
     BackendProgram, BinaryOp, Builder, CompareOp, Composite, Constant, DType, Error, ErrorKind, Extent, Instruction,
-    Literal, Location, Objective, Op, Operand, PathInfo, PathOptions, PathStrategy, ProgressCallback, ReduceOp, Result,
-    Role, SearchOptions, SearchProgress, Semiring, Specialized, Stability, Subscripts, TensorType, Transform, UnaryOp,
-    Value,
+    Literal, Location, Loop, Objective, Op, Operand, PathInfo, PathOptions, PathStrategy, ProgressCallback, ReduceOp,
+    Result, Role, ScanOptions, SearchOptions, SearchProgress, Semiring, Specialized, Stability, Subscripts, TensorType,
+    Transform, UnaryOp, Value,
 };
 #[cfg(feature = "cuda")]
 pub use einjit_runtime::cuda::{GpuStream, GpuTensor};

@@ -91,9 +91,19 @@ impl Constant {
 
 /// An error if the copies that compiling makes of `program`'s constants do not fit in memory.
 pub fn check_room_for_constants(program: &BackendProgram) -> Result<()> {
+    let bytes = bytes_of_constants(program);
+    // In one piece, since gaps that hold one copy each would not hold the doubled table.
+    if !has_room(bytes.saturating_mul(COPIES_TO_COMPILE)) {
+        bail!(Memory, "cannot allocate room to compile {bytes} bytes of constants; make the large ones inputs");
+    }
+    Ok(())
+}
+
+fn bytes_of_constants(program: &BackendProgram) -> usize {
     let mut bytes = 0usize;
     for (_, instruction) in program.instructions() {
         bytes = bytes.saturating_add(match (&instruction.op, &instruction.operands[..]) {
+            (Op::Loop(repeated), _) => bytes_of_constants(repeated.body()),
             (Op::Constant(constant), _) => constant.bytes.len(),
             // Constant indices are stored once more, as `i64`s that are known to be in range.
             (Op::Take { .. } | Op::TakeAlongAxis { .. } | Op::ScatterAdd { .. }, &[_, indices, ..]) => {
@@ -103,11 +113,7 @@ pub fn check_room_for_constants(program: &BackendProgram) -> Result<()> {
             _ => continue,
         });
     }
-    // In one piece, since gaps that hold one copy each would not hold the doubled table.
-    if !has_room(bytes.saturating_mul(COPIES_TO_COMPILE)) {
-        bail!(Memory, "cannot allocate room to compile {bytes} bytes of constants; make the large ones inputs");
-    }
-    Ok(())
+    bytes
 }
 
 /// Whether `bytes` can be had just now. `Arc` and Cranelift end the process when an allocation fails, so this asks

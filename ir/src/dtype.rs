@@ -145,6 +145,15 @@ impl DType {
         }
     }
 
+    /// The type of NumPy's sums and products of many.
+    pub(crate) fn of_sums(self) -> Self {
+        match self {
+            _ if self.is_inexact() => self,
+            _ if self.is_unsigned() => Self::U64,
+            _ => Self::I64,
+        }
+    }
+
     /// The type in which NumPy combines the two. `bf16` behaves as `f16` does, and the two meet in `f32`.
     pub fn promote(self, other: Self) -> Self {
         if self == other || other == Self::Bool {

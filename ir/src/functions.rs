@@ -1,6 +1,7 @@
 //! The functions that front ends call by name, with their parameters. The parser and Python's tracer both read this.
 #![allow(missing_docs)]
 
+use crate::op::Cumulative;
 use crate::{
     BinaryOp, Builder, CompareOp, Composite, DType, Extent, Op, Operand, ReduceOp, Result, Semiring, UnaryOp, Value,
 };
@@ -75,8 +76,12 @@ impl Argument {
         if let Self::Integers(integers) = self { Some(integers) } else { None }
     }
 
+    fn any_integer(&self) -> Option<i64> {
+        self.integers().map(|integers| integers[0])
+    }
+
     fn integer_or(&self, default: i64) -> i64 {
-        self.integers().map_or(default, |integers| integers[0])
+        self.any_integer().unwrap_or(default)
     }
 
     fn integer(&self) -> i64 {
@@ -117,6 +122,7 @@ enum Action {
     Compare(CompareOp),
     Reduce(ReduceOp),
     Composite(Composite),
+    Cumulative(Cumulative),
     Build(Build),
 }
 
@@ -127,11 +133,11 @@ pub struct Function {
     action: Action,
 }
 
-const fn required(name: &'static str, kind: Kind) -> Parameter {
+pub(crate) const fn required(name: &'static str, kind: Kind) -> Parameter {
     Parameter { name, kind, presence: Presence::Required }
 }
 
-const fn optional(name: &'static str, kind: Kind) -> Parameter {
+pub(crate) const fn optional(name: &'static str, kind: Kind) -> Parameter {
     Parameter { name, kind, presence: Presence::Optional }
 }
 
@@ -147,6 +153,8 @@ const AXES: Parameter = required("axis", Kind::Integers);
 const SHAPE: Parameter = required("shape", Kind::Shape);
 const JOIN: &[Parameter] = &[required("arrays", Kind::Arrays), optional("axis", Kind::Integer)];
 const REDUCTION: &[Parameter] = &[X, optional("axis", Kind::Integers), optional("keepdims", Kind::Flag)];
+const POSITION: &[Parameter] = &[X, JOIN[1], REDUCTION[2]];
+const CUMULATIVE: &[Parameter] = &[X, JOIN[1]];
 const SUM: &[Parameter] = &[X, REDUCTION[1], REDUCTION[2], optional("dtype", Kind::DType)];
 const EINSUM: &[Parameter] = &[
     required("subscripts", Kind::Text),
@@ -173,6 +181,8 @@ const FUNCTIONS: &[Function] = &[
     }),
     row("sum", SUM, |b, a| b.sum_in(a[0].array(), a[1].integers(), a[2].flag(), a[3].dtype())),
     row("mean", REDUCTION, |b, a| b.mean(a[0].array(), a[1].integers(), a[2].flag())),
+    row("argmax", POSITION, |b, a| b.argmax(a[0].array(), a[1].any_integer(), a[2].flag())),
+    row("argmin", POSITION, |b, a| b.argmin(a[0].array(), a[1].any_integer(), a[2].flag())),
     row("softmax", &[X, AXES], |b, a| b.softmax(a[0].array(), a[1].integers().unwrap_or_default())),
     row("matmul", &[X, required("y", Kind::Array)], |b, a| b.matmul(a[0].array(), a[1].array())),
     row("reshape", &[X, SHAPE], |b, a| b.reshape(a[0].array(), a[1].shape())),
@@ -208,6 +218,7 @@ impl Function {
             .chain(CompareOp::ALL.iter().map(move |&op| function(op.name(), &PAIR, Action::Compare(op))))
             .chain(ReduceOp::ALL.iter().map(move |&op| function(op.name(), REDUCTION, Action::Reduce(op))))
             .chain(Composite::ALL.iter().map(move |&op| function(op.name(), &[X], Action::Composite(op))))
+            .chain(Cumulative::ALL.iter().map(move |&op| function(op.name(), CUMULATIVE, Action::Cumulative(op))))
     }
 
     pub fn named(name: &str) -> Option<Self> {
@@ -222,6 +233,7 @@ impl Function {
             Action::Compare(op) => builder.compare(op, a[0].operand(), a[1].operand()),
             Action::Reduce(op) => builder.reduce(op, a[0].array(), a[1].integers(), a[2].flag()),
             Action::Composite(op) => builder.composite(op, a[0].array()),
+            Action::Cumulative(op) => builder.cumulative(op, a[0].array(), a[1].any_integer()),
             Action::Build(build) => build(builder, a),
         }
     }

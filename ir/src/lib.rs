@@ -28,7 +28,7 @@ pub use constant::Constant;
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
 pub use literal::Literal;
-pub use op::{Axes, BinaryOp, CompareOp, Composite, Op, ReduceOp, Role, Semiring, UnaryOp};
+pub use op::{Axes, BinaryOp, CompareOp, Composite, Loop, Op, ReduceOp, Role, ScanOptions, Semiring, UnaryOp};
 pub use order::{Objective, ProgressCallback, SearchOptions, SearchProgress};
 pub use paths::{PathInfo, PathOptions, PathStrategy, contract_path};
 pub use program::{BackendProgram, Instruction, Value};
@@ -42,7 +42,8 @@ pub use types::{Extent, Shape, TensorType};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::constant::check_room_for_constants;
-    pub use crate::passes::{Pullback, plain_einsums};
+    pub use crate::passes::{Pullback, plain_einsums, recompute_carries};
+    pub use crate::source::Place;
     pub use crate::subscripts::distinct;
     pub use crate::suggest::unknown_name;
     pub use crate::text::{Statement, statements};

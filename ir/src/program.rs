@@ -120,7 +120,12 @@ impl BackendProgram {
 
     /// Points `error` at the place where `value` is defined, unless it has a place already.
     pub fn locate(&self, value: Value, error: Error) -> Error {
-        error.at(self.place(self.origins.get(value.index()).and_then(|origin| origin.span)))
+        error.at(self.place_of(value))
+    }
+
+    #[doc(hidden)]
+    pub fn place_of(&self, value: Value) -> Option<Place> {
+        self.place(self.origins.get(value.index())?.span)
     }
 
     /// Where and why the stability modes that have been carried out could not keep a value in range.

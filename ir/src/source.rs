@@ -121,30 +121,36 @@ impl Span {
     }
 }
 
-#[derive(Clone)]
-pub(crate) struct Place {
-    pub source: Arc<Source>,
-    pub span: Span,
+/// An expression in a program's text.
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub(crate) source: Arc<Source>,
+    pub(crate) span: Span,
 }
 
 impl Place {
-    pub fn text(&self) -> &str {
+    /// Points `error` here, unless it has a place already.
+    pub fn locate(&self, error: Error) -> Error {
+        error.at(Some(self.clone()))
+    }
+
+    pub(crate) fn text(&self) -> &str {
         &self.source.text[self.span.range()]
     }
 
-    pub fn line_and_column(&self, label: Option<Label>) -> (usize, usize) {
+    pub(crate) fn line_and_column(&self, label: Option<Label>) -> (usize, usize) {
         let start = self.highlights(label)[0].start;
         let column = self.source.text[..start].chars().rev().take_while(|&c| c != '\n').count() + 1;
         (self.source.line_of(start), column)
     }
 
     /// `file:line`
-    pub fn file_and_line(&self) -> String {
+    pub(crate) fn file_and_line(&self) -> String {
         format!("{}:{}", self.excerpt().file, self.source.line_of(self.span.range().start))
     }
 
     /// This place, apart from its source.
-    pub fn location(&self) -> Location {
+    pub(crate) fn location(&self) -> Location {
         let (text, span) = (&self.source.text, self.span.range());
         let start = text[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
         let end = text[span.end..].find('\n').map_or(text.len(), |newline| span.end + newline);
@@ -161,7 +167,7 @@ impl Place {
     }
 
     /// The message, then the lines that it is about. Whoever prints it puts `error: ` in front.
-    pub fn render(&self, message: &str, remark: Option<&str>, label: Option<Label>) -> String {
+    pub(crate) fn render(&self, message: &str, remark: Option<&str>, label: Option<Label>) -> String {
         let Location { file, lines, .. } = self.location();
         if lines.len() > MOST_SHOWN_BYTES {
             let (line, column) = self.line_and_column(label);

@@ -6,15 +6,19 @@ use rustc_hash::FxHashMap;
 
 use crate::error::bail;
 use crate::infer::{self, Operands, slice_bounds};
+use crate::op::Repetition;
 use crate::types::{comma_separated, counted};
-use crate::{BackendProgram, DType, Error, ErrorKind, Extent, Op, Result, Shape, TensorType, Value, passes};
+use crate::{
+    BackendProgram, DType, Error, ErrorKind, Extent, Instruction, Loop, Op, Result, Shape, TensorType, Value, passes,
+};
 
-/// A verified program in which every extent is known and no transform is pending. It has no [`Op::Composite`].
+/// A verified program in which every extent is known and no transform is pending. It has no [`Op::Composite`]
+/// and no [`Op::Position`].
 #[derive(Clone, Debug)]
 pub struct Specialized {
     program: BackendProgram,
     shapes: Vec<Shape>,
-    /// The same before its composites were written out, if it had any.
+    /// The same before its composites were written out and its loops trimmed, if that changed anything.
     with_composites: Option<Arc<Specialized>>,
 }
 
@@ -64,8 +68,13 @@ impl BackendProgram {
 
     /// Replaces the names in one instruction, whose operands have none left, and infers its type again.
     fn substitute(&mut self, value: Value, bindings: &Bindings) -> Result<()> {
+        self.substitute_in_body(value, bindings)?;
         let instruction = &mut self.instructions[value.index()];
         let extents = match &mut instruction.op {
+            Op::Loop(repeated) if repeated.has_named_length() => match &mut Arc::make_mut(repeated).repetition {
+                Repetition::Scan(options) => options.length.as_mut_slice(),
+                Repetition::While(_) => &mut [],
+            },
             Op::Input { .. } => &mut instruction.ty.extents[..],
             Op::Reshape { extents } | Op::BroadcastTo { extents } => extents,
             _ => &mut [],
@@ -85,6 +94,23 @@ impl BackendProgram {
             infer::result_type(&instruction.op, Operands::new(self, &instruction.operands))?;
         Ok(())
     }
+
+    /// If `value` is a loop, specializes its body to its operands.
+    fn substitute_in_body(&mut self, value: Value, bindings: &Bindings) -> Result<()> {
+        let Instruction { op: Op::Loop(repeated), operands, .. } = self.instruction(value) else { return Ok(()) };
+        if repeated.body.is_known() {
+            return Ok(());
+        }
+        let (mut body, rows) = (repeated.body().clone(), repeated.carries..repeated.carries + repeated.rows);
+        for (position, &operand) in operands.iter().enumerate() {
+            let extents = &self.instruction(operand).ty.extents[usize::from(rows.contains(&position))..];
+            body.instructions[position].ty.extents = extents.into();
+        }
+        let body = Specialized::transformed_with(body, bindings)?;
+        let repeated = Loop { body, repetition: repeated.repetition.clone(), ..**repeated };
+        self.instructions[value.index()].op = Op::Loop(Arc::new(repeated));
+        Ok(())
+    }
 }
 
 impl Specialized {
@@ -95,7 +121,8 @@ impl Specialized {
 
     fn bound(program: BackendProgram, bindings: &Bindings) -> Result<Self> {
         let whole = Self::transformed_with(program, bindings)?;
-        Ok(match passes::decompose(&whole)? {
+        let decomposed = passes::decompose(&whole)?;
+        Ok(match passes::trim_loops(decomposed.as_ref().unwrap_or(&whole))?.or(decomposed) {
             Some(primitive) => Self { with_composites: Some(Arc::new(whole)), ..primitive },
             None => whole,
         })
@@ -104,6 +131,24 @@ impl Specialized {
     /// Like [`Self::of`], but it keeps composites, as passes need.
     pub(crate) fn transformed(program: BackendProgram) -> Result<Self> {
         Self::transformed_with(program, &Bindings::default())
+    }
+
+    /// A loop's body, which stays without shapes if it has named extents.
+    pub(crate) fn if_known(body: BackendProgram) -> Result<Self> {
+        let has_shape = |each: &Instruction| {
+            each.ty.extents.iter().all(|extent| extent.known().is_some())
+                && !matches!(&each.op, Op::Loop(inner) if inner.has_named_length() || !inner.body.is_known())
+        };
+        let is_known = body.instructions.iter().all(has_shape);
+        if is_known {
+            Self::transformed(body)
+        } else {
+            Ok(Self { program: body, shapes: Vec::new(), with_composites: None })
+        }
+    }
+
+    pub(crate) fn is_known(&self) -> bool {
+        !self.shapes.is_empty()
     }
 
     /// What a further transform has to start from, since a composite has rules of its own.

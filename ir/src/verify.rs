@@ -8,7 +8,8 @@
 //! - inputs have distinct names, no operands and no inferred extent;
 //! - every named extent comes from an earlier input;
 //! - there is at least one output, and each is a value of the program with a distinct name;
-//! - every instruction has an origin.
+//! - every instruction has an origin;
+//! - a loop's results follow it in order, and its body keeps all of this too once its extents are known.
 
 use rustc_hash::FxHashSet;
 
@@ -72,6 +73,13 @@ impl BackendProgram {
         }
         if let Some(name) = named.find(|name| !declared.extents.contains(name)) {
             bail!(Internal, "no input has the extent `{name}`");
+        }
+        if let Op::Loop(repeated) = &instruction.op {
+            let op_of = |index| self.instructions.get(value.result(index).index()).map(|result| &result.op);
+            if !(0..repeated.results()).all(|index| op_of(index) == Some(&Op::LoopResult { index })) {
+                bail!(Internal, "its results do not follow it");
+            }
+            repeated.body.is_known().then(|| repeated.body().verify()).transpose()?;
         }
         let inferred = infer::result_type(&instruction.op, Operands::new(self, &instruction.operands))?;
         if inferred != instruction.ty {

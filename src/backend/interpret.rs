@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use einjit_runtime::StandardFloats;
+use rustc_hash::FxHashMap;
 
 use super::array::specialize;
+use super::loops::{repeat, zeros};
 use crate::{
     BackendArray, BackendFunctions, BackendProgram, BinaryOp, Error, ErrorKind, Op, ReduceOp, Report, Result, Semiring,
     Specialized, Tensor, UnaryOp, Value,
@@ -27,6 +29,8 @@ pub struct CallOrder {
     pub program: Arc<Specialized>,
     /// The values that the outputs need, in order, each with the values that are dead after it.
     pub steps: Vec<(Value, Vec<Value>)>,
+    /// The same for the body of each loop among them.
+    pub bodies: FxHashMap<Value, CallOrder>,
 }
 
 impl CallOrder {
@@ -44,7 +48,9 @@ impl CallOrder {
             }
         }
         steps.reverse();
-        Self { program: specialized, steps }
+        let loops = steps.iter().filter(|step| matches!(program.instruction(step.0).op, Op::Loop(_)));
+        let bodies = loops.map(|&(value, _)| (value, Self::new(Arc::new(specialized.body(value).clone())))).collect();
+        Self { program: specialized, steps, bodies }
     }
 
     /// What interpreting costs.
@@ -61,8 +67,9 @@ impl CallOrder {
         let mut live = 0usize;
         for (value, dead) in &self.steps {
             live = live.saturating_add(bytes(*value));
-            report.kernels += usize::from(is_computed(*value));
-            report.peak_bytes = report.peak_bytes.max(live);
+            let body = self.bodies.get(value).map(Self::report);
+            report.kernels += body.as_ref().map_or(usize::from(is_computed(*value)), |body| body.kernels);
+            report.peak_bytes = report.peak_bytes.max(live.saturating_add(body.map_or(0, |body| body.peak_bytes)));
             live = dead.iter().fold(live, |live, &value| live.saturating_sub(bytes(value)));
         }
         report
@@ -70,7 +77,12 @@ impl CallOrder {
 
     /// `inputs` match the program.
     pub(super) fn run<F: BackendFunctions>(&self, functions: &F, inputs: &[F::Array]) -> Result<Vec<F::Array>> {
-        let (program, _mode) = (self.program.program(), StandardFloats::enter());
+        let _mode = StandardFloats::enter();
+        self.outputs(functions, inputs)?.iter().map(|output| functions.finish_output(output)).collect()
+    }
+
+    pub(super) fn outputs<F: BackendFunctions>(&self, functions: &F, inputs: &[F::Array]) -> Result<Vec<F::Array>> {
+        let (program, mut results) = (self.program.program(), Vec::new());
         let mut arrays: Vec<Option<F::Array>> = vec![None; program.instructions().len()];
         let read = |arrays: &[Option<F::Array>], values: &[Value]| -> Vec<F::Array> {
             values
@@ -82,11 +94,20 @@ impl CallOrder {
             let instruction = program.instruction(value);
             let operands = read(&arrays, &instruction.operands);
             dead.iter().for_each(|dead| arrays[dead.index()] = None);
-            let result = apply(functions, &instruction.op, &operands, self.program.shape(value), inputs);
+            let shape = self.program.shape(value);
+            let result = match instruction.op {
+                Op::Loop(ref repeated) => repeat(functions, repeated, &self.bodies[&value], shape[0], operands)
+                    .and_then(|all| {
+                        results = all;
+                        zeros(self.program.dtype(value), shape)
+                    }),
+                Op::LoopResult { index } => Ok(results[index].clone()),
+                _ => apply(functions, &instruction.op, &operands, shape, inputs),
+            };
             let result = result.and_then(|array| self.check_result(value, array));
             arrays[value.index()] = Some(result.map_err(|error| program.locate(value, error))?);
         }
-        read(&arrays, program.outputs()).iter().map(|output| functions.finish_output(output)).collect()
+        Ok(read(&arrays, program.outputs()))
     }
 
     /// Stops a backend's mistake where it happens, before broadcasting can hide it.

@@ -6,6 +6,7 @@ mod compiler;
 mod functions;
 mod interpret;
 mod jit;
+mod loops;
 mod reference;
 mod registry;
 #[cfg(feature = "cuda")]

@@ -169,12 +169,31 @@ impl Builder {
     pub fn reduce(&mut self, op: ReduceOp, x: Value, axes: Option<&[i64]>, keepdims: bool) -> Result<Value> {
         let axes = self.axis_set(x, axes)?;
         let dtype = match (op, self.ty(x).dtype) {
-            (ReduceOp::Sum, dtype) if dtype.is_unsigned() => DType::U64,
-            (ReduceOp::Sum, dtype) if !dtype.is_inexact() => DType::I64,
+            (ReduceOp::Sum, dtype) => dtype.of_sums(),
             (_, dtype) => op.domain().promote(dtype),
         };
         let x = self.convert(x, dtype)?;
         self.push(Op::Reduce { op, axes, keepdims }, &[x])
+    }
+
+    /// The first position of the maximum along `axis`, or among all elements for `None`. A NaN counts as the maximum.
+    pub fn argmax(&mut self, x: Value, axis: Option<i64>, keepdims: bool) -> Result<Value> {
+        self.position(true, x, axis, keepdims)
+    }
+
+    /// Like [`Self::argmax`], for the minimum.
+    pub fn argmin(&mut self, x: Value, axis: Option<i64>, keepdims: bool) -> Result<Value> {
+        self.position(false, x, axis, keepdims)
+    }
+
+    fn position(&mut self, of_maximum: bool, x: Value, axis: Option<i64>, keepdims: bool) -> Result<Value> {
+        let (searched, along) = self.along(x, axis)?;
+        let found = self.push(Op::Position { of_maximum, axis: along }, &[searched])?;
+        match (keepdims, axis) {
+            (false, _) => Ok(found),
+            (true, Some(_)) => self.push(Op::Stack { axis: along }, &[found]),
+            (true, None) => self.reshape(found, vec![1; self.ty(x).rank()]),
+        }
     }
 
     /// `exp(x)`, scaled to sum to 1 over `axes`.

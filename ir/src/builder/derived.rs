@@ -105,6 +105,10 @@ impl Builder {
 
     /// An error that shows the types of `operands`.
     pub(super) fn refuse<T>(&self, operands: &[Value], message: impl Into<String>) -> Result<T> {
-        self.located(Err(Operands::new(&self.program, operands).annotate(Error::new(ErrorKind::Value, message))))
+        self.refuse_with(operands, Error::new(ErrorKind::Value, message))
+    }
+
+    pub(super) fn refuse_with<T>(&self, operands: &[Value], error: Error) -> Result<T> {
+        self.located(Err(Operands::new(&self.program, operands).annotate(error)))
     }
 }

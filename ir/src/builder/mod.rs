@@ -1,7 +1,9 @@
 //! Making a program, one instruction at a time.
 
 mod arithmetic;
+mod cumulative;
 mod derived;
+mod loops;
 mod structure;
 mod tracing;
 
@@ -10,6 +12,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use arithmetic::Operand;
+pub(crate) use loops::OpenLoop;
 
 use crate::error::bail;
 use crate::infer::{self, Operands};
@@ -50,6 +53,8 @@ pub struct Builder {
     original_output_names: Vec<Arc<str>>,
     /// Each location that the program's source quotes already.
     quoted: FxHashMap<Location, Option<Span>>,
+    /// The bodies that are being built, one within the other.
+    open_loops: usize,
 }
 
 impl Default for Builder {
@@ -79,6 +84,7 @@ impl Builder {
             original_spans: Vec::new(),
             original_output_names: Vec::new(),
             quoted: FxHashMap::default(),
+            open_loops: 0,
         }
     }
 
@@ -138,13 +144,22 @@ impl Builder {
     }
 
     /// Adds `op` exactly as given: it checks the operands and infers the type, but inserts no cast.
+    ///
+    /// A loop brings its results with it, and pushing one of those gives the value that is there already.
     pub fn push(&mut self, op: Op, operands: &[Value]) -> Result<Value> {
         self.check_values(operands)?;
         if let Op::Reshape { extents } | Op::BroadcastTo { extents } = &op {
             self.located(extents.iter().try_for_each(|extent| self.check_declared(extent)))?;
         }
         let ty = self.located(infer::result_type(&op, Operands::new(&self.program, operands)))?;
-        Ok(self.append(op, operands, ty))
+        match op {
+            Op::LoopResult { index } => Ok(operands[0].result(index)),
+            Op::Loop(repeated) => {
+                let whole = self.append(Op::Loop(repeated.clone()), operands, ty);
+                self.append_results(whole, &repeated).map(|()| whole)
+            }
+            _ => Ok(self.append(op, operands, ty)),
+        }
     }
 
     /// Names `value` for errors and for printing, unless it has a name already.
@@ -187,6 +202,9 @@ impl Builder {
         if outputs.is_empty() {
             bail!(Value, "a program needs at least one output");
         }
+        if self.open_loops > 0 {
+            bail!(Value, "a program cannot end within a loop");
+        }
         let mut unique = UniqueNames::default();
         for (name, value) in outputs {
             self.check_values(&[*value])?;
@@ -227,6 +245,9 @@ impl Builder {
 
     fn check_declaration(&self, name: &str, ty: &TensorType) -> Result<()> {
         check_name(name)?;
+        if self.open_loops > 0 {
+            bail!(Value, "the input `{name}` is declared within a loop; declare it before");
+        }
         if self.input_names.contains(name) {
             bail!(Value, "the input `{name}` is declared twice");
         }

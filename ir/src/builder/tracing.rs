@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Builder;
-use crate::source::Location;
+use crate::source::{Location, Span};
 use crate::{BackendProgram, Error, ErrorKind, Op, Result, Value};
 
 impl Builder {
@@ -28,21 +28,36 @@ impl Builder {
         let specialized = self.located(program.specialize(&types))?;
         let (program, caller) = (specialized.with_composites().program(), self.span);
         program.unprotected.iter().for_each(|note| self.program.note_unprotected(note.clone()));
+        let outputs = self.copy_in(program, inputs, caller);
+        self.span = caller;
+        outputs
+    }
 
+    /// What has no place in the text of `program` gets that of the `caller`.
+    fn copy_in(&mut self, program: &BackendProgram, inputs: &[Value], caller: Option<Span>) -> Result<Vec<Value>> {
         let is_needed = program.needed_by(program.outputs());
-        let mut copies = vec![Value(0); is_needed.len()];
+        let (mut copies, mut results) = (vec![Value(0); is_needed.len()], Vec::new());
         for (value, instruction) in program.instructions().filter(|(value, _)| is_needed[value.index()]) {
-            match program.place(program.origins[value.index()].span) {
+            if let Op::Input { position, .. } = instruction.op {
+                copies[value.index()] = inputs[position];
+                continue;
+            }
+            match program.place_of(value) {
                 Some(place) => self.set_location(Some(&place.location())),
                 None => self.span = caller,
             }
             let operands: Vec<Value> = instruction.operands.iter().map(|operand| copies[operand.index()]).collect();
             copies[value.index()] = match instruction.op {
-                Op::Input { position, .. } => inputs[position],
+                Op::Loop(ref repeated) => {
+                    let (open, inputs) = self.reopen(repeated, &operands)?;
+                    let outputs = self.copy_in(repeated.body(), &inputs, caller);
+                    results = self.close_loop(open, outputs, repeated.repetition.clone())?;
+                    Value(results[0].0 - 1)
+                }
+                Op::LoopResult { index } => results[index],
                 _ => self.append(instruction.op.clone(), &operands, instruction.ty.clone()),
             };
         }
-        self.span = caller;
         Ok(program.outputs().iter().map(|output| copies[output.index()]).collect())
     }
 }

@@ -5,9 +5,11 @@
 mod einsum;
 mod elements;
 mod extents;
+mod loops;
 mod shapes;
 
 pub(crate) use einsum::check_path;
+pub(crate) use loops::{check_carry, steps};
 pub(crate) use shapes::slice_bounds;
 
 use crate::error::bail;
@@ -82,8 +84,14 @@ impl<'a> Operands<'a> {
 pub(crate) fn result_type(op: &Op, operands: Operands) -> Result<TensorType> {
     let infer = || {
         check_count(op, operands.len())?;
-        let ty =
-            TensorType { dtype: elements::result_dtype(op, operands)?, extents: shapes::result_extents(op, operands)? };
+        let ty = match *op {
+            Op::Loop(ref repeated) => loops::loop_type(repeated, operands)?,
+            Op::LoopResult { index } => loops::result_type(index, operands)?,
+            _ => TensorType {
+                dtype: elements::result_dtype(op, operands)?,
+                extents: shapes::result_extents(op, operands)?,
+            },
+        };
         ty.check_size()?;
         Ok(ty)
     };

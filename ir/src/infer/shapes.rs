@@ -4,7 +4,7 @@ use super::{Operands, einsum, extents};
 use crate::Extent::{self, Inferred, Known};
 use crate::error::bail;
 use crate::types::{Extents, comma_separated, counted};
-use crate::{Error, Op, ReduceOp, Result};
+use crate::{Error, ErrorKind, Op, ReduceOp, Result};
 
 pub(super) fn result_extents(op: &Op, operands: Operands) -> Result<Extents> {
     let x = operands.types().next().map_or(&[][..], |ty| &ty.extents);
@@ -28,7 +28,7 @@ pub(super) fn result_extents(op: &Op, operands: Operands) -> Result<Extents> {
             if matches!(op, ReduceOp::Max | ReduceOp::Min)
                 && let Some(axis) = axes.iter().find(|&&axis| x[axis] == Known(0))
             {
-                bail!(Value, "`{}` of nothing: axis {axis} of {} is empty", op.name(), operands.describe(0));
+                return Err(nothing_to_choose(op.name(), *axis, operands));
             }
             let reduced = |(axis, extent): (usize, &Extent)| match axes.binary_search(&axis) {
                 Ok(_) => keepdims.then_some(Known(1)),
@@ -36,6 +36,9 @@ pub(super) fn result_extents(op: &Op, operands: Operands) -> Result<Extents> {
             };
             x.iter().enumerate().filter_map(reduced).collect()
         }
+        Op::Position { axis, .. } if x[*axis] == Known(0) => return Err(nothing_to_choose(op.name(), *axis, operands)),
+        Op::Position { axis, .. } => replace_axis(x, *axis, &[]),
+        Op::Loop(_) | Op::LoopResult { .. } => unreachable!("loops have rules of their own"),
         Op::Reshape { extents } => reshape(operands, extents)?,
         Op::BroadcastTo { extents } => {
             if extents.contains(&Inferred) {
@@ -78,6 +81,10 @@ pub(super) fn result_extents(op: &Op, operands: Operands) -> Result<Extents> {
     })
 }
 
+fn nothing_to_choose(name: &str, axis: usize, operands: Operands) -> Error {
+    Error::new(ErrorKind::Value, format!("`{name}` of nothing: axis {axis} of {} is empty", operands.describe(0)))
+}
+
 /// Python's negative and clamped bounds, as `0 <= start <= stop <= length`.
 pub(crate) fn slice_bounds(start: i64, stop: i64, length: usize) -> (i64, i64) {
     let length = length as i64;
@@ -103,6 +110,7 @@ fn check_axes(op: &Op, rank: usize) -> Result<()> {
         }
         Op::Stack { axis } => (std::slice::from_ref(axis), rank + 1),
         Op::Concat { axis }
+        | Op::Position { axis, .. }
         | Op::Take { axis }
         | Op::TakeAlongAxis { axis }
         | Op::ScatterAdd { axis }

@@ -1,5 +1,6 @@
 //! The operations of a program.
 
+mod loops;
 mod table;
 
 use std::fmt;
@@ -8,8 +9,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-pub(crate) use table::Domain;
+pub(crate) use loops::Repetition;
+pub use loops::{Loop, ScanOptions};
 pub use table::{BinaryOp, CompareOp, Composite, ReduceOp, UnaryOp};
+pub(crate) use table::{Cumulative, Domain};
 
 use crate::{Constant, DType, Error, Extent, Result, Subscripts, suggest};
 
@@ -68,6 +71,14 @@ pub enum Op {
     NonNegative { name: Arc<str> },
     /// `(x)`
     Composite(Composite),
+    /// `(x)`, giving as `i64` the first position along `axis` of a NaN, or else of the maximum or the minimum. Like a
+    /// composite, it is replaced when the program is specialized.
+    Position { of_maximum: bool, axis: usize },
+    /// `(carries, rows, fixed)`, as [`Loop`] explains. Its own value has no elements, and for a scan its first extent is
+    /// the number of steps. A [`Op::LoopResult`] for each of its results follows it directly.
+    Loop(Arc<Loop>),
+    /// `(loop)`
+    LoopResult { index: usize },
 }
 
 /// How stability modes treat an input.
@@ -120,6 +131,11 @@ impl Op {
             Self::Slice { .. } => "slice",
             Self::NonNegative { .. } => "non_negative",
             Self::Composite(op) => op.name(),
+            Self::Position { of_maximum: true, .. } => "argmax",
+            Self::Position { of_maximum: false, .. } => "argmin",
+            Self::Loop(repeated) if repeated.flag().is_some() => "while_loop",
+            Self::Loop(_) => "scan",
+            Self::LoopResult { .. } => "result",
         }
     }
 
@@ -134,8 +150,10 @@ impl Op {
             Self::Binary(op) => (Some(2), op.domain()),
             Self::Compare(op) => (Some(2), op.domain()),
             Self::Softmax { .. } => (Some(1), Domain::Floats),
-            Self::NonNegative { .. } => (Some(1), Domain::Ordered),
+            Self::NonNegative { .. } | Self::Position { .. } => (Some(1), Domain::Ordered),
+            Self::Loop(repeated) => (Some(repeated.body().inputs().len()), Domain::Any),
             Self::Cast(_)
+            | Self::LoopResult { .. }
             | Self::Reshape { .. }
             | Self::BroadcastTo { .. }
             | Self::Transpose { .. }

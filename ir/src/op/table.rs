@@ -135,3 +135,14 @@ table! {
         Erf: "erf", Floats;
     }
 }
+
+table! {
+    /// A running reduction along an axis. The builder writes it as a scan.
+    Cumulative {
+        Sum: "cumsum", Any;
+        Product: "cumprod", Any;
+        Max: "cummax", Ordered;
+        Min: "cummin", Ordered;
+        LogSumExp: "logcumsumexp", Floats;
+    }
+}

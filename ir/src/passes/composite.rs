@@ -4,7 +4,7 @@ use std::f64::consts::FRAC_2_SQRT_PI;
 
 use super::rewriter::{Rewriter, rewrite};
 use crate::BinaryOp::{Add, Minimum, Multiply, Subtract};
-use crate::{CompareOp, Composite, DType, Op, Result, Specialized, UnaryOp, Value};
+use crate::{Axes, CompareOp, Composite, DType, Op, ReduceOp, Result, Specialized, UnaryOp, Value};
 
 /// A function of one `f32` or `f64` array.
 type Formula = fn(&mut Rewriter, Value) -> Result<Value>;
@@ -22,16 +22,38 @@ impl Composite {
     }
 }
 
-/// The program without composites, if it has any.
+/// The program without composites, `argmax` and `argmin`, if it has any.
 pub(crate) fn decompose(old: &Specialized) -> Result<Option<Specialized>> {
-    if !old.program().instructions().any(|(_, instruction)| matches!(instruction.op, Op::Composite(_))) {
+    if !old.program().nested_instructions().any(|each| matches!(each.op, Op::Composite(_) | Op::Position { .. })) {
         return Ok(None);
     }
     let write_out = |w: &mut Rewriter, value: Value, operands: &[Value]| {
-        let Op::Composite(composite) = old.program().instruction(value).op else { return w.copy(value, operands) };
+        let op = &w.old.program().instruction(value).op;
+        if let Op::Position { of_maximum, axis } = *op {
+            return position(w, if of_maximum { ReduceOp::Max } else { ReduceOp::Min }, operands[0], axis);
+        }
+        let Op::Composite(composite) = op else { return w.copy(value, operands) };
         in_working_type(w, operands[0], composite.formulas()[0])
     };
     rewrite(old, write_out).map(Some)
+}
+
+/// The least position that holds the extreme, which is the very instruction that a `max` beside it has.
+fn position(w: &mut Rewriter, op: ReduceOp, x: Value, axis: usize) -> Result<Value> {
+    let (shape, dtype, axes) = (w.shape(x), w.dtype(x).working(), Axes::from_elem(axis, 1));
+    let extreme = w.push(Op::Reduce { op, axes: axes.clone(), keepdims: false }, &[x])?;
+    let extreme = w.reshape(extreme, &[&shape[..axis], &[1], &shape[axis + 1..]].concat())?;
+    let mut is_found = w.compare(CompareOp::Equal, x, extreme)?;
+    if dtype.is_float() {
+        let is_nan = w.compare(CompareOp::NotEqual, x, x)?;
+        is_found = w.binary(Add, is_found, is_nan)?;
+    }
+    // Positions in the type of `x` share its vector lanes.
+    let are_exact = dtype == DType::F64 || (dtype == DType::F32 && shape[axis] < 1 << f32::MANTISSA_DIGITS);
+    let positions = w.ramp_of(if are_exact { dtype } else { DType::I64 }, shape[axis], 1, shape.len() - axis)?;
+    let candidates = w.keep(is_found, positions, shape[axis] as f64)?;
+    let first = w.push(Op::Reduce { op: ReduceOp::Min, axes, keepdims: false }, &[candidates])?;
+    w.cast(first, DType::I64)
 }
 
 fn in_working_type(w: &mut Rewriter, x: Value, formula: Formula) -> Result<Value> {

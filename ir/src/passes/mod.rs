@@ -1,6 +1,8 @@
 //! Passes from program to program. They work on known shapes, and leave dead instructions for backends to skip.
 #![deny(clippy::wildcard_enum_match_arm, reason = "a new operation must not slip through a pass")]
 
+mod batch;
+mod checkpoint;
 mod composite;
 mod gradient;
 mod pairwise;
@@ -8,10 +10,13 @@ mod plain;
 mod rewriter;
 mod signs;
 mod stability;
+mod trim;
 
 pub(crate) use composite::decompose;
+pub(crate) use trim::trim_loops;
 
 use crate::{Result, Specialized, Transform};
+pub use checkpoint::recompute_carries;
 pub use gradient::Pullback;
 pub use plain::plain_einsums;
 

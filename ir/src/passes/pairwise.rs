@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::rewriter::{Labelled, Rewriter, labelled, rewrite};
 use crate::order::{self, Network};
 use crate::subscripts::distinct;
-use crate::{Label, Op, Result, Semiring, Specialized, Subscripts, Term, Value};
+use crate::{Instruction, Label, Op, Result, Semiring, Specialized, Subscripts, Term, Value};
 
 /// The pass that the pairs are for.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,27 +30,29 @@ pub(super) fn split_einsums(old: Specialized, purpose: Purpose) -> Result<Specia
     split_chosen_einsums(old, purpose, |_| true)
 }
 
+/// `is_chosen` gets the very instructions of `old`, and of the bodies within it.
 pub(super) fn split_chosen_einsums(
     old: Specialized,
     purpose: Purpose,
-    is_chosen: impl Fn(Value) -> bool,
+    is_chosen: impl Fn(&Instruction) -> bool,
 ) -> Result<Specialized> {
-    let is_split = |value: Value| {
-        let Op::Einsum { subscripts, semiring, .. } = &old.program().instruction(value).op else { return false };
-        subscripts.inputs.len() > purpose.most_operands(*semiring) && is_chosen(value)
+    let is_split = |instruction: &Instruction| {
+        let Op::Einsum { subscripts, semiring, .. } = &instruction.op else { return false };
+        subscripts.inputs.len() > purpose.most_operands(*semiring) && is_chosen(instruction)
     };
-    if !old.program().instructions().any(|(value, _)| is_split(value)) {
+    if !old.program().nested_instructions().any(is_split) {
         return Ok(old);
     }
     rewrite(&old, |w, value, operands| {
+        let (old, instruction) = (w.old, w.old.program().instruction(value));
         let (whole, dtype) = (w.copy(value, operands)?, old.dtype(value));
-        let Op::Einsum { subscripts, semiring, path } = &old.program().instruction(value).op else { return Ok(whole) };
+        let Op::Einsum { subscripts, semiring, path } = &instruction.op else { return Ok(whole) };
         // An empty sum is zero whatever the other factors are, which pairs would not know.
         if operands.iter().any(|&operand| w.shape(operand).contains(&0)) {
             let nothing = w.number(whole, if *semiring == Semiring::Sum { 0.0 } else { f64::NEG_INFINITY })?;
             return w.broadcast(nothing, old.shape(value));
         }
-        if !is_split(value) {
+        if !is_split(instruction) {
             return Ok(whole);
         }
         // Half-precision intermediates would be rounded, which they are not within one einsum.

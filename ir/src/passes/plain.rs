@@ -9,6 +9,7 @@ use crate::{Axes, BinaryOp, Label, Op, ReduceOp, Result, Semiring, Shape, Specia
 /// in an output. The other semirings store all the terms of a pair at once.
 pub fn plain_einsums(old: &Specialized) -> Result<Specialized> {
     rewrite(old, |w, value, operands| {
+        let old = w.old;
         let (instruction, shape) = (old.program().instruction(value), old.shape(value));
         let Op::Einsum { subscripts, semiring, path } = &instruction.op else { return w.copy(value, operands) };
         let shapes: Vec<_> = instruction.operands.iter().map(|&operand| old.shape(operand)).collect();

@@ -5,20 +5,27 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use crate::builder::OpenLoop;
+use crate::op::Repetition;
 use crate::subscripts::distinct;
 use crate::{
-    BinaryOp, Builder, CompareOp, Constant, DType, Extent, Literal, Op, ReduceOp, Result, Semiring, Shape, Specialized,
-    Subscripts, Term, UnaryOp, Value,
+    BinaryOp, Builder, CompareOp, Constant, DType, Extent, Literal, Op, ReduceOp, Result, ScanOptions, Semiring, Shape,
+    Specialized, Subscripts, Term, UnaryOp, Value,
 };
 
 /// A longer ramp is computed when the program runs, so that compiling takes no memory in proportion to an extent.
 const LONGEST_STORED_RAMP: usize = 1 << 16;
 
 pub(super) struct Rewriter<'a> {
+    /// The program that is being read, or the body of one of its loops.
     pub old: &'a Specialized,
     pub builder: Builder,
-    known: FxHashMap<(Op, SmallVec<[Value; 3]>), Value>,
+    /// Whether an operation may mix `f32` and `f64`, and then is done in `f64`.
+    pub promotes: bool,
+    known: Known,
 }
+
+type Known = FxHashMap<(Op, SmallVec<[Value; 3]>), Value>;
 
 /// An einsum's operand.
 #[derive(Clone)]
@@ -36,30 +43,109 @@ pub(super) fn plain_term(rank: usize) -> Term {
     ('a'..='z').chain('\u{4e00}'..).take(rank).collect()
 }
 
-/// The program in which `replace(w, value, new operands)` stands for each value of `old`.
+/// A loop whose body is being built.
+pub(super) struct Scope {
+    open: OpenLoop,
+    /// The instructions outside it. Sharing one with the body would make a constant an operand.
+    known: Known,
+}
+
+impl Scope {
+    /// The stand-ins for the carries, and then for the rows.
+    pub fn inputs(&self) -> Vec<Value> {
+        self.open.inputs()
+    }
+
+    /// The position of its first value.
+    pub fn start(&self) -> usize {
+        self.open.start
+    }
+}
+
+type Replace<'r> = &'r mut dyn FnMut(&mut Rewriter, Value, &[Value]) -> Result<Value>;
+
+/// The program in which `replace(w, value, new operands)` stands for each value of `old`, and of the bodies within it.
+/// The value is one of `w.old`. Inputs and loops are copied.
 pub(super) fn rewrite(
     old: &Specialized,
     mut replace: impl FnMut(&mut Rewriter, Value, &[Value]) -> Result<Value>,
 ) -> Result<Specialized> {
-    let (mut w, mut values) = (Rewriter::new(old), Vec::new());
-    for (value, _) in old.program().instructions() {
-        w.builder.set_origin(value);
+    let mut w = Rewriter::new(old);
+    let outputs = rewrite_outputs(&mut w, None, &mut replace)?;
+    w.finish(&outputs)
+}
+
+/// A body is given its `inputs`.
+fn rewrite_outputs(w: &mut Rewriter, inputs: Option<&[Value]>, replace: Replace) -> Result<Vec<Value>> {
+    let (program, mut values) = (w.old.program(), Vec::new());
+    for (value, instruction) in program.instructions() {
+        w.set_origin(value);
         let operands = w.operands(value, &values);
-        values.push(replace(&mut w, value, &operands)?);
+        values.push(match (&instruction.op, inputs) {
+            (&Op::Input { position, .. }, Some(inputs)) => inputs[position],
+            (Op::Input { .. } | Op::LoopResult { .. }, _) => w.copy(value, &operands)?,
+            (Op::Loop(repeated), _) => {
+                let (moving, fixed) = operands.split_at(repeated.carries + repeated.rows);
+                let scope = w.open(&moving[..repeated.carries], &moving[repeated.carries..])?;
+                let inputs = [&scope.inputs()[..], fixed].concat();
+                let outputs = w.within(&repeated.body, |w| rewrite_outputs(w, Some(&inputs), replace))?;
+                Value(w.close(scope, outputs, repeated.repetition.clone())?[0].0 - 1)
+            }
+            _ => replace(w, value, &operands)?,
+        });
         w.keep_name(value, values[value.index()]);
     }
-    let outputs: Vec<Value> = old.program().outputs().iter().map(|output| values[output.index()]).collect();
-    w.finish(&outputs)
+    Ok(program.outputs().iter().map(|output| values[output.index()]).collect())
 }
 
 impl<'a> Rewriter<'a> {
     pub fn new(old: &'a Specialized) -> Self {
-        Self { old, builder: Builder::deriving(old.program()), known: FxHashMap::default() }
+        Self { old, builder: Builder::deriving(old.program()), promotes: false, known: Known::default() }
+    }
+
+    /// Gives what follows the place of the old program's `value` in the text.
+    pub fn set_origin(&mut self, value: Value) {
+        self.builder.span = self.old.program().origins[value.index()].span;
+    }
+
+    pub fn copy_inputs(&mut self) -> Result<Vec<Value>> {
+        self.old.program().inputs().iter().map(|&input| self.copy(input, &[])).collect()
+    }
+
+    /// Starts a loop with these first carries, over the rows of `xs`.
+    pub fn open(&mut self, init: &[Value], xs: &[Value]) -> Result<Scope> {
+        Ok(Scope { open: self.builder.open_loop(init, xs)?, known: std::mem::take(&mut self.known) })
+    }
+
+    /// Ends a loop, and gives its results.
+    pub fn close(&mut self, scope: Scope, outputs: Vec<Value>, repetition: Repetition) -> Result<Vec<Value>> {
+        self.known = scope.known;
+        self.builder.close_loop(scope.open, Ok(outputs), repetition)
+    }
+
+    pub fn abandon(&mut self, scope: Scope) {
+        self.known = scope.known;
+        self.builder.abandon_loop(&scope.open);
+    }
+
+    /// Does `work` with `body` as the old program.
+    pub fn within<T>(&mut self, body: &'a Specialized, work: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.old, body);
+        let result = work(self);
+        self.old = outer;
+        result
+    }
+
+    /// For a loop with the steps of the old program's loop `value`. A `while_loop` has a `flag`.
+    pub fn repetition(&self, value: Value, flag: Option<usize>, summed: usize) -> Repetition {
+        let is_reversed = matches!(&self.old.program().instruction(value).op, Op::Loop(old) if old.is_reversed());
+        let options = ScanOptions::default().length(self.old.shape(value)[0]).reverse(is_reversed).summed(summed);
+        flag.map_or(Repetition::Scan(options), Repetition::While)
     }
 
     /// The old program's `value` again, on new `operands`. What follows has its place in the text.
     pub fn copy(&mut self, value: Value, operands: &[Value]) -> Result<Value> {
-        self.builder.set_origin(value);
+        self.set_origin(value);
         let instruction = self.old.program().instruction(value);
         let Op::Input { role, .. } = instruction.op else { return self.push(instruction.op.clone(), operands) };
         self.builder.declare(self.old.program().name(value).unwrap_or_default(), role, instruction.ty.clone())
@@ -83,11 +169,16 @@ impl<'a> Rewriter<'a> {
     }
 
     pub fn push(&mut self, op: Op, operands: &[Value]) -> Result<Value> {
-        let key = (op, operands.into());
+        let mut key = (op, SmallVec::from_slice(operands));
+        if self.promotes && !matches!(key.0, Op::Loop(_)) && operands.iter().any(|&x| self.dtype(x) == DType::F64) {
+            for operand in &mut key.1 {
+                *operand = if self.dtype(*operand) == DType::F32 { self.cast(*operand, DType::F64)? } else { *operand };
+            }
+        }
         if let Some(&value) = self.known.get(&key) {
             return Ok(value);
         }
-        let value = self.builder.push(key.0.clone(), operands)?;
+        let value = self.builder.push(key.0.clone(), &key.1)?;
         self.known.insert(key, value);
         Ok(value)
     }
@@ -112,13 +203,18 @@ impl<'a> Rewriter<'a> {
 
     /// The `i64`s `0, step, 2 step` and so on, along the first of `rank` axes.
     pub fn ramp(&mut self, length: usize, step: usize, rank: usize) -> Result<Value> {
+        self.ramp_of(DType::I64, length, step, rank)
+    }
+
+    /// The same in a type that holds them all.
+    pub fn ramp_of(&mut self, dtype: DType, length: usize, step: usize, rank: usize) -> Result<Value> {
         let shape: Shape = (0..rank).map(|axis| if axis == 0 { length } else { 1 }).collect();
         if length <= LONGEST_STORED_RAMP {
-            let bytes: Vec<u8> = (0..length).flat_map(|index| ((index * step) as i64).to_ne_bytes()).collect();
-            return self.push(Op::Constant(Constant::new(DType::I64, &shape, bytes)?), &[]);
+            let numbers: Vec<Literal> = (0..length).map(|index| Literal::Int((index * step) as i128)).collect();
+            return self.push(Op::Constant(Constant::from_literals(dtype, &shape, &numbers)?), &[]);
         }
-        let rows = length.div_ceil(LONGEST_STORED_RAMP);
-        let (starts, row) = (self.ramp(rows, LONGEST_STORED_RAMP * step, 2)?, self.ramp(LONGEST_STORED_RAMP, step, 1)?);
+        let starts = self.ramp_of(dtype, length.div_ceil(LONGEST_STORED_RAMP), LONGEST_STORED_RAMP * step, 2)?;
+        let (rows, row) = (self.shape(starts)[0], self.ramp_of(dtype, LONGEST_STORED_RAMP, step, 1)?);
         let table = self.binary(BinaryOp::Add, starts, row)?;
         let flat = self.reshape(table, &[rows * LONGEST_STORED_RAMP])?;
         let cut = self.slice(flat, 0, 0, length)?;

@@ -1,9 +1,9 @@
 //! What is known of a value's sign before the program runs.
 
-use crate::{BackendProgram, BinaryOp, Composite, DType, Instruction, Op, ReduceOp, Semiring, UnaryOp, Value};
+use crate::{BackendProgram, BinaryOp, Composite, DType, Instruction, Loop, Op, ReduceOp, Semiring, UnaryOp, Value};
 
 /// Which signs a value's entries might have.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Sign {
     pub positive: bool,
     pub negative: bool,
@@ -15,6 +15,11 @@ const POSITIVE: Sign = Sign { positive: true, negative: false };
 impl Sign {
     fn or(self, other: Self) -> Self {
         Self { positive: self.positive || other.positive, negative: self.negative || other.negative }
+    }
+
+    /// Allows what `other` allows too, and tells whether that is more.
+    pub fn include(&mut self, other: Self) -> bool {
+        std::mem::replace(self, self.or(other)) != *self
     }
 
     fn times(self, other: Self) -> Self {
@@ -34,17 +39,48 @@ impl Sign {
 pub(super) struct Signs {
     known: Vec<Sign>,
     has_positive_inputs: bool,
+    /// Those of the last loop's results.
+    results: Vec<Sign>,
 }
 
 impl Signs {
     /// The signs that hold if no input is negative.
     pub fn of_positive_inputs() -> Self {
-        Self { known: Vec::new(), has_positive_inputs: true }
+        Self { has_positive_inputs: true, ..Self::default() }
+    }
+
+    /// The signs that hold at every step of a loop on these `operands`.
+    pub fn within(&mut self, program: &BackendProgram, repeated: &Loop, operands: &[Value]) -> Self {
+        let mut inputs: Vec<Sign> = operands.iter().map(|&operand| self.of(program, operand)).collect();
+        loop {
+            let (mut body, next) = (Self { known: inputs.clone(), ..Self::default() }, repeated.body().outputs());
+            let carries = inputs.iter_mut().zip(&next[..repeated.carries]);
+            if !carries.fold(false, |widened, (sign, &next)| sign.include(body.of(repeated.body(), next)) | widened) {
+                return body;
+            }
+        }
+    }
+
+    /// Takes it that the values from the position `start` on have these `signs`.
+    pub fn assume(&mut self, program: &BackendProgram, start: usize, signs: &[Sign]) {
+        start.checked_sub(1).map(|last| self.of(program, Value(last as u32)));
+        self.known.extend(signs);
+    }
+
+    pub fn forget_from(&mut self, start: usize) {
+        self.known.truncate(start);
     }
 
     pub fn of(&mut self, program: &BackendProgram, value: Value) -> Sign {
         while self.known.len() <= value.index() {
-            self.known.push(self.infer(program, &program.instructions[self.known.len()]));
+            let instruction = &program.instructions[self.known.len()];
+            if let Op::Loop(repeated) = &instruction.op {
+                let mut body = self.within(program, repeated, &instruction.operands);
+                let (carries, others) = (&repeated.body().inputs()[..repeated.carries], repeated.body().outputs());
+                let sources = carries.iter().chain(&others[repeated.carries..]);
+                self.results = sources.map(|&source| body.of(repeated.body(), source)).collect();
+            }
+            self.known.push(self.infer(program, instruction));
         }
         self.known[value.index()]
     }
@@ -67,9 +103,13 @@ impl Signs {
             | Op::Unary(UnaryOp::Log | UnaryOp::Sin | UnaryOp::Cos | UnaryOp::Tan)
             | Op::Einsum { semiring: Semiring::Log | Semiring::Max, .. }
             | Op::Reduce { op: ReduceOp::LogSumExp, .. } => ANY,
-            Op::Unary(UnaryOp::Exp | UnaryOp::Sqrt) | Op::Softmax { .. } | Op::NonNegative { .. } | Op::Compare(_) => {
-                POSITIVE
-            }
+            Op::Unary(UnaryOp::Exp | UnaryOp::Sqrt)
+            | Op::Softmax { .. }
+            | Op::NonNegative { .. }
+            | Op::Compare(_)
+            | Op::Position { .. }
+            | Op::Loop(_) => POSITIVE,
+            Op::LoopResult { index } => unless_it_wraps(self.results[*index]),
             Op::Unary(UnaryOp::Abs) => unless_it_wraps(POSITIVE),
             Op::Unary(UnaryOp::Negate) => unless_it_wraps(x(0).negated()),
             Op::Binary(BinaryOp::Add) => unless_it_wraps(x(0).or(x(1))),

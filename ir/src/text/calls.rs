@@ -4,10 +4,10 @@ use num_complex::Complex64;
 
 use super::item::{Item, ItemKind};
 use super::parser::Parser;
-use crate::functions::{Argument, Function, Kind, Parameter, Presence};
+use crate::functions::{Argument, Function, Kind, Parameter, Presence, optional, required};
 use crate::source::Span;
 use crate::types::counted;
-use crate::{ErrorKind, Literal, Operand, Result, Value, suggest};
+use crate::{ErrorKind, Literal, Result, Value, suggest};
 
 /// NumPy's names for some functions.
 const SYNONYMS: [(&str, &str); 6] = [
@@ -19,10 +19,16 @@ const SYNONYMS: [(&str, &str); 6] = [
     ("gather", "take"),
 ];
 
-/// `complex` makes a number, and so is the parser's own.
-const COMPLEX: [Parameter; 2] = [
-    Parameter { name: "real", kind: Kind::Operand, presence: Presence::Required },
-    Parameter { name: "imag", kind: Kind::Operand, presence: Presence::Required },
+/// These functions make a number or take a function, and so are the parser's own.
+const COMPLEX: [Parameter; 2] = [required("real", Kind::Operand), required("imag", Kind::Operand)];
+const WHILE_LOOP: [Parameter; 3] = [required("condition", Kind::Text), SCAN[0], SCAN[1]];
+const SCAN: [Parameter; 6] = [
+    required("step", Kind::Text),
+    required("init", Kind::Arrays),
+    optional("xs", Kind::Arrays),
+    optional("length", Kind::Integer),
+    optional("reverse", Kind::Flag),
+    optional("summed", Kind::Integer),
 ];
 
 struct Call<'a> {
@@ -35,7 +41,7 @@ struct Call<'a> {
 
 impl Parser<'_> {
     /// Reads the arguments that follow `name(`, and makes the call.
-    pub fn call(&mut self, name_span: Span) -> Result<Operand> {
+    pub fn call(&mut self, name_span: Span) -> Result<ItemKind> {
         let arguments = self.list_until(")", |parser| Ok((parser.eat_name_and_equals(), parser.expression()?)))?;
         let call = Call { function: self.text(name_span), name_span, span: name_span.to(self.previous()), arguments };
         if let Some(pair) = call.arguments.windows(2).find(|pair| pair[0].0.is_some() && pair[1].0.is_none()) {
@@ -43,13 +49,32 @@ impl Parser<'_> {
         }
         if call.function == "complex" {
             let parts = self.match_arguments(&call, &COMPLEX)?;
-            return Ok(Literal::Complex(Complex64::new(self.real(parts[0][0])?, self.real(parts[1][0])?)).into());
+            let number = Literal::Complex(Complex64::new(self.real(parts[0][0])?, self.real(parts[1][0])?));
+            return Ok(ItemKind::Operand(number.into()));
+        }
+        if let Some(Item { kind: ItemKind::Function(definition), .. }) = self.binding(call.function).cloned() {
+            if let Some(keyword) = call.arguments.iter().find_map(|(keyword, _)| *keyword) {
+                return Err(self.error(
+                    ErrorKind::Type,
+                    keyword,
+                    "a function from a `def` takes its arguments by position",
+                ));
+            }
+            let arguments = call.arguments.iter().map(|(_, item)| self.resolved(item)).collect::<Result<_>>()?;
+            return Ok(self.run(&definition, arguments, call.span)?.kind);
+        }
+        if let "scan" | "while_loop" = call.function {
+            let (parameters, repeat): (&[_], fn(_, &[_], _) -> _) =
+                if call.function == "scan" { (&SCAN, Self::scan) } else { (&WHILE_LOOP, Self::while_loop) };
+            let bound: Vec<_> =
+                self.match_arguments(&call, parameters)?.iter().map(|items| items.first().copied()).collect();
+            return Ok(repeat(self, &bound, call.span)?.kind);
         }
         let Some(function) = Function::named(call.function) else { return self.unknown_function(&call) };
         let bound = self.match_arguments(&call, function.parameters)?;
         let read = |(parameter, items): (_, &Vec<_>)| self.argument(&call, parameter, items);
         let arguments = function.parameters.iter().zip(&bound).map(read).collect::<Result<Vec<_>>>()?;
-        function.call(self.build_at(call.span)?, &arguments).map(Operand::Value)
+        function.call(self.build_at(call.span)?, &arguments).map(|value| ItemKind::Operand(value.into()))
     }
 
     /// The items for each parameter, matched as Python does.
@@ -98,7 +123,8 @@ impl Parser<'_> {
             Kind::Array => Argument::Operand(self.array(item)?.into()),
             Kind::Operand => Argument::Operand(self.operand(item)?),
             Kind::Arrays | Kind::Rest => {
-                let ItemKind::Tuple(arrays) = &item.kind else {
+                let bound = self.binding(self.text(item.span)).filter(|_| matches!(item.kind, ItemKind::Name)).cloned();
+                let ItemKind::Tuple(arrays) = &bound.as_ref().unwrap_or(item).kind else {
                     let message =
                         format!("`{function}` takes its arrays in a list, as in `{function}([a, b], axis=0)`");
                     return Err(self.error(ErrorKind::Type, item.span, message));
@@ -137,13 +163,16 @@ impl Parser<'_> {
         step.elements().iter().map(position).collect()
     }
 
-    fn unknown_function(&self, call: &Call) -> Result<Operand> {
+    fn unknown_function(&self, call: &Call) -> Result<ItemKind> {
         let error = match SYNONYMS.iter().find(|&&(synonym, _)| synonym == call.function) {
             Some((_, name)) => {
                 suggest::unknown_name("function", call.function, []).with_hint(format_args!("use `{name}`"))
             }
             None => {
-                let known = Function::all().map(|function| function.name).chain(["complex"]);
+                let known = Function::all().map(|function| function.name).chain(["complex", "scan", "while_loop"]);
+                let defined =
+                    self.scopes.iter().flatten().filter(|(_, item)| matches!(item.kind, ItemKind::Function(_)));
+                let known = known.chain(defined.map(|(name, _)| *name));
                 suggest::unknown_name("function", call.function, known)
             }
         };

@@ -25,6 +25,21 @@ impl Parser<'_> {
         Ok(Item::operand(self.build_at(span)?.compare(op, x, y)?, span))
     }
 
+    /// One expression, or a tuple of them without its brackets.
+    pub fn expressions(&mut self) -> Result<Item> {
+        let (start, first) = (self.peek().span, self.expression()?);
+        if !self.at(",") {
+            return Ok(first);
+        }
+        let mut items = vec![first];
+        while self.eat(",") && !self.at_end_of_statement() && !self.at("=") {
+            items.push(self.expression()?);
+        }
+        // From the comma on, if a leading list would make the whole look like one.
+        let start = if self.text(start) == "[" { Span { start: items[0].span.end, ..start } } else { start };
+        Ok(Item { kind: ItemKind::Tuple(items), span: start.to(self.previous()) })
+    }
+
     /// Comma-separated expressions, up to and including `closer`.
     pub fn items_until(&mut self, closer: &str) -> Result<Vec<Item>> {
         self.list_until(closer, Self::expression)
@@ -98,7 +113,7 @@ impl Parser<'_> {
         self.advance();
         let literal = |literal: Literal| ItemKind::Operand(literal.into());
         let kind = match (token.kind, text) {
-            (TokenKind::Name, _) if self.eat("(") => ItemKind::Operand(self.call(span)?),
+            (TokenKind::Name, _) if self.eat("(") => self.call(span)?,
             (_, "inf") => literal(Literal::Float(f64::INFINITY)),
             (_, "nan") => literal(Literal::Float(f64::NAN)),
             (_, "True" | "False") => literal(Literal::Bool(text == "True")),

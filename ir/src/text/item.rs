@@ -1,17 +1,22 @@
 //! What an expression gives, and how each use of it reads that.
 
+use std::rc::Rc;
 use std::str::FromStr;
 
+use super::functions::Definition;
+use super::limits::{MAX_CONTAINED, MAX_NESTING, over};
 use super::parser::Parser;
 use crate::source::Span;
 use crate::types::counted;
 use crate::{Constant, DType, Error, ErrorKind, Extent, Literal, Operand, Result, Shape, TensorType, Value, suggest};
 
+#[derive(Clone)]
 pub(super) struct Item {
     pub kind: ItemKind,
     pub span: Span,
 }
 
+#[derive(Clone)]
 pub(super) enum ItemKind {
     Operand(Operand),
     /// The name at the item's place. Its use decides whether it is a variable, an extent or a bare word.
@@ -19,6 +24,7 @@ pub(super) enum ItemKind {
     Text(String),
     /// In round or square brackets.
     Tuple(Vec<Item>),
+    Function(Rc<Definition>),
     None,
 }
 
@@ -41,6 +47,50 @@ impl Item {
 }
 
 impl Parser<'_> {
+    /// What `item` stands for, with no name left in it. A list of numbers in square brackets becomes a constant.
+    pub fn resolved(&mut self, item: &Item) -> Result<Item> {
+        let mut count = 0;
+        let resolved = self.resolved_within(item, 0, &mut count)?;
+        self.count_reread(count, item.span).map(|()| resolved)
+    }
+
+    fn resolved_within(&mut self, item: &Item, depth: usize, count: &mut usize) -> Result<Item> {
+        *count += 1;
+        if *count > MAX_CONTAINED || depth > MAX_NESTING {
+            return self
+                .placed(item.span, Err(over("a tuple", MAX_CONTAINED, &format!("items, nested {MAX_NESTING} deep"))));
+        }
+        let kind = match &item.kind {
+            ItemKind::Name => {
+                let bound =
+                    Item { span: item.span, ..self.placed(item.span, self.look_up(self.text(item.span)))?.clone() };
+                return self.resolved_within(&bound, depth, count);
+            }
+            ItemKind::Tuple(_) if self.text(item.span).starts_with('[') && self.nested_numbers(item).is_ok() => {
+                ItemKind::Operand(self.operand(item)?)
+            }
+            ItemKind::Tuple(items) => {
+                let items = items.iter().map(|item| self.resolved_within(item, depth + 1, count));
+                ItemKind::Tuple(items.collect::<Result<_>>()?)
+            }
+            ItemKind::Text(_) => return Err(self.mismatch(item, "an array or a number")),
+            other => other.clone(),
+        };
+        Ok(Item { kind, span: item.span })
+    }
+
+    /// What `name = item` binds: a tuple of numbers is a constant there too, and a list is nothing else.
+    pub fn assigned(&mut self, item: &Item) -> Result<Item> {
+        let is_constant = matches!(item.kind, ItemKind::Tuple(_))
+            && (self.text(item.span).starts_with('[') || self.nested_numbers(item).is_ok());
+        if is_constant { Ok(Item::operand(self.operand(item)?, item.span)) } else { self.resolved(item) }
+    }
+
+    /// What `name` stands for, in the innermost scope that has it.
+    pub fn binding(&self, name: &str) -> Option<&Item> {
+        self.scopes.iter().rev().find_map(|scope| scope.get(name))
+    }
+
     /// An array or a bare number. A list of numbers becomes a constant.
     pub fn operand(&mut self, item: &Item) -> Result<Operand> {
         if !matches!(item.kind, ItemKind::Tuple(_)) {
@@ -88,7 +138,8 @@ impl Parser<'_> {
 
     pub fn extent(&self, item: &Item) -> Result<Extent> {
         let text = self.text(item.span);
-        if matches!(item.kind, ItemKind::Name) && !matches!(self.scope.get(text), Some(Operand::Literal(_))) {
+        let is_number = matches!(self.binding(text), Some(Item { kind: ItemKind::Operand(Operand::Literal(_)), .. }));
+        if matches!(item.kind, ItemKind::Name) && !is_number {
             return Ok(text.into());
         }
         match self.integer(item)? {
@@ -150,13 +201,16 @@ impl Parser<'_> {
     fn resolve(&self, item: &Item, wanted: &str) -> Result<Operand> {
         match item.kind {
             ItemKind::Operand(operand) => Ok(operand),
-            ItemKind::Name => self.placed(item.span, self.look_up(self.text(item.span))),
+            ItemKind::Name => match self.placed(item.span, self.look_up(self.text(item.span)))?.kind {
+                ItemKind::Operand(operand) => Ok(operand),
+                _ => Err(self.mismatch(item, wanted)),
+            },
             _ => Err(self.mismatch(item, wanted)),
         }
     }
 
-    fn look_up(&self, name: &str) -> Result<Operand> {
-        self.scope.get(name).copied().ok_or_else(|| {
+    fn look_up(&self, name: &str) -> Result<&Item> {
+        self.binding(name).ok_or_else(|| {
             if self.builder.extent_names.contains(name) {
                 let message = format!("`{name}` is an extent, so it can only stand alone in a shape");
                 return Error::new(ErrorKind::Value, message).with_hint("`reshape` works out one extent given as -1");
@@ -164,22 +218,23 @@ impl Parser<'_> {
             suggest::unknown_name(
                 "name",
                 name,
-                self.scope.keys().copied().chain(["True", "False", "None", "inf", "nan"]),
+                self.scopes
+                    .iter()
+                    .flat_map(|scope| scope.keys().copied())
+                    .chain(["True", "False", "None", "inf", "nan"]),
             )
         })
     }
 
-    fn mismatch(&self, item: &Item, wanted: &str) -> Error {
-        let describe = |operand: Option<&Operand>| match operand {
-            Some(Operand::Value(_)) => "an array".into(),
-            Some(Operand::Literal(literal)) => literal.to_string(),
-            None => format!("`{}`", self.text(item.span)),
-        };
-        let found = match &item.kind {
-            ItemKind::Operand(operand) => describe(Some(operand)),
-            ItemKind::Name => describe(self.scope.get(self.text(item.span))),
+    pub fn mismatch(&self, item: &Item, wanted: &str) -> Error {
+        let bound = self.binding(self.text(item.span)).filter(|_| matches!(item.kind, ItemKind::Name));
+        let found = match &bound.unwrap_or(item).kind {
+            ItemKind::Operand(Operand::Value(_)) => "an array".into(),
+            ItemKind::Operand(Operand::Literal(literal)) => literal.to_string(),
+            ItemKind::Name => format!("`{}`", self.text(item.span)),
             ItemKind::Text(_) => "a string".into(),
             ItemKind::Tuple(_) => "a list".into(),
+            ItemKind::Function(_) => "a function".into(),
             ItemKind::None => "`None`".into(),
         };
         self.error(ErrorKind::Type, item.span, format!("expected {wanted}, found {found}"))

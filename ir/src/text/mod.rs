@@ -4,6 +4,7 @@
 
 mod calls;
 mod expression;
+mod functions;
 mod item;
 mod lexer;
 mod limits;

@@ -14,15 +14,17 @@ use crate::{
     suggest,
 };
 
-const KEYWORDS: [&str; 5] = ["input", "param", "const", "output", "transform"];
+const KEYWORDS: [&str; 6] = ["input", "param", "const", "def", "output", "transform"];
 
 pub(super) struct Parser<'a> {
     source: &'a Arc<Source>,
     tokens: Vec<Token>,
-    position: usize,
+    pub position: usize,
     pub builder: Builder,
-    /// What each name stands for now.
-    pub scope: FxHashMap<&'a str, Operand>,
+    /// What each name stands for now: in the program, and then in each `def` around the present statement.
+    pub scopes: Vec<FxHashMap<&'a str, Item>>,
+    /// How many calls of a `def` are under way.
+    pub calls: usize,
     pub tally: Tally,
     outputs: Vec<(String, Value)>,
     transforms: Vec<(Transform, Span)>,
@@ -31,25 +33,19 @@ pub(super) struct Parser<'a> {
 pub(super) fn parse(source: &Arc<Source>) -> Result<BackendProgram> {
     let mut builder = Builder::new();
     builder.program.source = Some(source.clone());
-    let (tokens, scope) = (tokenize(source)?, FxHashMap::default());
     let mut parser = Parser {
         source,
-        tokens,
+        tokens: tokenize(source)?,
         position: 0,
         builder,
-        scope,
+        scopes: vec![FxHashMap::default()],
+        calls: 0,
         tally: Tally::default(),
         outputs: Vec::new(),
         transforms: Vec::new(),
     };
     while parser.peek().kind != TokenKind::End {
-        if parser.peek().kind != TokenKind::Break {
-            parser.statement()?;
-        }
-        if !parser.at_end_of_statement() {
-            return Err(parser.expected("the end of the line"));
-        }
-        parser.advance();
+        parser.line()?;
     }
     parser.check_size(parser.peek().span)?;
     if parser.outputs.is_empty() {
@@ -70,20 +66,45 @@ pub(super) fn parse(source: &Arc<Source>) -> Result<BackendProgram> {
 }
 
 impl<'a> Parser<'a> {
+    /// Reads a statement or none, and its end.
+    pub fn line(&mut self) -> Result<()> {
+        if self.peek().kind != TokenKind::Break {
+            self.statement()?;
+        }
+        if !self.at_end_of_statement() {
+            return Err(self.expected("the end of the line"));
+        }
+        self.advance();
+        Ok(())
+    }
+
     fn statement(&mut self) -> Result<()> {
-        // Keywords are not reserved: `output = ...` is an assignment.
         if let Some(name) = self.eat_name_and_equals() {
-            let item = self.expression()?;
-            let operand = self.operand(&item)?;
-            return self.bind(name, operand);
+            let item = self.expressions()?;
+            let item = self.assigned(&item)?;
+            return self.bind(name, item);
+        }
+        if self.at("(") || (self.peek().kind == TokenKind::Name && !self.at_keyword(self.text(self.peek().span))) {
+            let targets = self.expressions()?;
+            self.expect("=")?;
+            let item = self.expressions()?;
+            let item = self.resolved(&item)?;
+            return self.unpack(&targets, item);
         }
         let word = self.name("a statement")?;
         match self.text(word) {
+            "input" | "param" | "output" | "transform" if self.calls > 0 => {
+                Err(self.error(ErrorKind::Syntax, word, format!("`{}` cannot stand within a `def`", self.text(word))))
+            }
             "input" => self.input(Role::Input),
             "param" => self.input(Role::Param),
             "const" => self.constant(),
+            "def" => self.definition(),
             "output" => self.output(),
             "transform" => self.transform(),
+            "return" => {
+                Err(self.error(ErrorKind::Syntax, word, "this `return` ends no `def`; a program ends with `output`"))
+            }
             other if self.peek().kind == TokenKind::Name => {
                 self.placed(word, suggest::choose("statement", other, &KEYWORDS, |keyword| keyword)).map(drop)
             }
@@ -91,20 +112,45 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn bind(&mut self, name: Span, operand: Operand) -> Result<()> {
-        self.placed(name, check_name(self.text(name)))?;
-        if let Operand::Value(value) = operand {
-            self.builder.set_name(value, self.text(name))?;
+    /// `item` has no names left in it.
+    pub fn bind(&mut self, name: Span, item: Item) -> Result<()> {
+        let text = self.text(name);
+        self.placed(name, check_name(text))?;
+        if let ItemKind::Operand(Operand::Value(value)) = item.kind {
+            self.builder.set_name(value, text)?;
         }
-        self.scope.insert(self.text(name), operand);
+        self.scopes.last_mut().expect("the program has a scope").insert(text, item);
         Ok(())
+    }
+
+    /// Binds the names in `targets` to the parts of `item` that stand in their places.
+    fn unpack(&mut self, targets: &Item, item: Item) -> Result<()> {
+        match (&targets.kind, item.kind) {
+            (ItemKind::Name, kind) => self.bind(targets.span, Item { kind, span: item.span }),
+            (ItemKind::Tuple(names), ItemKind::Tuple(parts)) if names.len() == parts.len() => {
+                names.iter().zip(parts).try_for_each(|(name, part)| self.unpack(name, part))
+            }
+            (ItemKind::Tuple(names), kind) => {
+                let given = if let ItemKind::Tuple(parts) = kind {
+                    format!("one of {}", parts.len())
+                } else {
+                    "no tuple".into()
+                };
+                Err(self.error(
+                    ErrorKind::Type,
+                    targets.span,
+                    format!("this takes a tuple of {}, but gets {given}", names.len()),
+                ))
+            }
+            _ => Err(self.error(ErrorKind::Syntax, targets.span, "only names and tuples of them can be assigned to")),
+        }
     }
 
     fn input(&mut self, role: Role) -> Result<()> {
         let (name, ty) = self.typed_name()?;
         let (span, text) = (name.to(self.previous()), self.text(name));
         let value = self.build_at(span)?.declare(text, role, ty)?;
-        self.bind(name, value.into())
+        self.bind(name, Item::operand(value, span))
     }
 
     fn constant(&mut self) -> Result<()> {
@@ -117,7 +163,7 @@ impl<'a> Parser<'a> {
         let elements = self.expression()?;
         let constant = self.typed_constant(&elements, ty.dtype, &shape)?;
         let value = self.build_at(span)?.constant(constant);
-        self.bind(name, value.into())
+        self.bind(name, Item::operand(value, span))
     }
 
     /// `name: dtype[extents]`, where a scalar may leave out the brackets.
@@ -228,11 +274,17 @@ impl<'a> Parser<'a> {
         })
     }
 
-    fn name(&mut self, wanted: &str) -> Result<Span> {
+    pub fn name(&mut self, wanted: &str) -> Result<Span> {
         if self.peek().kind == TokenKind::Name { Ok(self.advance().span) } else { Err(self.expected(wanted)) }
     }
 
-    fn at_end_of_statement(&self) -> bool {
+    /// Whether a statement starts here with this word. Keywords are not reserved: `output = ...` is an assignment.
+    pub fn at_keyword(&self, word: &str) -> bool {
+        let next = self.tokens.get(self.position + 1).map_or("", |token| self.text(token.span));
+        self.at(word) && !matches!(next, "=" | ",")
+    }
+
+    pub fn at_end_of_statement(&self) -> bool {
         matches!(self.peek().kind, TokenKind::Break | TokenKind::End)
     }
 

@@ -82,7 +82,7 @@ struct CpuProgram {
 
 impl CpuProgram {
     fn new(program: Arc<Specialized>, options: CpuOptions, first: Variant) -> Result<Self> {
-        let checks_values = program.program().instructions().any(|(_, instruction)| {
+        let checks_values = program.program().nested_instructions().any(|instruction| {
             matches!(
                 instruction.op,
                 Op::Take { .. } | Op::TakeAlongAxis { .. } | Op::ScatterAdd { .. } | Op::NonNegative { .. }
@@ -192,8 +192,8 @@ pub fn memory_of(compiled: &Compiled) -> usize {
     /// Measured on small einsums. The program is held twice: as it was given, and specialized.
     const FIXED_BYTES: usize = 3_000;
     const BYTES_PER_INSTRUCTION: usize = 1_000;
-    let instructions = compiled.signature.program.program().instructions();
+    let instructions = compiled.signature.program.program().nested_instructions();
     let constant = |op: &Op| if let Op::Constant(constant) = op { constant.bytes().len() } else { 0 };
-    let program: usize = instructions.map(|(_, each)| BYTES_PER_INSTRUCTION + constant(&each.op)).sum();
+    let program: usize = instructions.map(|each| BYTES_PER_INSTRUCTION + constant(&each.op)).sum();
     FIXED_BYTES + program + CpuProgram::of(compiled).map_or(0, |cpu| cpu.first.code.code_bytes())
 }

@@ -32,6 +32,16 @@ impl Cotangents {
         self.0.entry(value).or_default().takes.push((axis, indices, cotangent));
     }
 
+    /// Arrays that add up to the [total](Self::total).
+    pub fn terms(&mut self, w: &mut Rewriter, value: Value) -> Result<Vec<Value>> {
+        let Some(contributions) = self.0.get_mut(&value) else { return Ok(Vec::new()) };
+        let mut terms = std::mem::take(&mut contributions.whole);
+        if !(contributions.slices.is_empty() && contributions.takes.is_empty()) {
+            terms.extend(self.total(w, value)?);
+        }
+        Ok(terms)
+    }
+
     /// The sum of all contributions to `value`, if there are any.
     pub fn total(&mut self, w: &mut Rewriter, value: Value) -> Result<Option<Value>> {
         let Some(Contributions { mut whole, slices, mut takes }) = self.0.remove(&value) else { return Ok(None) };

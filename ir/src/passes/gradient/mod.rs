@@ -1,4 +1,4 @@
-//! Reverse-mode differentiation.
+//! Reverse-mode differentiation. Forward mode, in `tangent.rs`, shares its elementwise rules.
 //!
 //! The forward program is copied, with a few operations written out so that their parts serve both directions. Then
 //! cotangents flow back through the copy. A complex value's cotangent is not conjugated, so holomorphic functions
@@ -6,9 +6,11 @@
 
 mod cotangents;
 mod einsum;
+mod loops;
 mod pair;
 mod pullback;
 mod rules;
+mod tangent;
 
 use rustc_hash::FxHashMap;
 
@@ -16,7 +18,7 @@ use super::pairwise::{Purpose, split_einsums};
 use super::rewriter::{Labelled, Rewriter, labelled};
 use super::signs::Signs;
 use crate::subscripts::distinct;
-use crate::{BinaryOp, Op, ReduceOp, Result, Semiring, Specialized, UnaryOp, Value};
+use crate::{BinaryOp, Instruction, Op, ReduceOp, Result, Semiring, Specialized, Subscripts, Term, UnaryOp, Value};
 use cotangents::Cotangents;
 pub use pullback::Pullback;
 
@@ -34,45 +36,64 @@ struct Tape<'a> {
     w: Rewriter<'a>,
     outputs: Vec<Value>,
     wanted: Vec<Value>,
-    /// For each value so far, the old one whose place it has, if it depends smoothly on a wanted input.
-    active: Vec<Option<Value>>,
+    /// For each value so far, whether it depends smoothly on a wanted input.
+    active: Vec<bool>,
+    loops: FxHashMap<Value, loops::Recorded<'a>>,
     signs: Signs,
+}
+
+/// Whether a derivative passes from its operands to its result.
+fn flows(instruction: &Instruction) -> bool {
+    instruction.ty.dtype.is_inexact() && instruction.op != Op::Unary(UnaryOp::StopGradient)
 }
 
 impl<'a> Tape<'a> {
     fn record(old: &'a Specialized, names: &[impl AsRef<str>]) -> Result<Self> {
         let program = old.program();
-        let wanted = program.differentiable_inputs(names)?;
-        let mut is_wanted = vec![false; program.instructions().len()];
-        wanted.iter().for_each(|input| is_wanted[input.index()] = true);
-
         let mut tape = Self {
             w: Rewriter::new(old),
             outputs: Vec::new(),
-            wanted: Vec::new(),
+            wanted: program.differentiable_inputs(names)?,
             active: Vec::new(),
-            signs: Default::default(),
+            loops: FxHashMap::default(),
+            signs: Signs::default(),
         };
+        let mut is_wanted = vec![false; program.instructions().len()];
+        tape.wanted.iter().for_each(|input| is_wanted[input.index()] = true);
+        let values = tape.copy_forward(None, &is_wanted)?;
+        tape.outputs = program.outputs().iter().map(|output| values[output.index()]).collect();
+        tape.wanted.iter_mut().for_each(|input| *input = values[input.index()]);
+        Ok(tape)
+    }
+
+    /// Copies the rewriter's old program, and gives what stands for each of its values. A body is given its `inputs`.
+    fn copy_forward(&mut self, inputs: Option<&[Value]>, is_wanted: &[bool]) -> Result<Vec<Value>> {
+        let (program, mut results) = (self.w.old.program(), Vec::new());
         let is_needed = program.needed_by(&[program.outputs(), program.inputs()].concat());
         let mut values = vec![Value(0); is_needed.len()];
-        for (value, _) in program.instructions().filter(|(value, _)| is_needed[value.index()]) {
-            let operands = tape.w.operands(value, &values);
-            let copy = tape.w.copy(value, &operands)?;
-            let is_active = operands.iter().any(|operand| tape.active[operand.index()].is_some());
-            values[value.index()] = if is_active { tape.write_out(copy, &operands)? } else { copy };
-            tape.w.keep_name(value, values[value.index()]);
-            for instruction in &tape.w.builder.program.instructions[tape.active.len()..] {
-                let dtype = instruction.ty.dtype;
-                let flows =
-                    (dtype.is_float() || dtype.is_complex()) && instruction.op != Op::Unary(UnaryOp::StopGradient);
-                let depends = is_wanted[value.index()]
-                    || instruction.operands.iter().any(|operand| tape.active[operand.index()].is_some());
-                tape.active.push((flows && depends).then_some(value));
+        for (value, instruction) in program.instructions().filter(|(value, _)| is_needed[value.index()]) {
+            let operands = self.w.operands(value, &values);
+            self.w.set_origin(value);
+            values[value.index()] = match (&instruction.op, inputs) {
+                (&Op::Input { position, .. }, Some(inputs)) => inputs[position],
+                (&Op::LoopResult { index }, _) => results[index],
+                (Op::Loop(repeated), _) => {
+                    results = self.record_loop(repeated, &operands)?;
+                    continue;
+                }
+                _ => {
+                    let copy = self.w.copy(value, &operands)?;
+                    if operands.iter().any(|&x| self.is_active(x)) { self.write_out(copy, &operands)? } else { copy }
+                }
+            };
+            self.w.keep_name(value, values[value.index()]);
+            for instruction in &self.w.builder.program.instructions[self.active.len()..] {
+                let depends = is_wanted.get(value.index()) == Some(&true)
+                    || instruction.operands.iter().any(|operand| self.active[operand.index()]);
+                self.active.push(flows(instruction) && depends);
             }
         }
-        tape.outputs = program.outputs().iter().map(|output| values[output.index()]).collect();
-        tape.wanted = wanted.iter().map(|input| values[input.index()]).collect();
-        Ok(tape)
+        Ok(values)
     }
 
     /// `value` in simpler operations, if it has no rule of its own.
@@ -90,14 +111,8 @@ impl<'a> Tape<'a> {
         if semiring == Semiring::Sum || (semiring == Semiring::Log && operands.len() > 1) {
             return Ok(value);
         }
-        let (operands, kept) = (labelled(operands, &subscripts), distinct(subscripts.output.clone()));
-        let labels = distinct(kept.iter().chain(subscripts.inputs.iter().flatten()).copied());
-        let mut terms = w.align(&operands[0], &labels)?;
-        for operand in &operands[1..] {
-            let aligned = w.align(operand, &labels)?;
-            terms = w.binary(BinaryOp::Add, terms, aligned)?;
-        }
-        let axes: Vec<usize> = (kept.len()..labels.len()).collect();
+        let (terms, kept) = terms_of(w, &labelled(operands, &subscripts), &subscripts)?;
+        let axes: Vec<usize> = (kept.len()..w.shape(terms).len()).collect();
         let total = if semiring == Semiring::Max {
             w.reduce(ReduceOp::Max, terms, &axes)?
         } else {
@@ -109,29 +124,58 @@ impl<'a> Tape<'a> {
     }
 
     fn is_active(&self, value: Value) -> bool {
-        self.active.get(value.index()).is_some_and(Option::is_some)
+        self.active.get(value.index()) == Some(&true)
     }
 
     /// The gradient for each wanted input, given cotangents for some values.
     fn pull_back(&mut self, seeds: &[(Value, Value)]) -> Result<Vec<Value>> {
         let mut cotangents = Cotangents::default();
         seeds.iter().for_each(|&(value, cotangent)| cotangents.add(value, cotangent));
-        let mut gradients = FxHashMap::default();
-        for value in (0..self.active.len() as u32).rev().map(Value) {
-            let Some(origin) = self.active[value.index()] else { continue };
-            self.w.builder.set_origin(origin);
-            let Some(cotangent) = cotangents.total(&mut self.w, value)? else { continue };
-            if let Op::Input { .. } = self.w.builder.instruction(value).op {
-                gradients.insert(value, cotangent);
-            } else if !self.w.shape(value).contains(&0) {
-                self.propagate(value, cotangent, &mut cotangents)?;
+        self.sweep(0, &mut cotangents)?;
+        let wanted = self.wanted.clone();
+        let gradient = |input: Value| {
+            self.set_origin(input);
+            cotangents.total(&mut self.w, input)?.map_or_else(|| self.w.zeros(input, &self.w.shape(input)), Ok)
+        };
+        wanted.into_iter().map(gradient).collect()
+    }
+
+    /// Passes cotangents back through the values from the position `first` on, as far as the inputs.
+    fn sweep(&mut self, first: usize, cotangents: &mut Cotangents) -> Result<()> {
+        for value in (first as u32..self.active.len() as u32).rev().map(Value) {
+            let op = &self.w.builder.instruction(value).op;
+            if !self.is_active(value) || matches!(op, Op::Input { .. } | Op::LoopResult { .. }) {
+                continue;
+            }
+            let is_loop = matches!(op, Op::Loop(_));
+            self.set_origin(value);
+            if is_loop {
+                self.propagate_through_loop(value, cotangents)?;
+            } else if let Some(cotangent) = cotangents.total(&mut self.w, value)?
+                && !self.w.shape(value).contains(&0)
+            {
+                self.propagate(value, cotangent, cotangents)?;
             }
         }
-        let gradient = |&input: &Value| {
-            gradients.get(&input).map_or_else(|| self.w.zeros(input, &self.w.shape(input)), |&gradient| Ok(gradient))
-        };
-        self.wanted.clone().iter().map(gradient).collect()
+        Ok(())
     }
+
+    /// Gives what follows the place of the tape's own `value`.
+    fn set_origin(&mut self, value: Value) {
+        self.w.builder.span = self.w.builder.program.origins[value.index()].span;
+    }
+}
+
+/// The sums of `operands`, with an axis for each label of an einsum. Also gives those that it keeps, which come first.
+fn terms_of(w: &mut Rewriter, operands: &[Labelled], subscripts: &Subscripts) -> Result<(Value, Term)> {
+    let kept = distinct(subscripts.output.clone());
+    let labels = distinct(kept.iter().chain(subscripts.inputs.iter().flatten()).copied());
+    let mut terms = w.align(&operands[0], &labels)?;
+    for operand in &operands[1..] {
+        let aligned = w.align(operand, &labels)?;
+        terms = w.binary(BinaryOp::Add, terms, aligned)?;
+    }
+    Ok((terms, kept))
 }
 
 /// The exponentials are the gradient's weights too. A total of 0 passes no gradient.

@@ -57,7 +57,7 @@ impl Joint {
             program: tape.w.finish(&gradients)?,
             outputs: tape.outputs,
             wanted: tape.wanted,
-            is_active: tape.active.iter().map(Option::is_some).collect(),
+            is_active: tape.active,
             input_count: program.program().inputs().len(),
             output_names,
         })
@@ -75,7 +75,9 @@ impl Joint {
             let is_cheap = op.is_view()
                 || matches!(op, Op::Input { .. } | Op::Constant(_) | Op::Unary(crate::UnaryOp::StopGradient))
                 || (matches!(op, Op::Binary(_) | Op::Compare(_) | Op::Where) && is_spread);
-            is_forward[value.index()] && !is_cheap && !is_remade(value)
+            // What a loop saves comes with its other results.
+            let source = if matches!(op, Op::LoopResult { .. }) { instruction.operands[0] } else { value };
+            is_forward[source.index()] && !is_cheap && !is_remade(value)
         };
         self.read_backward(is_received).filter(|&value| is_received(value)).collect()
     }

@@ -64,7 +64,12 @@ impl Tape<'_> {
                 Op::TakeAlongAxis { axis } => scatter_along_axis(w, &shape, operands[1], axis, g)?,
                 Op::ScatterAdd { axis } if position == 2 => w.push(Op::Take { axis }, &[g, operands[1]])?,
                 Op::BroadcastTo { .. } | Op::ScatterAdd { .. } | Op::NonNegative { .. } => g,
-                Op::Input { .. } | Op::Constant(_) | Op::Compare(_) => {
+                Op::Input { .. }
+                | Op::Constant(_)
+                | Op::Compare(_)
+                | Op::Position { .. }
+                | Op::Loop(_)
+                | Op::LoopResult { .. } => {
                     unreachable!("no cotangent passes through {op:?}")
                 }
             };
@@ -74,7 +79,7 @@ impl Tape<'_> {
     }
 }
 
-fn unary(w: &mut Rewriter, op: UnaryOp, x: Value, y: Value, g: Value) -> Result<Value> {
+pub(super) fn unary(w: &mut Rewriter, op: UnaryOp, x: Value, y: Value, g: Value) -> Result<Value> {
     let (how, factor) = match op {
         UnaryOp::Negate | UnaryOp::Conj | UnaryOp::StopGradient => return w.unary(op, g),
         UnaryOp::Exp => (ChainMultiply, y),
@@ -90,8 +95,7 @@ fn unary(w: &mut Rewriter, op: UnaryOp, x: Value, y: Value, g: Value) -> Result<
             (ChainMultiply, w.unary(UnaryOp::Negate, sine)?)
         }
         UnaryOp::Abs if w.dtype(x).is_complex() => {
-            let (conjugate, size, g) = (w.unary(UnaryOp::Conj, x)?, w.cast(y, w.dtype(x))?, w.cast(g, w.dtype(x))?);
-            let direction = w.binary(ChainDivide, conjugate, size)?;
+            let (direction, g) = (direction(w, x, y)?, w.cast(g, w.dtype(x))?);
             return w.binary(ChainMultiply, g, direction);
         }
         UnaryOp::Abs => {
@@ -103,7 +107,20 @@ fn unary(w: &mut Rewriter, op: UnaryOp, x: Value, y: Value, g: Value) -> Result<
     w.binary(how, g, factor)
 }
 
-fn binary(w: &mut Rewriter, op: BinaryOp, position: usize, operands: [Value; 2], y: Value, g: Value) -> Result<Value> {
+/// The derivative of the `size` of a complex `x`.
+pub(super) fn direction(w: &mut Rewriter, x: Value, size: Value) -> Result<Value> {
+    let (conjugate, size) = (w.unary(UnaryOp::Conj, x)?, w.cast(size, w.dtype(x))?);
+    w.binary(ChainDivide, conjugate, size)
+}
+
+pub(super) fn binary(
+    w: &mut Rewriter,
+    op: BinaryOp,
+    position: usize,
+    operands: [Value; 2],
+    y: Value,
+    g: Value,
+) -> Result<Value> {
     let (own, other) = (operands[position], operands[1 - position]);
     match (op, position) {
         (Add, _) | (Subtract, 0) => Ok(g),

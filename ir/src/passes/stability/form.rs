@@ -24,7 +24,7 @@ pub(super) struct Form {
     /// Whether it comes from such a contraction. Then it has shared scales already, and they may have grown so large
     /// that adding each entry's own to them would round it.
     pub is_contracted: bool,
-    /// The inputs to blame if it is negative.
+    /// The new program's inputs to blame if it is negative.
     pub sources: SmallVec<[Value; NAMED_SOURCES]>,
 }
 
@@ -40,6 +40,20 @@ impl Form {
 
     pub fn is_carried(&self) -> bool {
         self.log.is_some() || self.by_entry.is_some()
+    }
+
+    /// Every value that it refers to.
+    pub fn arrays(&mut self) -> impl Iterator<Item = &mut Value> {
+        let scaled = self.by_entry.iter_mut().chain(&mut self.by_fibre);
+        let parts = scaled.flat_map(|Scaled { digits, scale, .. }| [digits].into_iter().chain(scale));
+        [&mut self.plain].into_iter().chain(&mut self.log).chain(parts)
+    }
+
+    /// The same form, with the next of `arrays` in place of its own.
+    pub fn made_of(&self, arrays: &mut impl Iterator<Item = Value>) -> Self {
+        let mut form = self.clone();
+        form.arrays().zip(arrays).for_each(|(own, array)| *own = array);
+        form
     }
 
     pub fn blame(&mut self, operands: &[&Self]) {
@@ -72,7 +86,7 @@ impl Form {
         }
         let Scaled { mut digits, scale, .. } = self.entries(w)?;
         if checked && !self.sources.is_empty() {
-            let names: Vec<&str> = self.sources.iter().filter_map(|&input| w.old.program().name(input)).collect();
+            let names: Vec<&str> = self.sources.iter().filter_map(|&input| w.builder.program.name(input)).collect();
             digits = w.push(Op::NonNegative { name: Arc::from(names.join("` or `")) }, &[digits])?;
         }
         let log = w.safe_log(digits)?;

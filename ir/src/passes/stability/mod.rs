@@ -9,20 +9,25 @@
 mod demands;
 mod form;
 mod logspace;
+mod loops;
 mod one_hot;
 mod rules;
 mod scaled;
 mod scaled_contract;
 mod scaled_steps;
 
+use std::ptr::from_ref;
+
+use rustc_hash::FxHashSet;
+
 use super::pairwise::{Purpose, split_chosen_einsums};
 use super::rewriter::Rewriter;
 use crate::{CompareOp, Op, Result, Role, Specialized, Stability, UnaryOp, Value};
-use demands::{Demand, Use, demands};
+use demands::{Demand, Demands, Use};
 use form::Form;
 use rules::{Rule, Step, can_carry, data_positions, is_carried};
 use scaled::{Grouping, Scaled, at_common_scale, last_axis};
-use scaled_steps::Scaling;
+use scaled_steps::{Scaling, at_winning_scale};
 
 pub(super) fn stabilize(program: Specialized, mode: Stability) -> Result<Specialized> {
     let is_logspace = match mode {
@@ -31,32 +36,15 @@ pub(super) fn stabilize(program: Specialized, mode: Stability) -> Result<Special
         Stability::ScaledMin | Stability::ScaledMax | Stability::ScaledSum => false,
     };
     // Digits and scales are contracted a pair at a time.
-    let whole = demands(&program);
-    let has_signs = |demand: Demand| demand.used == Use::Critical && !demand.takes_logarithms;
-    let old = split_chosen_einsums(program, Purpose::Scaling, |value| !is_logspace || has_signs(whole[value.index()]))?;
+    let mut with_signs = FxHashSet::default();
+    Demands::of(&program).each(&program, &mut |instruction, demand| {
+        with_signs.extend((demand.used == Use::Critical && !demand.takes_logarithms).then_some(from_ref(instruction)));
+    });
+    let old =
+        split_chosen_einsums(program, Purpose::Scaling, |each| !is_logspace || with_signs.contains(&from_ref(each)))?;
 
     let mut pass = Pass { w: Rewriter::new(&old), mode, is_logspace, has_noted_fibres: false };
-    let mut forms = Vec::<Form>::new();
-    for ((value, instruction), demand) in old.program().instructions().zip(demands(&old)) {
-        let operands = pass.w.operands(value, &forms);
-        // The only operation on an empty array whose result still holds carried values, apart from a join.
-        if matches!(instruction.op, Op::ScatterAdd { .. }) && old.shape(instruction.operands[1]).contains(&0) {
-            forms.push(operands[0].clone());
-            continue;
-        }
-        let plain = pass.w.copy(value, &operands.iter().map(|form| form.plain).collect::<Vec<_>>())?;
-        let data = data_positions(&instruction.op, operands.len()).map(|position| &operands[position]).collect();
-        let site =
-            Site { value, op: &instruction.op, shape: old.shape(value), plain, operands: &operands, data, demand };
-        let mut form = pass.form(&site)?;
-        if matches!(instruction.op, Op::Input { .. }) {
-            form.sources.push(value);
-        } else if !demand.is_non_negative && form.log.is_none() {
-            form.blame(&site.data);
-        }
-        forms.push(form);
-    }
-    let outputs: Vec<Value> = old.program().outputs().iter().map(|output| forms[output.index()].plain).collect();
+    let outputs: Vec<Value> = pass.outputs(None, &Demands::of(&old))?.iter().map(|form| form.plain).collect();
     pass.w.finish(&outputs)
 }
 
@@ -104,6 +92,44 @@ impl Site<'_> {
 }
 
 impl Pass<'_> {
+    /// The outputs of the rewriter's old program. A body is given its `inputs`.
+    fn outputs(&mut self, inputs: Option<&[Form]>, demands: &Demands) -> Result<Vec<Form>> {
+        let (old, mut forms, mut results) = (self.w.old, Vec::<Form>::new(), Vec::new());
+        for ((value, instruction), &demand) in old.program().instructions().zip(&demands.values) {
+            let operands = self.w.operands(value, &forms);
+            self.w.set_origin(value);
+            forms.push(match (&instruction.op, inputs) {
+                (&Op::Input { position, .. }, Some(inputs)) => inputs[position].clone(),
+                (Op::Loop(repeated), _) => {
+                    results = self.repeat(value, repeated, &operands, &demands.bodies[&value])?;
+                    // Only its results are read.
+                    results[0].clone()
+                }
+                (&Op::LoopResult { index }, _) => results[index].clone(),
+                // The only operation on an empty array whose result still holds carried values, apart from a join.
+                (Op::ScatterAdd { .. }, _) if old.shape(instruction.operands[1]).contains(&0) => operands[0].clone(),
+                _ => self.operation(value, &operands, demand)?,
+            });
+        }
+        Ok(old.program().outputs().iter().map(|output| forms[output.index()].clone()).collect())
+    }
+
+    fn operation(&mut self, value: Value, operands: &[Form], demand: Demand) -> Result<Form> {
+        let (old, op) = (self.w.old, &self.w.old.program().instruction(value).op);
+        let plain = self.w.copy(value, &operands.iter().map(|form| form.plain).collect::<Vec<_>>())?;
+        let data = data_positions(op, operands.len()).map(|position| &operands[position]).collect();
+        let site = Site { value, op, shape: old.shape(value), plain, operands, data, demand };
+        let mut form = self.form(&site)?;
+        // What comes of a loop's carries may have been computed in a wider type.
+        form.plain = self.w.cast(form.plain, old.dtype(value))?;
+        if matches!(op, Op::Input { .. }) {
+            form.sources.push(plain);
+        } else if !demand.is_non_negative && form.log.is_none() {
+            form.blame(&site.data);
+        }
+        Ok(form)
+    }
+
     fn form(&mut self, site: &Site) -> Result<Form> {
         let (w, x, rule, written) = (&mut self.w, site.operands, Rule::of(site.op), Form::plain(site.plain));
         let dtype = w.old.dtype(site.value);
@@ -139,7 +165,14 @@ impl Pass<'_> {
                 let is_impossible = w.is(log, CompareOp::Equal, f64::NEG_INFINITY)?;
                 w.replace(is_impossible, f64::NEG_INFINITY, log).map(Form::plain)
             }
-            Rule::Compare(_) if !site.has_carried_operand() => Ok(written),
+            Rule::Compare(_) | Rule::Position(..) if !site.has_carried_operand() => Ok(written),
+            Rule::Position(op, axis) => {
+                let in_order = match x[0].log {
+                    Some(log) => log,
+                    None => x[0].entries(w).and_then(|scaled| at_winning_scale(w, op, scaled, &[axis]))?.digits,
+                };
+                w.push(site.op.clone(), &[in_order]).map(Form::plain)
+            }
             Rule::Compare(op) => {
                 let [left, right] = if site.has_only_logarithms() {
                     [x[0].logarithm(w, false)?, x[1].logarithm(w, false)?]

@@ -4,7 +4,7 @@ use crate::{BinaryOp, CompareOp, Composite, DType, Op, ReduceOp, Semiring, Speci
 
 #[derive(Clone, Copy)]
 pub(super) enum Rule<'a> {
-    /// An input or a constant.
+    /// An input, a constant, or a part of a loop, which has rules of its own.
     Source,
     /// These start a carried value.
     Exp,
@@ -12,6 +12,7 @@ pub(super) enum Rule<'a> {
     /// These end one.
     Log,
     Compare(CompareOp),
+    Position(ReduceOp, usize),
     /// Its operands are exponents or angles, so a tiny one is as good as 0.
     Absolute,
     /// It is tiny where its operand is, but has no carried form.
@@ -49,7 +50,10 @@ pub(super) enum Step<'a> {
 impl<'a> Rule<'a> {
     pub fn of(op: &'a Op) -> Self {
         Self::Carried(match *op {
-            Op::Input { .. } | Op::Constant(_) => return Self::Source,
+            Op::Input { .. } | Op::Constant(_) | Op::Loop(_) | Op::LoopResult { .. } => return Self::Source,
+            Op::Position { of_maximum, axis } => {
+                return Self::Position(if of_maximum { ReduceOp::Max } else { ReduceOp::Min }, axis);
+            }
             Op::Unary(UnaryOp::Exp) => return Self::Exp,
             Op::Softmax { ref axes } => return Self::Softmax(axes),
             Op::Unary(UnaryOp::Log) => return Self::Log,
@@ -126,7 +130,7 @@ pub(super) fn can_carry(old: &Specialized, value: Value) -> bool {
     let op = &old.program().instruction(value).op;
     let has_elements = |value: Value| !old.shape(value).contains(&0);
     let fits = |operand| is_carried(old.dtype(operand)) && (matches!(op, Op::Concat { .. }) || has_elements(operand));
-    (is_carried(old.dtype(value)) || matches!(op, Op::Compare(_)))
+    (is_carried(old.dtype(value)) || matches!(op, Op::Compare(_) | Op::Position { .. }))
         && has_elements(value)
         && data_operands(old, value).all(fits)
 }

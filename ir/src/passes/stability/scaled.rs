@@ -39,7 +39,7 @@ impl Scaled {
 
     /// `exp(log)`, with a scale for each fibre.
     pub fn fibres_of_exp(w: &mut Rewriter, log: Value) -> Result<Self> {
-        let scale = scale_of_fibres(w, log)?;
+        let scale = scale_of_fibres(w, log, log)?;
         Ok(Self { digits: w.exp_from(log, scale)?, scale: Some(scale), is_ready: true })
     }
 
@@ -57,6 +57,14 @@ impl Scaled {
         Ok(Self { digits: w.binary(Divide, self.digits, norm)?, scale, is_ready: true })
     }
 
+    /// The same value with no digit above 1: each at that size, or if they share `fibres` the largest of each.
+    pub fn near_one(self, w: &mut Rewriter, fibres: bool) -> Result<Self> {
+        let (size, axes) =
+            (detached_size(w, self.digits)?, if fibres { last_axis(w, self.digits) } else { Vec::new() });
+        let norm = w.reduce(ReduceOp::Max, size, &axes)?;
+        self.divided(w, norm)
+    }
+
     pub fn scale_or_zero(self, w: &mut Rewriter) -> Result<Value> {
         self.scale.map_or_else(|| w.number(self.digits, 0.0), Ok)
     }
@@ -72,7 +80,7 @@ impl Scaled {
     /// The digits that this value has at another scale, which was chosen from its `magnitude` and others.
     pub fn digits_at(self, w: &mut Rewriter, scale: Value, magnitude: Value) -> Result<Value> {
         let own = self.scale_or_zero(w)?;
-        let factor = conversion(w, own, scale, magnitude)?;
+        let factor = conversion(w, [own, scale], magnitude, self.digits)?;
         w.binary(Multiply, self.digits, factor)
     }
 
@@ -86,7 +94,7 @@ impl Scaled {
             return Ok(self);
         }
         let magnitude = self.magnitude(w, &[])?;
-        let scale = scale_of_fibres(w, magnitude)?;
+        let scale = scale_of_fibres(w, magnitude, self.digits)?;
         Ok(Self { digits: self.digits_at(w, scale, magnitude)?, scale: Some(scale), is_ready: true })
     }
 
@@ -100,14 +108,14 @@ impl Scaled {
     }
 }
 
-/// The scale for entries whose sizes have the logarithms `magnitude`.
+/// The scale for entries whose sizes have the logarithms `magnitude`, and whose digits are of the type of `digits`.
 ///
 /// Small ones are scaled up to 1. Large ones are scaled down only as far as a product of two needs, since that costs
 /// the fibre small entries which the program as written would have kept.
-fn scale_of_fibres(w: &mut Rewriter, magnitude: Value) -> Result<Value> {
+fn scale_of_fibres(w: &mut Rewriter, magnitude: Value, digits: Value) -> Result<Value> {
     let top = w.reduce(ReduceOp::Max, magnitude, &last_axis(w, magnitude))?;
     let top = w.shift_from(top)?;
-    let lowered = w.with(Subtract, top, if w.dtype(top) == DType::F32 { 35.0 } else { 300.0 })?;
+    let lowered = w.with(Subtract, top, if w.dtype(digits) == DType::F32 { 35.0 } else { 300.0 })?;
     let excess = w.with(Maximum, lowered, 0.0)?;
     w.binary(Minimum, top, excess)
 }
@@ -121,12 +129,13 @@ pub(super) fn last_axis(w: &Rewriter, x: Value) -> Vec<usize> {
     w.shape(x).len().checked_sub(1).into_iter().collect()
 }
 
-/// `exp(from - to)`, kept finite. It gets that large only for digits that do not matter, or whose `magnitude` says that
+/// `exp(from - to)` in the type of `digits`, kept finite. It gets that large only for digits that do not matter, or whose `magnitude` says that
 /// they are zero. Those leave room for their cotangent, which would give NaN on meeting them if it overflowed.
-pub(super) fn conversion(w: &mut Rewriter, from: Value, to: Value, magnitude: Value) -> Result<Value> {
-    let (finite, roomy) = if w.dtype(from) == DType::F32 { (87.0, 30.0) } else { (708.0, 240.0) };
-    let (finite, is_zero) = (w.number(from, finite)?, w.is(magnitude, CompareOp::Equal, f64::NEG_INFINITY)?);
+pub(super) fn conversion(w: &mut Rewriter, [from, to]: [Value; 2], magnitude: Value, digits: Value) -> Result<Value> {
+    let (finite, roomy) = if w.dtype(digits) == DType::F32 { (87.0, 30.0) } else { (708.0, 240.0) };
+    let (finite, is_zero) = (w.number(digits, finite)?, w.is(magnitude, CompareOp::Equal, f64::NEG_INFINITY)?);
     let (difference, limit) = (w.binary(Subtract, from, to)?, w.replace(is_zero, roomy, finite)?);
+    let difference = w.cast(difference, w.dtype(digits))?;
     let bounded = w.binary(Minimum, difference, limit)?;
     w.unary(UnaryOp::Exp, bounded)
 }

@@ -45,7 +45,7 @@ impl Scaling {
             let bound = bound_on_terms(w, &factors, total, &labels)?;
             let top = w.reduce(ReduceOp::Max, bound, &(outer.len()..labels.len()).collect::<Vec<_>>())?;
             let top = w.shift_from(top)?;
-            factors.push(Labelled { value: conversion(w, total, top, bound)?, term: labels });
+            factors.push(Labelled { value: conversion(w, [total, top], bound, factors[0].value)?, term: labels });
             scale = Some(top);
         }
         let digits = w.einsum(Semiring::Sum, &factors, output)?;

@@ -77,7 +77,8 @@ impl Scaling {
                 reshaped(w, total, shape)?
             }
             Step::Extreme(op, axes) => {
-                let extreme = extreme(w, op, x[0], axes)?;
+                let Scaled { digits, scale, .. } = at_winning_scale(w, op, x[0], axes)?;
+                let extreme = Scaled::new(w.reduce(op, digits, axes)?, scale);
                 reshaped(w, extreme, shape)?
             }
             Step::Scatter(axis) => {
@@ -104,7 +105,7 @@ fn power(w: &mut Rewriter, base: Scaled, exponent: Value) -> Result<Scaled> {
 }
 
 /// `shape` with one entry per fibre.
-fn fibres(shape: &[usize]) -> Shape {
+pub(super) fn fibres(shape: &[usize]) -> Shape {
     (0..shape.len()).map(|axis| if axis + 1 == shape.len() { 1 } else { shape[axis] }).collect()
 }
 
@@ -154,11 +155,11 @@ fn extreme_of_two(w: &mut Rewriter, op: BinaryOp, x: Scaled, y: Scaled) -> Resul
     Ok(Scaled::new(digits, Some(scale)))
 }
 
-/// A maximum or minimum over `axes`, taken at the scale of the entry that wins: the largest of the right sign if
-/// there is one, and else the smallest.
-fn extreme(w: &mut Rewriter, op: ReduceOp, x: Scaled, axes: &[usize]) -> Result<Scaled> {
+/// `x` at the scale of the entry that wins a maximum or minimum over `axes`: the largest of the right sign if there is
+/// one, and else the smallest.
+pub(super) fn at_winning_scale(w: &mut Rewriter, op: ReduceOp, x: Scaled, axes: &[usize]) -> Result<Scaled> {
     if axes == last_axis(w, x.digits) && x.is_grouped(w) {
-        return Ok(Scaled::new(w.reduce(op, x.digits, axes)?, x.scale));
+        return Ok(x);
     }
     let has_sign = w.is(x.digits, if op == ReduceOp::Max { CompareOp::Greater } else { CompareOp::Less }, 0.0)?;
     let magnitude = x.magnitude(w, &[])?;
@@ -167,6 +168,5 @@ fn extreme(w: &mut Rewriter, op: ReduceOp, x: Scaled, axes: &[usize]) -> Result<
     let has_none = w.is(largest, CompareOp::Equal, f64::NEG_INFINITY)?;
     let winner = w.select(has_none, smallest, largest)?;
     let scale = w.shift_from(winner)?;
-    let digits = x.digits_at(w, scale, magnitude)?;
-    Ok(Scaled::new(w.reduce(op, digits, axes)?, Some(scale)))
+    Ok(Scaled::new(x.digits_at(w, scale, magnitude)?, Some(scale)))
 }
