@@ -29,7 +29,7 @@ use einjit_runtime::{Strides, byte_range, row_major_strides};
 use crate::bugs::catch_bugs;
 use crate::device::{normalize, slices};
 use crate::options::MOST_THREADS;
-use crate::{BackendProgram, Error, ErrorKind, Isa, Result, Specialized};
+use crate::{Error, ErrorKind, Isa, Result, Specialized};
 
 /// What the address and the size of scratch memory are multiples of: 64.
 pub const SCRATCH_ALIGNMENT: usize = Export::SCRATCH_ALIGNMENT;
@@ -107,7 +107,6 @@ pub struct Lowered {
     scratch_bytes: usize,
     isa: Isa,
     checks: Vec<Check>,
-    program: BackendProgram,
 }
 
 /// Compiles `program`, on the calling thread, into a function called `name` in `module`.
@@ -157,7 +156,6 @@ pub fn lower(
             scratch_bytes: export.scratch_bytes(),
             isa,
             checks: export.checks().to_vec(),
-            program: program.program().clone(),
         })
     })
 }
@@ -204,7 +202,7 @@ impl Lowered {
                     Some(&word) => check.error(i64::from_ne_bytes(word)),
                     None => Error::new(check.error(1).kind(), check.failure()),
                 };
-                self.program.locate(check.value(), error)
+                check.locate(error)
             }
         })
     }

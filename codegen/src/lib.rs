@@ -5,6 +5,7 @@ pub mod cpu;
 pub mod cuda;
 pub mod description;
 mod kernel;
+mod memo;
 mod parallel;
 mod plan;
 

@@ -106,7 +106,7 @@ impl BackendProgram {
             let extents = &self.instruction(operand).ty.extents[usize::from(rows.contains(&position))..];
             body.instructions[position].ty.extents = extents.into();
         }
-        let body = Specialized::transformed_with(body, bindings)?;
+        let body = Arc::new(Specialized::transformed_with(body, bindings)?);
         let repeated = Loop { body, repetition: repeated.repetition.clone(), ..**repeated };
         self.instructions[value.index()].op = Op::Loop(Arc::new(repeated));
         Ok(())

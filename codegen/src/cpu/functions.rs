@@ -15,9 +15,13 @@ pub(super) enum Function {
     Walker(Walker),
     /// One of [`Schedule::leaves`](super::schedule::Schedule::leaves).
     Leaf(RoutineId, usize),
+    /// One of a table's joined leaves.
+    Joined(usize),
+    /// One of the functions of one of a table's loops.
+    OfLoop(usize, usize),
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 enum Source {
     Walker(Walker),
     Leaf(Vec<Piece>, Registers),
@@ -42,6 +46,22 @@ impl Functions {
                 let source = Source::Leaf(pieces, routines.get(id).schedule.registers);
                 self.numbers.insert(Function::Leaf(id, variant), self.sources.insert_full(source).0);
             }
+        }
+    }
+
+    pub fn add_joined(&mut self, leaves: &[(Vec<Piece>, Registers)]) {
+        for (position, (pieces, registers)) in leaves.iter().enumerate() {
+            self.numbers.insert(
+                Function::Joined(position),
+                self.sources.insert_full(Source::Leaf(pieces.clone(), *registers)).0,
+            );
+        }
+    }
+
+    /// Adds all the functions of the table's loop at `position`.
+    pub fn add_loop(&mut self, position: usize, own: &Self) {
+        for (number, source) in own.sources.iter().enumerate() {
+            self.numbers.insert(Function::OfLoop(position, number), self.sources.insert_full(source.clone()).0);
         }
     }
 

@@ -9,6 +9,7 @@ use super::Artifact;
 use super::clif::Walker;
 use super::functions::{Function, Functions};
 use super::records::entry;
+use super::recurrence::LoopCode;
 use super::routines::Routine;
 use crate::Crew;
 
@@ -29,6 +30,7 @@ pub type Install = fn(&[Vec<u8>], &[String]) -> Result<Installed>;
 pub struct Linked {
     words: Vec<i64>,
     routines: Vec<Arc<Routine>>,
+    loops: Vec<Arc<LoopCode>>,
     own: Option<Installed>,
 }
 
@@ -43,6 +45,7 @@ impl Linked {
     /// About how much memory it keeps alive. Code that is shared counts for each user.
     pub fn bytes(&self) -> usize {
         let installed = self.routines.iter().filter_map(|routine| routine.installed.get()).chain(&self.own);
+        let installed = installed.chain(self.loops.iter().filter_map(|code| code.installed.get()));
         let code: usize = installed.map(|installed| installed.bytes).sum();
         8 * self.words.capacity() + self.routines.len() * 2 * size_of::<Routine>() + code
     }
@@ -56,17 +59,17 @@ impl Artifact {
         if !self.names.is_empty() {
             // Shared code would have another program's names.
             let functions = self.functions();
-            let own = install(&functions.compile(self.crew)?, &self.names)?;
+            let own = install(&functions.compile(self.machine.crew)?, &self.names)?;
             places.iter().for_each(|&(word, function)| words[word] = own.addresses[functions.number(function)] as i64);
-            return Ok(Linked { words, routines: Vec::new(), own: Some(own) });
+            return Ok(Linked { words, routines: Vec::new(), loops: Vec::new(), own: Some(own) });
         }
 
         let is_new = |&id: &_| self.routines.get(id).installed.get().is_none();
         let new: Vec<_> = self.routines.ids().filter(is_new).collect();
         if !new.is_empty() {
             let mut functions = Functions::default();
-            functions.add_leaves(&self.routines, &new, self.crew);
-            let all = install(&functions.compile(self.crew)?, &[])?;
+            functions.add_leaves(&self.routines, &new, self.machine.crew);
+            let all = install(&functions.compile(self.machine.crew)?, &[])?;
             for &id in &new {
                 let routine = self.routines.get(id);
                 let address = |variant| all.addresses[functions.number(Function::Leaf(id, variant))];
@@ -79,21 +82,28 @@ impl Artifact {
                 });
             }
         }
+        for code in self.table.loops.iter().filter(|code| code.installed.get().is_none()) {
+            let _ = code.installed.set(install(&code.functions.compile(self.machine.crew)?, &[])?);
+        }
         for &(word, function) in places {
             words[word] = match function {
                 Function::Walker(walker) => walker_address(walker, install)?,
                 Function::Leaf(id, variant) => {
                     self.routines.get(id).installed.get().expect("it is by now").addresses[variant]
                 }
+                Function::OfLoop(position, number) => {
+                    self.table.loops[position].installed.get().expect("it is by now").addresses[number]
+                }
+                Function::Joined(_) => unreachable!("only a loop's own table has joined leaves"),
             } as i64;
         }
-        Ok(Linked { words, routines: self.routines.into_all(), own: None })
+        Ok(Linked { words, routines: self.routines.into_all(), loops: self.table.loops, own: None })
     }
 }
 
 /// The walker is installed once, for good: what nearly every program needs, and the rest when one does.
 fn walker_address(walker: Walker, install: Install) -> Result<usize> {
-    static BATCHES: [OnceLock<Installed>; 2] = [OnceLock::new(), OnceLock::new()];
+    static BATCHES: [OnceLock<Installed>; 3] = [const { OnceLock::new() }; 3];
     let (batch, position) = (walker as usize / Walker::COMMON, walker as usize % Walker::COMMON);
     if BATCHES[batch].get().is_none() {
         let mut functions = Functions::default();

@@ -5,12 +5,13 @@ mod describe;
 mod export;
 mod functions;
 mod isa;
+mod joined;
 mod lanes;
 mod leaf;
 mod link;
-mod memo;
 mod probe;
 mod records;
+mod recurrence;
 mod routines;
 mod schedule;
 mod table;
@@ -33,7 +34,7 @@ pub use link::{Install, Installed, Linked};
 pub use probe::Probe;
 use records::entry;
 use routines::{GroupRoutines, Requests, Routines};
-use table::Table;
+use table::{Machine, Table};
 pub(crate) use target::TARGET;
 
 /// How to compile for the CPU.
@@ -47,10 +48,12 @@ pub struct CpuOptions {
     pub memory_limit: Option<usize>,
 }
 
-/// Forgets the tiles and the machine code that are remembered for kernels of other shapes.
+/// Forgets the tiles, the loops and the machine code that are remembered for kernels of other shapes.
 pub fn forget_forms() {
     schedule::TILES.clear();
     x86::STENCILS.clear();
+    recurrence::LOOPS.clear();
+    plan::recurrence::RECURRENCES.clear();
 }
 
 /// The words that an entry function's `control` points to.
@@ -72,9 +75,7 @@ pub struct Artifact {
     /// For each group, with a loop's parts in place of the loop.
     calls: Vec<GroupRoutines>,
     table: Table,
-    /// The threads and the bytes that a run may use.
-    room: (usize, usize),
-    crew: Crew,
+    machine: Machine,
     /// One for each function, or none.
     names: Vec<String>,
 }
@@ -94,8 +95,15 @@ impl Artifact {
             let bytes_per_worker = plan.memory.local_bytes + routines.staging_bytes(routines.ids());
             Scratch { shared_bytes: plan.memory.shared_bytes, bytes_per_worker }
         };
-        let mut plan = plan::plan(program, input_strides, &TARGET, memory_limit.map(|bytes| Limit { bytes, scratch }))?;
         let (threads, limit) = (threads.max(1), memory_limit.unwrap_or(usize::MAX));
+        let machine = Machine { isa, threads, limit, crew };
+        let end_of_scan = &|scan: &_| table::code_of(scan, Machine { threads: 1, ..machine }, None).1;
+        let mut plan = plan::plan(
+            program,
+            input_strides,
+            &TARGET,
+            memory_limit.map(|bytes| Limit { bytes, scratch, end_of_scan }),
+        )?;
 
         let (mut requests, mut calls) = (Requests::default(), Vec::new());
         for step in &mut plan.steps {
@@ -110,21 +118,21 @@ impl Artifact {
             }
         }
         let routines = Routines::new(requests, isa, crew);
-        let table = table::build(&plan, &routines, &calls, (threads, limit), None);
-        Ok(Self { plan, routines, calls, table, room: (threads, limit), crew, names: Vec::new() })
+        let table = table::build(&plan, &routines, &calls, machine, None);
+        Ok(Self { plan, routines, calls, table, machine, names: Vec::new() })
     }
 
     /// Has runs call `first.function` at the start of each block and after each kernel on it. Kernels are numbered
     /// from `first.kernel`, in the order of their description.
     pub fn add_probes(&mut self, first: Probe) {
-        self.table = table::build(&self.plan, &self.routines, &self.calls, self.room, Some(first));
+        self.table = table::build(&self.plan, &self.routines, &self.calls, self.machine, Some(first));
     }
 
     /// All that it calls: the walker's first two, the leaves, and then the rest of the walker.
     fn functions(&self) -> Functions {
         let mut functions = Functions::default();
         [Walker::Steps, Walker::Task].into_iter().for_each(|walker| functions.add_walker(walker));
-        functions.add_leaves(&self.routines, &Vec::from_iter(self.routines.ids()), self.crew);
+        self.table.add_own_functions(&mut functions, &self.routines, self.machine.crew);
         for &(_, function) in &self.table.functions {
             if let Function::Walker(walker) = function {
                 functions.add_walker(walker);
@@ -138,7 +146,7 @@ impl Artifact {
         let routine_signature = clif::signature(&target()?, 4);
         let (numbered, mut functions) = (self.functions(), Vec::new());
         self.routines.check_size()?;
-        for bytes in numbered.compile(self.crew)? {
+        for bytes in numbered.compile(self.machine.crew)? {
             // Only their addresses are taken, so one signature serves for all.
             let function = match self.names.get(functions.len()) {
                 Some(name) => module.declare_function(name, Linkage::Local, &routine_signature).map_err(internal)?,
@@ -188,6 +196,11 @@ impl Artifact {
     /// A rough time on one core, in cycles.
     pub fn cycles(&self) -> u64 {
         self.plan.cycles() as u64
+    }
+
+    /// Whether it has a `while_loop`.
+    pub fn may_never_end(&self) -> bool {
+        self.plan.may_never_end()
     }
 
     /// The most threads that a run uses. A memory limit can make it fewer than were asked for.

@@ -106,6 +106,72 @@ pub(super) mod part_call {
     pub const WORDS: usize = 5;
 }
 
+/// One of the program's own loops. An operand for each of its ports follows it, without strides.
+///
+/// The loop has a table of its own within the program's, and its other records count from the start of that.
+pub(super) mod scan {
+    pub const END: usize = 0;
+    pub const TABLE: usize = 1;
+    pub const CHUNKS: usize = 2;
+    pub const CHUNKS_END: usize = 3;
+    pub const STEPS: usize = 4;
+    /// Where in scratch memory the first block's memory starts, and the size of each one's.
+    pub const WORKSPACE: usize = 5;
+    pub const BLOCK_BYTES: usize = 6;
+    /// Where in that are the addresses of the bases, those of a call's arguments, and the parts' scratch memory.
+    pub const BASES: usize = 7;
+    pub const ARGUMENTS: usize = 8;
+    pub const SCRATCH: usize = 9;
+    /// The estimated cycles before it, and of each step, or 0 if it reports none.
+    pub const PROGRESS: usize = 10;
+    pub const CYCLES: usize = 11;
+    pub const WORDS: usize = 12;
+}
+
+/// It repeats while so many steps are left, or runs once if it takes none.
+pub(super) mod chunk {
+    pub const STEPS: usize = 0;
+    pub const CALLS: usize = 1;
+    pub const CALLS_END: usize = 2;
+    /// It runs only if the word at this place of the block's memory has some of these bits.
+    pub const FLAG: usize = 3;
+    pub const FLAG_BITS: usize = 4;
+    pub const WORDS: usize = 5;
+}
+
+/// A chunk's call of one part. Its arguments follow it, those that move first, and then the addresses of any leaves.
+pub(super) mod repeated_call {
+    pub const MOVING_END: usize = 0;
+    pub const LEAVES: usize = 1;
+    pub const END: usize = 2;
+    /// The plan to walk, or 0 if the leaves do all.
+    pub const PLAN: usize = 3;
+    /// Where the leaves' staging buffer starts in the parts' scratch memory.
+    pub const STAGING: usize = 4;
+    pub const ROUNDS: usize = 5;
+    /// It is made if the steps at the end of the chunk have none of these bits, and the block's number none of these.
+    pub const STEP_MASK: usize = 6;
+    pub const BLOCK_MASK: usize = 7;
+    pub const WORDS: usize = 8;
+}
+
+/// All in bytes.
+pub(super) mod argument {
+    /// Where its address goes among those of the call.
+    pub const SLOT: usize = 0;
+    /// The number of one of the bases below.
+    pub const BASE: usize = 1;
+    pub const OFFSET: usize = 2;
+    pub const PER_BLOCK: usize = 3;
+    pub const PER_STEP: usize = 4;
+    pub const PER_ROUND: usize = 5;
+    pub const WORDS: usize = 6;
+
+    pub const OWN: usize = 0;
+    pub const TABLE: usize = 1;
+    pub const FIRST_PORT: usize = 2;
+}
+
 /// What runs one kernel. Its offsets count from its own start, and a kernel of one patch has only the first word.
 pub(super) mod routine {
     /// The address of a leaf or of the driver.

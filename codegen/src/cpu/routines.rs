@@ -115,7 +115,10 @@ pub(super) struct Requests {
 
 impl Requests {
     pub fn add_group(&mut self, group: &Group, threads: usize) -> GroupRoutines {
-        let thrift = Thrift::new(group.cycles, group.blocks());
+        self.add_group_as(group, threads, Thrift::new(group.cycles, group.blocks()))
+    }
+
+    pub fn add_group_as(&mut self, group: &Group, threads: usize, thrift: Thrift) -> GroupRoutines {
         let purpose = Purpose { threads: (group.members.len() == 1).then_some(threads), thrift };
         group.members.iter().map(|member| self.add_member(group, member, purpose)).collect()
     }

@@ -1,16 +1,22 @@
 //! Writes a plan as constant data, in the [records](super::records) that the walker follows.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::clif::Walker;
-use super::functions::Function;
-use super::records::{Base, call, entry, job, operand, part_call, plan, repeat, routine, sharing, step};
-use super::routines::{GroupRoutines, Routines};
-use super::schedule::{MIN_PARALLEL_CYCLES, most_tasks};
-use super::{Probe, workers};
+use super::functions::{Function, Functions};
+use super::joined::Joined;
+use super::records::{Base, call, entry, job, operand, part_call, plan, repeat, routine, scan, sharing, step};
+use super::recurrence::LoopCode;
+use super::routines::{GroupRoutines, RoutineId, Routines};
+use super::schedule::{MIN_PARALLEL_CYCLES, Piece, most_tasks};
+use super::target::Registers;
+use super::{Isa, Probe, workers};
+use crate::Crew;
 use crate::kernel::{Access, BufferId, Storage};
+use crate::plan::recurrence::Scan;
 use crate::plan::{Argument, Call, Group, Loop, Member, Plan, Scratch, Step};
 
 #[derive(Default)]
@@ -18,16 +24,39 @@ pub(super) struct Table {
     pub words: Vec<i64>,
     /// The words that hold the address of a function.
     pub functions: Vec<(usize, Function)>,
+    pub joined: Vec<(Vec<Piece>, Registers)>,
+    pub loops: Vec<Arc<LoopCode>>,
+    /// What runs the kernels, in the order of their description.
+    kernels: Vec<Runner>,
     pub scratch_bytes: usize,
     /// The most threads that a run has room for.
     pub workers: usize,
 }
 
-struct Builder<'a> {
+enum Runner {
+    /// For a whole block, and for the last.
+    Routines([RoutineId; 2]),
+    /// With the kernel's schedule.
+    Joined(usize, String),
+    /// For all the kernels of a loop.
+    Loop(usize),
+}
+
+/// What a table is for.
+#[derive(Clone, Copy)]
+pub(super) struct Machine {
+    pub isa: Isa,
+    /// The threads and the bytes that a run may use.
+    pub threads: usize,
+    pub limit: usize,
+    pub crew: Crew,
+}
+
+pub(super) struct Builder<'a> {
     routines: &'a Routines,
     /// Those of the groups that are still to come.
     calls: &'a [GroupRoutines],
-    threads: usize,
+    machine: Machine,
     table: Table,
     routine_records: Vec<i64>,
     /// The probe that follows the next kernel.
@@ -41,39 +70,121 @@ struct Scope<'a> {
     constants: FxHashMap<BufferId, i64>,
 }
 
-/// `calls` has the routines of each group, with a loop's parts in place of the loop.
+/// `calls` has the routines of each group, with the parts that compute slices in place of their loop.
 pub(super) fn build(
     plan: &Plan,
     routines: &Routines,
     calls: &[GroupRoutines],
-    (threads, limit): (usize, usize),
+    machine: Machine,
     probe: Option<Probe>,
 ) -> Table {
-    let mut builder = Builder { routines, calls, threads, table: Table::default(), routine_records: Vec::new(), probe };
-    builder.add(&[0; entry::WORDS]);
-    builder.table.functions.push((entry::RUN_STEPS, Function::Walker(Walker::Steps)));
-    builder.add_routines();
-    let scratch = builder.scratch(plan);
-    let workers = workers::fitting(scratch, threads, limit);
-    let (record, bytes) = builder.add_plan(plan, scratch, workers, true);
-    let mut table = builder.table;
-    table.words[entry::PLAN] = record;
-    table.scratch_bytes = plan.loops().map(Loop::end).fold(bytes, usize::max);
-    let has_groups = plan.loops().count() < plan.steps.len().max(1);
-    let in_loops = plan.loops().map(|repeated| repeated.at_once.max(workers::of_part(repeated, 0, threads)));
-    table.workers = in_loops.chain(has_groups.then_some(workers)).max().unwrap_or(1);
-    table
+    let mut builder = Builder::new(routines, calls, machine, probe);
+    (builder.table.words[entry::PLAN], builder.table.scratch_bytes) = builder.add_whole_plan(plan, true);
+    builder.finish()
 }
 
-impl Builder<'_> {
-    fn end(&self) -> i64 {
+/// The code of `scan` on as many threads as it has room for, and where its memory ends.
+pub(super) fn code_of(scan: &Scan, machine: Machine, probe: Option<Probe>) -> (Arc<LoopCode>, usize) {
+    let code = LoopCode::find_or_make(&scan.recurrence, Machine { limit: usize::MAX, ..machine }, probe);
+    let end = code.memory.end.saturating_mul(scan.recurrence.blocks).saturating_add(scan.workspace);
+    if end > machine.limit && machine.threads > 1 {
+        code_of(scan, Machine { threads: 1, ..machine }, probe)
+    } else {
+        (code, end)
+    }
+}
+
+impl Table {
+    /// All that it calls but the walker.
+    pub fn own_functions(&self, routines: &Routines, crew: Crew) -> Functions {
+        let mut functions = Functions::default();
+        self.add_own_functions(&mut functions, routines, crew);
+        functions
+    }
+
+    pub fn add_own_functions(&self, functions: &mut Functions, routines: &Routines, crew: Crew) {
+        functions.add_leaves(routines, &Vec::from_iter(routines.ids()), crew);
+        functions.add_joined(&self.joined);
+        self.loops.iter().enumerate().for_each(|(position, code)| functions.add_loop(position, &code.functions));
+    }
+
+    /// For each kernel, its leaves and its schedule.
+    pub fn kernel_schedules(&self, routines: &Routines) -> impl Iterator<Item = (Vec<Function>, String)> {
+        let leaves = |id| (0..routines.get(id).schedule.leaf_count()).map(move |variant| Function::Leaf(id, variant));
+        self.kernels.iter().flat_map(move |runner| match *runner {
+            Runner::Routines(ids) => {
+                vec![(ids.into_iter().flat_map(leaves).collect(), routines.get(ids[0]).schedule.to_string())]
+            }
+            Runner::Joined(leaf, ref text) => vec![(vec![Function::Joined(leaf)], text.clone())],
+            Runner::Loop(position) => {
+                let kernels = self.loops[position].kernels.iter();
+                kernels.map(|(leaf, text)| (vec![Function::OfLoop(position, *leaf)], text.clone())).collect()
+            }
+        })
+    }
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(routines: &'a Routines, calls: &'a [GroupRoutines], machine: Machine, probe: Option<Probe>) -> Self {
+        let table = Table { workers: 1, ..Table::default() };
+        let mut builder = Self { routines, calls, machine, table, routine_records: Vec::new(), probe };
+        builder.add(&[0; entry::WORDS]);
+        builder.table.functions.push((entry::RUN_STEPS, Function::Walker(Walker::Steps)));
+        builder.add_routines();
+        builder
+    }
+
+    pub fn finish(self) -> Table {
+        self.table
+    }
+
+    /// Where the next record will start.
+    pub fn end(&self) -> i64 {
         8 * self.table.words.len() as i64
     }
 
-    fn add(&mut self, words: &[i64]) -> Range<i64> {
+    pub fn add(&mut self, words: &[i64]) -> Range<i64> {
         let start = self.end();
         self.table.words.extend(words);
         start..self.end()
+    }
+
+    /// Adds a word with its address.
+    pub fn add_function(&mut self, function: Function) {
+        self.table.functions.push((self.table.words.len(), function));
+        self.add(&[0]);
+    }
+
+    /// Gives the positions of its leaves among the table's.
+    pub fn add_joined(&mut self, joined: Joined) -> Range<usize> {
+        let first = self.table.joined.len();
+        self.table.kernels.extend(joined.kernels.into_iter().map(|(leaf, text)| Runner::Joined(first + leaf, text)));
+        self.table.joined.extend(joined.leaves);
+        first..self.table.joined.len()
+    }
+
+    /// Gives its record, and all the scratch memory that it needs.
+    pub fn add_whole_plan(&mut self, plan: &Plan, reports_progress: bool) -> (i64, usize) {
+        let (scratch, Machine { threads, limit, .. }) = (self.scratch(plan), self.machine);
+        let workers = workers::fitting(scratch, threads, limit);
+        let (record, bytes) = self.add_plan(plan, scratch, workers, reports_progress);
+        let has_groups = plan.loops().count() + plan.scans().count() < plan.steps.len().max(1);
+        let in_loops = plan.loops().map(|repeated| repeated.at_once.max(workers::of_part(repeated, 0, threads)));
+        self.table.workers = in_loops.chain(has_groups.then_some(workers)).fold(self.table.workers, usize::max);
+        (record, plan.loops().map(Loop::end).fold(bytes, usize::max))
+    }
+
+    /// Gives where each starts.
+    pub fn add_constants(&mut self, plan: &Plan) -> FxHashMap<BufferId, i64> {
+        let mut starts = FxHashMap::default();
+        for (index, buffer) in plan.buffers.iter().enumerate() {
+            if let Storage::Constant(bytes) = &buffer.storage {
+                starts.insert(BufferId(index as u32), self.end());
+                let word = |bytes: &[u8]| std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0));
+                self.table.words.extend(bytes.chunks(8).map(word).map(i64::from_ne_bytes));
+            }
+        }
+        starts
     }
 
     fn add_routines(&mut self) {
@@ -101,38 +212,44 @@ impl Builder<'_> {
         Scratch { shared_bytes: plan.memory.shared_bytes, bytes_per_worker: plan.memory.local_bytes + staging }
     }
 
-    /// Gives its record, and the scratch memory of its groups.
+    /// Gives its record, and the scratch memory of its groups and scans.
     fn add_plan(&mut self, plan: &Plan, scratch: Scratch, workers: usize, reports_progress: bool) -> (i64, usize) {
-        let mut scope = Scope { plan, workers, constants: FxHashMap::default() };
-        for (index, buffer) in plan.buffers.iter().enumerate() {
-            if let Storage::Constant(bytes) = &buffer.storage {
-                scope.constants.insert(BufferId(index as u32), self.end());
-                let word = |bytes: &[u8]| std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0));
-                self.table.words.extend(bytes.chunks(8).map(word).map(i64::from_ne_bytes));
-            }
-        }
-        let (mut steps, mut cycles) = (Vec::new(), 0.0);
+        let scope = Scope { plan, workers, constants: self.add_constants(plan) };
+        let (mut steps, mut cycles, mut end_of_scans, mut sharers) = (Vec::new(), 0.0, 0, 1);
         for step in &plan.steps {
+            let before = cycles;
+            cycles += step.cycles();
+            let progress = if reports_progress { cycles as i64 } else { 0 };
             let (body, (tasks, count, workers)) = match step {
                 Step::Groups(groups) => (Walker::Task, self.add_tasks(&scope, groups)),
-                Step::Loop(repeated) => (Walker::Loop, (self.add_loop(&scope, repeated, cycles), 1, 1)),
+                Step::Loop(repeated) => (Walker::Loop, (self.add_loop(&scope, repeated, before), 1, 1)),
+                Step::Scan(scan) => {
+                    let (code, end) = code_of(scan, self.machine, self.probe);
+                    let [chunks, closing] = self.add_scan(&scope, scan, code, reports_progress.then_some(before));
+                    let blocks = scan.recurrence.blocks;
+                    let workers =
+                        if blocks > 1 && step.cycles() >= MIN_PARALLEL_CYCLES { self.machine.threads } else { 1 };
+                    steps.push((Walker::Scan, workers, [chunks, blocks as i64, progress]));
+                    (end_of_scans, self.table.workers) =
+                        (end.max(end_of_scans), self.table.workers.max(workers.min(blocks)));
+                    (Walker::Scan, (closing, blocks, 1))
+                }
             };
-            cycles += step.cycles();
-            steps.push((body, workers, [tasks, count as i64, if reports_progress { cycles as i64 } else { 0 }]));
+            sharers = workers.max(sharers);
+            steps.push((body, workers, [tasks, count as i64, progress]));
         }
         let first = self.end();
         for &(body, workers, rest) in &steps {
             self.add_sharing(body, workers);
             self.add(&rest as &[i64; step::WORDS - sharing::WORDS]);
         }
-        let workers = steps.iter().map(|&(_, workers, _)| workers).max().unwrap_or(1);
         let mut record = [0; plan::WORDS];
         (record[plan::STEPS], record[plan::STEPS_END]) = (first, self.end());
         record[plan::CHECKS] = plan.checks.len() as i64;
         record[plan::WORKERS] = scratch.shared_bytes as i64;
-        record[plan::WORKER_BYTES] = workers::bytes_each(scratch, workers) as i64;
+        record[plan::WORKER_BYTES] = workers::bytes_each(scratch, sharers) as i64;
         record[plan::STAGING] = plan.memory.local_bytes as i64;
-        (self.add(&record).start, workers::bytes_in_all(scratch, workers))
+        (self.add(&record).start, workers::bytes_in_all(scratch, sharers).max(end_of_scans))
     }
 
     fn add_sharing(&mut self, body: Walker, workers: usize) {
@@ -142,7 +259,7 @@ impl Builder<'_> {
         if workers > 1 {
             self.table.words[first + sharing::WORKERS] = workers as i64;
         }
-        if workers > 1 && workers < self.threads {
+        if workers > 1 && workers < self.machine.threads {
             self.table.functions.push((first + sharing::CLAIM, Function::Walker(Walker::Claims)));
         }
     }
@@ -154,6 +271,7 @@ impl Builder<'_> {
         self.calls = rest;
         for (group, calls) in groups.iter().zip(own) {
             let job = self.add_job(scope, group, calls);
+            self.table.kernels.extend(calls.iter().copied().map(Runner::Routines));
             // A lone kernel's own tasks stand in for blocks.
             let (blocks, own_cycles, most) = if let [[routine, _]] = calls[..] {
                 let schedule = &self.routines.get(routine).schedule;
@@ -238,10 +356,49 @@ impl Builder<'_> {
         self.table.words.extend(strides.rev().map(|stride| stride * size));
     }
 
+    /// Gives the record that takes a block through its steps, and the one that then stores its results.
+    fn add_scan(&mut self, scope: &Scope, scan: &Scan, code: Arc<LoopCode>, cycles_before: Option<f64>) -> [i64; 2] {
+        let (position, first, memory) = (self.table.loops.len(), self.table.words.len(), code.memory);
+        let mut record = [0; scan::WORDS];
+        record[scan::TABLE] = self.add(&code.words).start;
+        self.table
+            .functions
+            .extend(code.walkers.iter().map(|&(word, walker)| (first + word, Function::Walker(walker))));
+        self.table
+            .functions
+            .extend(code.leaves.iter().map(|&(word, leaf)| (first + word, Function::OfLoop(position, leaf))));
+        self.table.kernels.push(Runner::Loop(position));
+        self.table.workers = self.table.workers.max(code.workers);
+        self.probe = self.probe.map(|probe| Probe { kernel: probe.kernel + code.kernels.len(), ..probe });
+
+        record[scan::STEPS] = scan.steps.map_or(i64::MAX, |steps| steps as i64);
+        (record[scan::WORKSPACE], record[scan::BLOCK_BYTES]) = (scan.workspace as i64, memory.end as i64);
+        (record[scan::BASES], record[scan::ARGUMENTS]) = (memory.bases as i64, memory.arguments as i64);
+        record[scan::SCRATCH] = memory.scratch as i64;
+        if let Some((before, _)) = cycles_before.zip(scan.steps) {
+            (record[scan::PROGRESS], record[scan::CYCLES]) = (before as i64, scan.recurrence.cycles_per_step as i64);
+        }
+        let starts = [0, 1].map(|half| {
+            (record[scan::CHUNKS], record[scan::CHUNKS_END]) = (code.chunks[half], code.chunks[half + 1]);
+            record[scan::END] = self.end() + 8 * (scan::WORDS + scan.ports.len() * operand::STRIDES) as i64;
+            let start = self.add(&record).start;
+            record[scan::CYCLES] = 0;
+            for port in &scan.ports {
+                match *port {
+                    Some((buffer, offset)) => self.add_address(scope, buffer, offset, std::iter::empty()),
+                    None => drop(self.add(&[Base::Shared.slot(), 0])),
+                }
+            }
+            start
+        });
+        self.table.loops.push(code);
+        starts
+    }
+
     fn add_loop(&mut self, scope: &Scope, repeated: &Loop, cycles_before: f64) -> i64 {
         let mut plans = Vec::new();
         for (number, part) in repeated.parts.iter().enumerate() {
-            let workers = workers::of_part(repeated, number, self.threads);
+            let workers = workers::of_part(repeated, number, self.machine.threads);
             plans.push(self.add_plan(&part.plan, part.scratch, workers, false).0);
         }
         let calls = self.end();

@@ -7,7 +7,7 @@ use einjit_ir::DType;
 
 use super::Isa;
 use crate::kernel::{Binary, Body, Combine, Kernel, Node, Role, Unary, Write};
-use crate::plan::{Blocking, Target};
+use crate::plan::{Blocking, Recurrences, Target};
 
 pub(super) const LINE_BYTES: usize = 64;
 /// The first-level data cache. Addresses a multiple of a way's size apart share one of its sets.
@@ -33,6 +33,18 @@ pub(crate) const TARGET: Target = Target {
     cycles_per_slice: 200.0,
     cycles_per_kernel: 60.0,
     has_epilogues: false,
+    recurrences: Recurrences {
+        device: "cpu",
+        // Deep enough that a sum of outer products runs as fast as any matrix product.
+        longest_chunk: 64,
+        chunk_bytes: SECOND_LEVEL_BYTES as usize,
+        fills_lanes: |kernel| kernel_lane_size(kernel).is_some(),
+        // Each waits for what the one before has stored.
+        cycles_per_kernel: 15.0,
+        most_blocks: 32,
+        block_cycles: [1_000.0, 200_000.0],
+        block_rows: [8, 64],
+    },
     blocking: Blocking {
         stays_alone: |_| false,
         // The kernels of a group are rows of a table, and a step without threads costs next to nothing.

@@ -4,7 +4,7 @@ use super::target::TARGET;
 use crate::plan::{ALIGNMENT, Loop, Scratch};
 
 /// Workers' memory is this far apart, so that one's prefetcher takes no lines from another.
-const WORKER_ALIGNMENT: usize = 4_096;
+pub(super) const WORKER_ALIGNMENT: usize = 4_096;
 /// A wave of slices should take this long, so that threads seldom wait for each other.
 const WAVE_CYCLES: f64 = 2e6;
 /// A thread's share of a wave must take this long to be worth handing out.

@@ -5,14 +5,15 @@ use rustc_hash::FxHashMap;
 
 use super::chain::Chain;
 use super::routine::Routine;
+use super::sequence::Sequence;
 use super::{Argument, Function, Launch, VECTOR_ALIGNMENT, element, emit, place_buffers, schedule};
-use crate::kernel::BufferId;
+use crate::kernel::{BufferId, Storage};
+use crate::plan::recurrence::Place;
 use crate::plan::{self, Plan, Step};
 
 #[derive(Default)]
 pub(super) struct Launches {
     pub functions: Vec<Function>,
-    pub steps: Vec<Vec<Launch>>,
     pub constants: Vec<u8>,
     has_tensor_cores: bool,
     by_routine: FxHashMap<Routine, (usize, u32)>,
@@ -24,8 +25,9 @@ impl Launches {
         Self { has_tensor_cores, ..Self::default() }
     }
 
-    /// `aligned` says for the first bases whether they are aligned for vectors. All others are.
-    pub fn add(&mut self, plan: &Plan, starts: &[Argument], aligned: &[bool]) -> Result<()> {
+    /// `aligned` says for each input and output whether it is aligned for vectors. All other bases are.
+    pub fn add(&mut self, plan: &Plan, aligned: &[bool]) -> Result<Sequence> {
+        let starts = &place_buffers(plan, aligned.len() - plan.inputs, &mut self.constants);
         let is_aligned = |buffer: BufferId, offset: i64| {
             let Argument { base, offset } = element(plan, starts, buffer, offset);
             offset % VECTOR_ALIGNMENT as i64 == 0 && aligned.get(base) != Some(&false)
@@ -36,17 +38,37 @@ impl Launches {
             }
             plan::Argument::Term | plan::Argument::Total(_) => true,
         };
+        let (mut steps, mut parts) = (Vec::new(), Vec::new());
         for step in &plan.steps {
-            if let Step::Loop(repeated) = step {
-                for (number, part) in repeated.parts.iter().enumerate() {
-                    let calls = || repeated.calls.iter().filter(|call| call.part == number);
-                    let is_always = |position: usize| calls().all(|call| stays_aligned(&call.arguments[position]));
-                    let aligned: Vec<bool> = (0..=part.plan.inputs).map(is_always).collect();
-                    let starts = place_buffers(&part.plan, 1, &mut self.constants);
-                    self.add(&part.plan, &starts, &aligned)?;
+            let aligned_in_calls = |part: usize| -> Vec<Vec<bool>> {
+                match step {
+                    Step::Groups(_) => Vec::new(),
+                    Step::Loop(repeated) => {
+                        let calls = repeated.calls.iter().filter(|call| call.part == part);
+                        calls.map(|call| call.arguments.iter().map(stays_aligned).collect()).collect()
+                    }
+                    Step::Scan(scan) => {
+                        let stays_aligned = |place: &Place| {
+                            [place.offset, place.per_step, place.per_round]
+                                .iter()
+                                .all(|bytes| bytes % VECTOR_ALIGNMENT as i64 == 0)
+                                && place
+                                    .port
+                                    .and_then(|port| scan.ports[port])
+                                    .is_none_or(|(buffer, offset)| is_aligned(buffer, offset))
+                        };
+                        let calls = scan.recurrence.calls().filter(|call| call.part == part);
+                        calls.map(|call| call.arguments.iter().map(stays_aligned).collect()).collect()
+                    }
                 }
-                continue;
-            }
+            };
+            let add = |(number, part): (usize, &Plan)| {
+                let both = |all: Vec<bool>, one: Vec<bool>| all.iter().zip(one).map(|(&all, one)| all && one).collect();
+                let outputs = part.buffers.iter().filter(|buffer| matches!(buffer.storage, Storage::Output(_)));
+                let uncalled = || vec![true; part.inputs + outputs.count()];
+                self.add(part, &aligned_in_calls(number).into_iter().reduce(both).unwrap_or_else(uncalled))
+            };
+            parts.push(step.parts().enumerate().map(add).collect::<Result<_>>()?);
             let mut launches = Vec::new();
             for group in step.groups() {
                 let ((function, thread_blocks), places) = if group.members.len() == 1 || group.has_epilogue {
@@ -61,9 +83,9 @@ impl Launches {
                 let arguments = places.into_iter().map(|(buffer, offset)| element(plan, starts, buffer, offset));
                 launches.push(Launch { function, thread_blocks, arguments: arguments.collect() });
             }
-            self.steps.push(launches);
+            steps.push(launches);
         }
-        Ok(())
+        Ok(Sequence { starts: starts.clone(), launches: steps, parts })
     }
 
     fn of_routine(&mut self, routine: Routine) -> Result<(usize, u32)> {

@@ -5,13 +5,16 @@ mod emit;
 mod launches;
 mod routine;
 mod schedule;
+mod sequence;
 
 use einjit_ir::{Result, Specialized};
 
 use crate::description::Description;
 use crate::kernel::{BufferId, Storage};
-use crate::plan::{self, Check, Limit, Loop, Plan, Scratch, Step};
+use crate::plan::{self, Check, Limit, Plan, Scratch};
 use launches::Launches;
+pub use sequence::Queue;
+use sequence::Sequence;
 
 /// The alignment that vector loads need, in bytes.
 pub const VECTOR_ALIGNMENT: usize = 16;
@@ -72,10 +75,8 @@ pub struct Launch {
 pub struct Artifact {
     plan: Plan,
     functions: Vec<Function>,
-    /// With the steps of a loop's parts in place of the loop.
-    steps: Vec<Vec<Launch>>,
-    /// Where each of the plan's buffers starts.
-    starts: Vec<Argument>,
+    sequence: Sequence,
+    launches: usize,
     constants: Vec<u8>,
 }
 
@@ -89,7 +90,7 @@ impl Artifact {
     ) -> Result<Self> {
         let strides: Vec<&[isize]> = inputs.iter().map(|input| &input.strides[..]).collect();
         let scratch = &|plan: &Plan| Scratch { shared_bytes: plan.memory.shared_bytes, bytes_per_worker: 0 };
-        let limit = || memory_limit.map(|bytes| Limit { bytes, scratch });
+        let limit = || memory_limit.map(|bytes| Limit { bytes, scratch, end_of_scan: &sequence::end_of_scan });
         let plan = plan::plan(program, &strides, &schedule::TARGET, limit()).or_else(|chained| {
             // A chain keeps all its arrays at once, so kernels that run one by one may need less.
             let Some(least) = chained.least_memory_limit() else { return Err(chained) };
@@ -100,9 +101,11 @@ impl Artifact {
             })
         })?;
         let mut writer = Launches::new(has_tensor_cores);
-        let starts = place_buffers(&plan, program.program().outputs().len(), &mut writer.constants);
-        writer.add(&plan, &starts, &inputs.iter().map(|input| input.is_aligned).collect::<Vec<_>>())?;
-        Ok(Self { plan, functions: writer.functions, steps: writer.steps, starts, constants: writer.constants })
+        let aligned = inputs.iter().map(|input| input.is_aligned);
+        let aligned: Vec<bool> = aligned.chain(program.program().outputs().iter().map(|_| true)).collect();
+        let sequence = writer.add(&plan, &aligned)?;
+        let launches = sequence.groups(&plan).len();
+        Ok(Self { plan, functions: writer.functions, sequence, launches, constants: writer.constants })
     }
 
     /// Whether any function needs tensor cores.
@@ -117,48 +120,12 @@ impl Artifact {
 
     /// Steps run in order; the launches of one step are independent. `None` if there is a loop.
     pub fn steps(&self) -> Option<&[Vec<Launch>]> {
-        self.plan.loops().next().is_none().then_some(&self.steps)
+        self.plan.is_straight().then_some(&self.sequence.launches)
     }
 
-    /// Calls `launch` with each launch of a run in order, and with the bases that its arguments count from.
-    pub fn each_launch(&self, bases: &[u64], mut launch: impl FnMut(&Launch, &[u64]) -> Result<()>) -> Result<()> {
-        let mut steps = &self.steps[..];
-        let mut take = |count: usize| steps.split_off(..count).expect("each step has its launches");
-        for step in &self.plan.steps {
-            let Step::Loop(repeated) = step else {
-                take(1)[0].iter().try_for_each(|one| launch(one, bases))?;
-                continue;
-            };
-            let parts: Vec<_> = repeated.parts.iter().map(|part| take(part.plan.steps.len())).collect();
-            for iteration in 0..repeated.iterations() {
-                for call in repeated.calls.iter().filter(|call| call.is_due(iteration % repeated.terms, repeated.terms))
-                {
-                    let scratch = bases[bases.len() - 2];
-                    let addresses =
-                        call.arguments.iter().map(|argument| self.address(repeated, argument, iteration, bases));
-                    let own: Vec<u64> =
-                        addresses.chain([scratch + repeated.calls_start() as u64, bases[bases.len() - 1]]).collect();
-                    parts[call.part].iter().flatten().try_for_each(|one| launch(one, &own))?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn address(&self, repeated: &Loop, argument: &plan::Argument, mut iteration: usize, bases: &[u64]) -> u64 {
-        let total = |index: usize| bases[bases.len() - 2] + repeated.total_start(index) as u64;
-        match *argument {
-            plan::Argument::Term => total(repeated.totals),
-            plan::Argument::Total(index) => total(index),
-            plan::Argument::Moving { buffer, mut offset, ref strides } => {
-                for (axis, stride) in repeated.axes.iter().zip(strides).rev() {
-                    offset += (iteration % axis.count) as i64 * stride;
-                    iteration /= axis.count;
-                }
-                let Argument { base, offset } = element(&self.plan, &self.starts, buffer, offset);
-                bases[base].wrapping_add_signed(offset)
-            }
-        }
+    /// Gives `queue` each launch of a run in order.
+    pub fn run(&self, bases: &[u64], queue: &mut dyn Queue) -> Result<()> {
+        self.sequence.run(&self.plan, bases, queue)
     }
 
     /// The slices of all sliced einsums together, or 1 if there is none.
@@ -173,7 +140,7 @@ impl Artifact {
 
     /// The scratch memory of one run.
     pub fn scratch_bytes(&self) -> usize {
-        self.plan.loops().map(Loop::end).fold(self.plan.memory.shared_bytes, usize::max)
+        sequence::scratch_bytes(&self.plan)
     }
 
     /// The run-time checks, in the order of their words.
@@ -183,7 +150,7 @@ impl Artifact {
 
     /// The number of launches in a run. Those of a loop count once.
     pub fn kernels(&self) -> usize {
-        self.steps.iter().map(Vec::len).sum()
+        self.launches
     }
 
     /// All functions as one translation unit.
@@ -193,8 +160,7 @@ impl Artifact {
 
     /// The kernels, with their schedules. It was made from `program`.
     pub fn describe(&self, program: &Specialized) -> Description {
-        let launches = self.plan.steps.iter().flat_map(Step::all_groups).zip(self.steps.iter().flatten());
-        let schedules = launches.flat_map(|(group, launch)| {
+        let schedules = self.sequence.groups(&self.plan).into_iter().flat_map(|(group, launch)| {
             let function = &self.functions[launch.function];
             let schedule = format!("{}: {} x {}", function.name, launch.thread_blocks, function.schedule);
             std::iter::repeat_n(schedule, group.members.len())

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use einjit_ir::{Error, ErrorKind, Value};
+use einjit_ir::internal::Place;
+use einjit_ir::{Error, ErrorKind, Specialized, Value};
 
 /// A condition on run-time values. Its kernel leaves a non-zero word when the condition fails.
 #[derive(Clone, Debug)]
 pub struct Check {
-    pub(super) value: Value,
-    pub(super) condition: Condition,
+    /// The loops around it, outermost first, and then the instruction that asked for it.
+    path: Vec<Value>,
+    place: Option<Place>,
+    condition: Condition,
 }
 
 #[derive(Clone, Debug)]
@@ -24,9 +27,29 @@ pub(super) enum Condition {
 }
 
 impl Check {
-    /// The instruction that asked for it.
+    pub(super) fn new(value: Value, condition: Condition) -> Self {
+        Self { path: vec![value], place: None, condition }
+    }
+
+    /// A body's check, as one of the program that has the loop `value`.
+    pub(super) fn within(&self, value: Value) -> Self {
+        Self { path: [&[value], &self.path[..]].concat(), ..self.clone() }
+    }
+
+    /// Bodies share their plans, so only the whole program can say where a check is.
+    pub(super) fn find_in(&mut self, program: &Specialized) {
+        let (&value, loops) = self.path.split_last().expect("it has an instruction");
+        self.place = loops.iter().fold(program, |outer, &value| outer.body(value)).program().place_of(value);
+    }
+
+    /// The program's instruction that asked for it, or the loop that has that instruction.
     pub fn value(&self) -> Value {
-        self.value
+        self.path[0]
+    }
+
+    /// Points `error` at the instruction that asked for it.
+    pub fn locate(&self, error: Error) -> Error {
+        self.place.iter().fold(error, |error, place| place.locate(error))
     }
 
     /// The error that a non-zero `word` stands for.

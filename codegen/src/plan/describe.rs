@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::loops::{Loop, Part};
 use super::operations::Operations;
-use super::{Plan, Step, display};
+use super::{Plan, Scan, Step, display};
 use crate::description::{self, Array, ArrayKind, Description, Operation};
 use crate::kernel::{Access, Buffer, BufferId, Kernel, Node, Storage};
 
@@ -19,6 +19,7 @@ impl Plan {
         scratch_bytes: usize,
         mut schedules: impl Iterator<Item = String>,
     ) -> Description {
+        let program = self.rewritten.as_ref().unwrap_or(program);
         let mut description = Description::new(program, scratch_bytes);
         let (inputs, outputs) = (program.program().input_names().collect::<Vec<_>>(), program.program().output_names());
         let arrays = self.arrays(|position| inputs[position].to_owned(), |position| outputs[position].clone());
@@ -37,9 +38,9 @@ impl Plan {
     ) {
         let (operations, first_array) = (Operations::new(program, &self.provenance), description.arrays.len());
         let position = |access: &Access| first_array + access.buffer.index();
-        let has_loops = self.loops().next().is_some();
+        let is_among_loops = !self.is_straight();
         description.arrays.extend(arrays);
-        for steps in self.steps.chunk_by(|a, b| matches!((a, b), (Step::Groups(_), Step::Groups(_)))) {
+        for steps in self.steps.chunk_by(are_both_groups) {
             if let [Step::Loop(repeated)] = steps {
                 description.stages.push(stage(repeated, operations.statement(repeated.value), description.parts));
                 for (number, Part { plan, .. }) in repeated.parts.iter().enumerate() {
@@ -48,9 +49,20 @@ impl Plan {
                 }
                 continue;
             }
+            if let [Step::Scan(scan)] = steps {
+                description.stages.push(scan_stage(scan, operations.statement(scan.value), description.parts));
+                for (number, part) in scan.recurrence.parts.iter().enumerate() {
+                    let arrays = part
+                        .plan
+                        .arrays(|position| format!("operand{position}"), |position| format!("result{position}"));
+                    let runs = runs.saturating_mul(scan.runs(number));
+                    part.plan.add_to(description, program.body(scan.value), arrays, runs, schedules);
+                }
+                continue;
+            }
             let part = description.parts;
             description.parts += 1;
-            description.stages.extend(has_loops.then(|| format!("part {part} once")));
+            description.stages.extend(is_among_loops.then(|| format!("part {part} once")));
             for (step, group) in
                 (0..).zip(steps).flat_map(|(step, all)| all.groups().iter().map(move |one| (step, one)))
             {
@@ -127,6 +139,33 @@ fn stage(repeated: &Loop, Statement { name, line, .. }: &Statement, first: usize
     let others = (first..).zip(&repeated.parts).skip(1).map(|(number, part)| format!("; part {number} {}", part.verb));
     let details: String = labels.chain(others).collect();
     format!("`{name}`{line}: part {first} on {slices} slices, {at_once} at once{details}")
+}
+
+/// The same for one of the program's own loops. A part with loops of its own has several numbers.
+fn scan_stage(scan: &Scan, Statement { line, .. }: &Statement, mut first: usize) -> String {
+    let line = line.map(|line| format!(" of line {line}")).unwrap_or_default();
+    let mut text =
+        scan.steps.map_or(format!("the while_loop{line}"), |steps| format!("the scan{line}, of {steps} steps"));
+    if scan.recurrence.blocks > 1 {
+        text += &format!(", on {} blocks of its batch", scan.recurrence.blocks);
+    }
+    for (number, part) in scan.recurrence.parts.iter().enumerate() {
+        text += &format!("{} part {first} {}", if number == 0 { ":" } else { ";" }, part.verb);
+        first += numbered_parts(&part.plan);
+    }
+    text
+}
+
+fn numbered_parts(plan: &Plan) -> usize {
+    let count = |steps: &[Step]| match steps {
+        [Step::Scan(scan)] => scan.recurrence.parts.iter().map(|part| numbered_parts(&part.plan)).sum(),
+        _ => 1,
+    };
+    plan.steps.chunk_by(are_both_groups).map(count).sum()
+}
+
+fn are_both_groups(first: &Step, second: &Step) -> bool {
+    matches!((first, second), (Step::Groups(_), Step::Groups(_)))
 }
 
 fn flops(kernel: &Kernel) -> f64 {

@@ -29,6 +29,14 @@ pub(super) fn write_in_place(graph: &mut Graph) {
             continue;
         }
         let Some(moved) = moved_accesses(graph, copy, source, movers) else { continue };
+        // A loop has been planned for the strides that its arrays have now.
+        let is_pinned = |(&(user, operand), new): (&(usize, usize), &Access)| {
+            let operands = &graph.kernels[user].operands;
+            operands.iter().any(|access| graph.is_marker(access.buffer)) && operands[operand].strides != new.strides
+        };
+        if movers.iter().zip(&moved).any(is_pinned) {
+            continue;
+        }
         for ((user, operand), access) in std::mem::take(&mut users[source.index()]).into_iter().zip(moved) {
             graph.kernels[user].operands[operand] = access;
             users[target.index()].push((user, operand));

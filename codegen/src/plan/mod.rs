@@ -15,6 +15,7 @@ mod memory;
 mod operations;
 mod provenance;
 mod recompute;
+pub(crate) mod recurrence;
 mod segments;
 mod sharing;
 mod slicing;
@@ -23,11 +24,12 @@ mod steps;
 mod target;
 mod verify;
 
-use einjit_ir::{Error, ErrorKind, Result, Specialized, Value};
+use einjit_ir::{Error, ErrorKind, Op, Result, Specialized, Value};
 use smallvec::SmallVec;
 
 use crate::kernel::{Access, Buffer, BufferId, Kernel, Storage};
-use lower::Contraction;
+use lower::{Contraction, Repeated, Settings};
+use recurrence::Scan;
 
 pub use check::Check;
 pub use loops::SlicedLabel;
@@ -35,7 +37,7 @@ pub(crate) use loops::{Argument, Call, Loop};
 pub(crate) use memory::{ALIGNMENT, Memory};
 pub(crate) use provenance::Provenance;
 pub(crate) use slicing::Limit;
-pub(crate) use target::{Blocking, Scratch, Target};
+pub(crate) use target::{Blocking, Recurrences, Scratch, Target};
 
 /// Kernels in an order that runs, with the buffers that they name.
 #[derive(Default)]
@@ -47,8 +49,8 @@ pub(crate) struct Graph {
     recomputed: std::ops::Range<usize>,
     provenance: Provenance,
     checks: Vec<Check>,
-    /// The einsums that are left to loops.
-    contractions: Vec<Contraction>,
+    /// What its stand-ins stand for.
+    repeated: Vec<Repeated>,
 }
 
 impl Graph {
@@ -64,15 +66,19 @@ impl Graph {
     /// Drops the kernels whose results nothing needs.
     fn remove_dead_kernels(&mut self) {
         let mut needed: Vec<bool> = self.buffers.iter().map(|buffer| buffer.storage != Storage::Shared).collect();
-        self.kernels.reverse();
-        self.kernels.retain(|kernel| {
-            let keep = needed[kernel.result().buffer.index()];
+        let mut kernels = std::mem::take(&mut self.kernels);
+        kernels.reverse();
+        kernels.retain(|kernel| {
+            // A scan writes all its results, whether they are read or not.
+            let keep =
+                needed[kernel.result().buffer.index()] || kernel.reads().iter().any(|read| self.is_marker(read.buffer));
             if keep {
                 kernel.reads().iter().for_each(|read| needed[read.buffer.index()] = true);
             }
             keep
         });
-        self.kernels.reverse();
+        kernels.reverse();
+        self.kernels = kernels;
     }
 }
 
@@ -123,7 +129,9 @@ impl Group {
 pub(crate) enum Step {
     /// They are independent.
     Groups(Vec<Group>),
+    /// The slices of an einsum.
     Loop(Box<Loop>),
+    Scan(Scan),
 }
 
 impl Step {
@@ -131,11 +139,18 @@ impl Step {
     pub fn groups(&self) -> &[Group] {
         match self {
             Self::Groups(groups) => groups,
-            Self::Loop(_) => &[],
+            Self::Loop(_) | Self::Scan(_) => &[],
         }
     }
 
-    /// Its own groups, or those of its loop's parts.
+    /// The plans that its loop calls.
+    pub fn parts(&self) -> impl Iterator<Item = &Plan> {
+        let slices = if let Self::Loop(repeated) = self { &repeated.parts[..] } else { &[] };
+        let steps = if let Self::Scan(scan) = self { &scan.recurrence.parts[..] } else { &[] };
+        slices.iter().map(|part| &part.plan).chain(steps.iter().map(|part| &part.plan))
+    }
+
+    /// Its own groups, or those of the parts that compute its slices.
     pub fn all_groups(&self) -> impl Iterator<Item = &Group> {
         let parts = if let Self::Loop(repeated) = self { &repeated.parts[..] } else { &[] };
         self.groups().iter().chain(parts.iter().flat_map(|part| &part.plan.steps).flat_map(Self::groups))
@@ -146,6 +161,7 @@ impl Step {
         match self {
             Self::Groups(groups) => groups.iter().map(|group| group.cycles).sum(),
             Self::Loop(repeated) => repeated.cycles(),
+            Self::Scan(scan) => scan.cycles(),
         }
     }
 }
@@ -159,11 +175,26 @@ pub(crate) struct Plan {
     pub memory: Memory,
     pub checks: Vec<Check>,
     pub provenance: Provenance,
+    /// The program that it is a plan of, if a memory limit has made that another than the given one.
+    rewritten: Option<Specialized>,
 }
 
 impl Plan {
     pub fn loops(&self) -> impl Iterator<Item = &Loop> {
         self.steps.iter().filter_map(|step| if let Step::Loop(repeated) = step { Some(&**repeated) } else { None })
+    }
+
+    pub fn scans(&self) -> impl Iterator<Item = &Scan> {
+        self.steps.iter().filter_map(|step| if let Step::Scan(scan) = step { Some(scan) } else { None })
+    }
+
+    /// Whether each of its kernels runs once.
+    pub fn is_straight(&self) -> bool {
+        self.steps.iter().all(|step| matches!(step, Step::Groups(_)))
+    }
+
+    pub fn may_never_end(&self) -> bool {
+        self.scans().any(Scan::may_never_end)
     }
 
     /// Whether the first output may lie in the last input's memory: each element is read only to give its successor.
@@ -181,7 +212,7 @@ impl Plan {
             }
         };
         let mut members = self.steps.iter().flat_map(Step::groups).flat_map(|group| &group.members);
-        self.loops().next().is_none() && members.all(|member| is_harmless(&member.kernel))
+        self.is_straight() && members.all(|member| is_harmless(&member.kernel))
     }
 
     pub fn sliced_labels(&self) -> Vec<Vec<SlicedLabel>> {
@@ -194,7 +225,8 @@ impl Plan {
 
     /// Those of a loop count once.
     pub fn kernels(&self) -> usize {
-        self.steps.iter().flat_map(Step::all_groups).map(|group| group.members.len()).sum()
+        let own = self.steps.iter().flat_map(Step::all_groups).map(|group| group.members.len());
+        own.chain(self.scans().map(|scan| scan.recurrence.kernels())).sum()
     }
 
     pub fn cycles(&self) -> f64 {
@@ -209,19 +241,39 @@ pub(crate) fn plan(program: &Specialized, strides: &[&[isize]], target: &Target,
         return Err(Error::new(ErrorKind::Value, "each input needs one stride per axis"));
     }
     einjit_ir::internal::check_room_for_constants(program.program())?;
-    let plan = match limit {
-        Some(limit) => slicing::plan(program, strides, target, &limit)?,
-        None => outline(program, strides, target, &|_| false)?.plan,
+    let mut plan = match limit {
+        Some(limit) => within_limit(program, strides, target, &limit)?,
+        None => outline(program, strides, Settings { target, is_frugal: false }, &|_| false)?.plan,
     };
+    plan.checks.iter_mut().for_each(|check| check.find_in(plan.rewritten.as_ref().unwrap_or(program)));
     if cfg!(debug_assertions) {
-        let parts = plan.loops().flat_map(|repeated| &repeated.parts).map(|part| &part.plan);
-        let refused = |cause| Error::new(ErrorKind::Internal, format!("the plan is wrong: {cause}"));
-        parts.chain([&plan]).try_for_each(Plan::verify).map_err(refused)?;
+        plan.verify().map_err(|cause| Error::new(ErrorKind::Internal, format!("the plan is wrong: {cause}")))?;
     }
     Ok(plan)
 }
 
-/// A plan with an empty step in place of each loop.
+/// If slicing einsums is not enough, loops recompute their carries, and then give up their chunks too.
+fn within_limit(program: &Specialized, strides: &[&[isize]], target: &Target, limit: &Limit) -> Result<Plan> {
+    let attempt =
+        |program: &Specialized, is_frugal| slicing::plan(program, strides, Settings { target, is_frugal }, limit);
+    let has_loops = program.program().instructions().any(|(_, instruction)| matches!(instruction.op, Op::Loop(_)));
+    let mut least = match attempt(program, false) {
+        Err(error) if has_loops && error.kind() == ErrorKind::Memory => error,
+        planned => return planned,
+    };
+    let rewritten = einjit_ir::internal::recompute_carries(program)?;
+    let attempts = rewritten.iter().flat_map(|rewritten| [(Some(rewritten), false), (Some(rewritten), true)]);
+    for (rewritten, is_frugal) in attempts.chain([(None, true)]) {
+        let bytes = |error: &Error| error.least_memory_limit().unwrap_or(usize::MAX);
+        match attempt(rewritten.unwrap_or(program), is_frugal) {
+            Err(error) if error.kind() == ErrorKind::Memory => least = std::cmp::min_by_key(least, error, bytes),
+            planned => return Ok(Plan { rewritten: rewritten.cloned(), ..planned? }),
+        }
+    }
+    Err(least)
+}
+
+/// A plan with an empty step in place of the slices of each einsum.
 struct Outline {
     plan: Plan,
     gaps: Vec<Gap>,
@@ -237,10 +289,10 @@ struct Gap {
 fn outline(
     program: &Specialized,
     strides: &[&[isize]],
-    target: &Target,
+    settings: Settings,
     is_sliced: &dyn Fn(Value) -> bool,
 ) -> Result<Outline> {
-    finish(lower::lower(program, strides, is_sliced)?, target)
+    finish(lower::lower(program, strides, settings, is_sliced)?, settings.target)
 }
 
 /// Runs the passes that follow lowering.
@@ -254,16 +306,26 @@ fn finish(mut graph: Graph, target: &Target) -> Result<Outline> {
         graph.kernels = segment.kernels;
         let groups = fuse(&mut graph, target)?;
         steps.extend(steps::order(groups, graph.buffers.len(), target).into_iter().map(Step::Groups));
-        if let Some(contraction) = segment.contraction {
-            gaps.push(Gap { step: steps.len(), contraction, workspace: 0 });
-            stand_ins.push((steps.len(), segment.stand_ins));
-            steps.push(Step::Groups(Vec::new()));
+        let Some(repeated) = segment.repeated else { continue };
+        stand_ins.push((steps.len(), segment.stand_ins));
+        match repeated {
+            Repeated::Scan(scan, _) => steps.push(Step::Scan(scan)),
+            Repeated::Slices(contraction) => {
+                gaps.push(Gap { step: steps.len(), contraction: *contraction, workspace: 0 });
+                steps.push(Step::Groups(Vec::new()));
+            }
         }
     }
     let (memory, workspaces) = memory::assign(&graph.buffers, &steps, &stand_ins, graph.checks.len())?;
-    gaps.iter_mut().zip(workspaces).for_each(|(gap, workspace)| gap.workspace = workspace);
+    let mut next_gap = gaps.iter_mut();
+    for (&(step, _), workspace) in stand_ins.iter().zip(workspaces) {
+        match &mut steps[step] {
+            Step::Scan(scan) => scan.workspace = workspace,
+            _ => next_gap.next().expect("each other loop has a gap").workspace = workspace,
+        }
+    }
     let Graph { inputs, buffers, checks, provenance, .. } = graph;
-    Ok(Outline { plan: Plan { inputs, buffers, steps, memory, checks, provenance }, gaps })
+    Ok(Outline { plan: Plan { inputs, buffers, steps, memory, checks, provenance, rewritten: None }, gaps })
 }
 
 /// Turns the graph's kernels into groups, in an order that runs.

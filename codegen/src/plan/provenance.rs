@@ -9,12 +9,13 @@ use crate::kernel::Origin;
 /// An operation of the program, and which of its pairwise steps if it is an einsum.
 pub(super) type Source = (Value, usize);
 
+#[derive(Clone)]
 enum Entry {
     Lowered(Source),
     Fused([Origin; 2]),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Provenance {
     entries: Vec<Entry>,
     /// That of the kernels that are being lowered now.

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Graph;
-use super::lower::Contraction;
+use super::lower::Repeated;
 use crate::kernel::{Kernel, Storage, Write};
 
 /// Kernels that may be fused with each other, and the loop that follows them with the kernels that stand in for it.
@@ -11,19 +11,19 @@ use crate::kernel::{Kernel, Storage, Write};
 pub(super) struct Segment {
     pub kernels: Vec<Kernel>,
     pub stand_ins: Vec<Kernel>,
-    pub contraction: Option<Contraction>,
+    pub repeated: Option<Repeated>,
 }
 
 /// Each kernel runs as late as it can, so that few values wait in memory during a loop. Those that do become kept.
 pub(super) fn cut(graph: &mut Graph) -> Vec<Segment> {
     let kernels = std::mem::take(&mut graph.kernels);
-    if graph.contractions.is_empty() {
+    if graph.repeated.is_empty() {
         return vec![Segment { kernels, ..Segment::default() }];
     }
-    let last = graph.contractions.len();
-    let markers: FxHashMap<_, usize> = graph.contractions.iter().map(|each| each.marker).zip(0..).collect();
-    let contractions = graph.contractions.drain(..).map(Some).chain([None]);
-    let mut segments: Vec<_> = contractions.map(|contraction| Segment { contraction, ..Segment::default() }).collect();
+    let last = graph.repeated.len();
+    let markers: FxHashMap<_, usize> = graph.repeated.iter().map(|each| each.marker()).zip(0..).collect();
+    let loops = graph.repeated.drain(..).map(Some).chain([None]);
+    let mut segments: Vec<_> = loops.map(|repeated| Segment { repeated, ..Segment::default() }).collect();
 
     let (mut deadlines, mut users) = (vec![last; graph.buffers.len()], vec![None; graph.buffers.len()]);
     let mut next_loop = last;
@@ -46,12 +46,12 @@ pub(super) fn cut(graph: &mut Graph) -> Vec<Segment> {
         let Segment { kernels, stand_ins, .. } = &mut segments[segment];
         if stands_for.is_some() { stand_ins } else { kernels }.push(kernel);
     }
-    for Segment { kernels, stand_ins, contraction } in &mut segments {
+    for Segment { kernels, stand_ins, repeated } in &mut segments {
         kernels.reverse();
         stand_ins.reverse();
         // Without stand-ins, nothing reads its result.
-        contraction.take_if(|_| stand_ins.is_empty());
-        contraction.iter_mut().for_each(|contraction| contraction.follow(stand_ins));
+        repeated.take_if(|_| stand_ins.is_empty());
+        repeated.iter_mut().for_each(|repeated| repeated.follow(stand_ins));
     }
     segments
 }

@@ -20,6 +20,25 @@ pub(crate) struct Target {
     pub blocking: Blocking,
     /// Whether a reduction outside any chain hands each total to the elementwise kernel that reads it.
     pub has_epilogues: bool,
+    pub recurrences: Recurrences,
+}
+
+/// What makes a good plan for a program's own loop.
+pub(crate) struct Recurrences {
+    /// Tells the plans of one back end from another's.
+    pub device: &'static str,
+    /// The most steps in a chunk, and the room for all that those leave in memory.
+    pub longest_chunk: usize,
+    pub chunk_bytes: usize,
+    /// Whether a kernel runs in vector lanes.
+    pub fills_lanes: fn(&Kernel) -> bool,
+    /// What a kernel of a step costs beside its arithmetic.
+    pub cycles_per_kernel: f64,
+    /// A batch is cut into at most so many blocks. A block's step has between so many cycles.
+    pub most_blocks: usize,
+    pub block_cycles: [f64; 2],
+    /// The rows that repay reading a shared factor again in each block: if that stays in cache, and if not.
+    pub block_rows: [usize; 2],
 }
 
 /// What makes a good block.

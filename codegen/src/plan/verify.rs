@@ -8,10 +8,12 @@
 //! 6. Shared buffers lie inside the scratch memory. Those that are alive together are apart, unless an elementwise
 //!    kernel writes one over the other. A loop's workspace lies above them.
 //! 7. A loop's calls give each part its inputs and its output, and its first call is made in every iteration.
+//! 8. A scan's calls do the same, and write none of its operands. The parts of both keep all of this.
 
 use std::collections::BTreeMap;
 
 use super::loops::{Argument, Loop};
+use super::recurrence::{Place, Scan};
 use super::{Group, Plan, Step};
 use crate::kernel::{Access, BufferId, Kernel, Role, Storage, ensure};
 
@@ -37,6 +39,14 @@ impl Plan {
                         let &Argument::Moving { buffer, .. } = argument else { continue };
                         if position + 1 == call.arguments.len() { &mut written } else { &mut read }.push(buffer);
                     }
+                }
+            }
+            if let Step::Scan(scan) = step {
+                verify_scan(scan)?;
+                for (ports, ids) in
+                    [(&scan.ports[..scan.operands], &mut read), (&scan.ports[scan.operands..], &mut written)]
+                {
+                    ids.extend(ports.iter().flatten().map(|port| port.0));
                 }
             }
             for id in &read {
@@ -117,10 +127,13 @@ impl Plan {
                 }
                 alive.insert(start, (end, id));
             }
-            if let Step::Loop(repeated) = step {
-                let end = alive.last_key_value().map_or(8 * self.checks.len(), |(_, &(end, _))| end);
-                ensure!(end <= repeated.workspace, "the workspace of step {number} overlaps a buffer");
-            }
+            let workspace = match step {
+                Step::Groups(_) => usize::MAX,
+                Step::Loop(repeated) => repeated.workspace,
+                Step::Scan(scan) => scan.workspace,
+            };
+            let end = alive.last_key_value().map_or(8 * self.checks.len(), |(_, &(end, _))| end);
+            ensure!(end <= workspace, "the workspace of step {number} overlaps a buffer");
             for id in &dead[number] {
                 let start = self.memory.offsets[*id];
                 if alive.get(&start).is_some_and(|(_, owner)| owner == id) {
@@ -149,7 +162,21 @@ fn verify_calls(repeated: &Loop) -> Result<(), String> {
         ensure!(call.arguments.len() == repeated.parts[call.part].plan.inputs + 1, "a call lacks an argument");
         ensure!(call.period.is_power_of_two(), "a call has a period of {}", call.period);
     }
-    Ok(())
+    repeated.parts.iter().try_for_each(|part| part.plan.verify())
+}
+
+fn verify_scan(scan: &Scan) -> Result<(), String> {
+    let recurrence = &scan.recurrence;
+    ensure!(scan.ports.len() == recurrence.ports, "a scan lacks a port");
+    ensure!(recurrence.chunks.last().is_some_and(|chunk| chunk.steps == 1), "a scan cannot take every length");
+    for call in recurrence.chunks.iter().flat_map(|chunk| &chunk.calls).chain(&recurrence.closing) {
+        let plan = &recurrence.parts[call.part].plan;
+        let outputs = plan.buffers.iter().filter(|buffer| matches!(buffer.storage, Storage::Output(_)));
+        ensure!(call.arguments.len() == plan.inputs + outputs.count(), "a call lacks an argument");
+        let is_operand = |place: &Place| place.port.is_some_and(|port| port < scan.operands);
+        ensure!(!call.arguments[plan.inputs..].iter().any(is_operand), "a part writes an operand of its scan");
+    }
+    recurrence.parts.iter().try_for_each(|part| part.plan.verify())
 }
 
 #[cfg(test)]

@@ -176,7 +176,8 @@ impl Builder {
         let (body, operands) = self.cut_out(&open, open.carries + rows, instructions, origins, &outputs);
         let depths = body.instructions.iter().map(|each| if let Op::Loop(inner) = &each.op { inner.depth } else { 0 });
         let depth = 1 + depths.max().unwrap_or(0);
-        let repeated = Loop { body: Specialized::if_known(body)?, carries: open.carries, rows, repetition, depth };
+        let repeated =
+            Loop { body: Arc::new(Specialized::if_known(body)?), carries: open.carries, rows, repetition, depth };
         let whole = self.push(Op::Loop(Arc::new(repeated)), &operands)?;
         dtypes.into_iter().enumerate().map(|(index, dtype)| self.convert(whole.result(index), dtype)).collect()
     }

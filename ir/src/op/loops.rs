@@ -1,6 +1,7 @@
 //! A loop: a program of its own that runs once for each step.
 
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use crate::{BackendProgram, Extent, Instruction, Op, Specialized, Value};
 
@@ -12,7 +13,7 @@ use crate::{BackendProgram, Extent, Instruction, Op, Specialized, Value};
 #[derive(Clone, Debug)]
 pub struct Loop {
     /// It has no shapes as long as an extent is named.
-    pub(crate) body: Specialized,
+    pub(crate) body: Arc<Specialized>,
     pub(crate) carries: usize,
     pub(crate) rows: usize,
     pub(crate) repetition: Repetition,
@@ -85,6 +86,22 @@ impl Loop {
     /// For a `while_loop`, the position of the carry that says whether another step follows.
     pub fn flag(&self) -> Option<usize> {
         if let Repetition::While(flag) = self.repetition { Some(flag) } else { None }
+    }
+
+    /// Its body, if it is part of a specialized program.
+    #[doc(hidden)]
+    pub fn specialized_body(&self) -> &Specialized {
+        &self.body
+    }
+
+    /// What it has in common with the same loop over any other number of rows.
+    #[doc(hidden)]
+    pub fn of_any_length(&self) -> Self {
+        let mut any = self.clone();
+        if let Repetition::Scan(options) = &mut any.repetition {
+            options.length = None;
+        }
+        any
     }
 
     pub(crate) fn has_named_length(&self) -> bool {
@@ -165,7 +182,8 @@ impl Specialized {
 
 impl Value {
     /// A result of this loop. They follow it directly.
-    pub(crate) fn result(self, index: usize) -> Self {
+    #[doc(hidden)]
+    pub fn result(self, index: usize) -> Self {
         Self(self.0 + 1 + index as u32)
     }
 }

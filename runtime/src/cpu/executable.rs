@@ -28,6 +28,7 @@ pub struct CpuExecutable {
     threads: usize,
     slices: usize,
     updates_in_place: bool,
+    may_never_end: bool,
     sliced_labels: Vec<Vec<SlicedLabel>>,
     /// What its probes point to, if it has any.
     _timer: Option<Arc<Timer>>,
@@ -73,8 +74,9 @@ impl CpuExecutable {
             threads: artifact.threads(),
             slices: artifact.slices(),
             updates_in_place: artifact.updates_in_place(),
+            may_never_end: artifact.may_never_end(),
             sliced_labels: artifact.sliced_labels(),
-            function: Function::load(artifact, program, threads(options))?,
+            function: Function::load(artifact, threads(options))?,
             _timer: None,
         })
     }
@@ -120,6 +122,11 @@ impl CpuExecutable {
     /// Whether the first output may be the last input's own memory, which [`Self::run`] forbids otherwise.
     pub fn updates_in_place(&self) -> bool {
         self.updates_in_place
+    }
+
+    /// Whether it has a `while_loop`, so that no run's time says anything of the next one's.
+    pub fn may_never_end(&self) -> bool {
+        self.may_never_end
     }
 
     /// About how much memory its code and tables take.

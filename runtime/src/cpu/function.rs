@@ -1,11 +1,10 @@
 //! The entry point of generated code.
 
 use std::ffi::c_void;
-use std::sync::Arc;
 
 use einjit_codegen::Check;
 use einjit_codegen::cpu::{Artifact, CANCELLED, FIRST_CHECK, Linked};
-use einjit_ir::{Result, Specialized};
+use einjit_ir::Result;
 
 use super::control::{Control, cancelled};
 use super::{code, pool};
@@ -33,13 +32,12 @@ unsafe extern "C" fn run_tasks(threads: usize, body: Task, context: *const c_voi
 pub(super) struct Function {
     linked: Linked,
     parallel: Parallel,
-    /// The run-time checks, with the program whose lines their errors point at.
-    checks: Option<(Vec<Check>, Arc<Specialized>)>,
+    checks: Vec<Check>,
 }
 
 impl Function {
-    pub fn load(artifact: Artifact, program: &Arc<Specialized>, threads: usize) -> Result<Self> {
-        let checks = (!artifact.checks().is_empty()).then(|| (artifact.checks().to_vec(), program.clone()));
+    pub fn load(artifact: Artifact, threads: usize) -> Result<Self> {
+        let checks = artifact.checks().to_vec();
         Ok(Self { linked: artifact.link(code::install)?, parallel: Parallel { run: run_tasks, threads }, checks })
     }
 
@@ -60,11 +58,11 @@ impl Function {
             0 => Ok(()),
             CANCELLED => Err(cancelled()),
             status => {
-                let (checks, program) = self.checks.as_ref().expect("only a check gives any other status");
                 // SAFETY: each check has a word at the start of the scratch, which the run has written.
-                let (check, word) =
-                    (&checks[status - FIRST_CHECK], unsafe { scratch.cast::<i64>().add(status - FIRST_CHECK).read() });
-                Err(program.program().locate(check.value(), check.error(word)))
+                let (check, word) = (&self.checks[status - FIRST_CHECK], unsafe {
+                    scratch.cast::<i64>().add(status - FIRST_CHECK).read()
+                });
+                Err(check.locate(check.error(word)))
             }
         }
     }

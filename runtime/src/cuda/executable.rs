@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use einjit_codegen::cuda::{Artifact, Function, Launch, Layout};
+use einjit_codegen::cuda::{Artifact, Function, Launch, Layout, Queue};
 use einjit_ir::{Error, ErrorKind, Result, Specialized};
 
 use super::cache::Cache;
@@ -135,7 +135,7 @@ impl GpuExecutable {
         if is_captured && !checks.is_empty() {
             let message =
                 "a program that checks its indices or signs waits for the GPU, and cannot be captured in a CUDA graph";
-            return Err(self.program.program().locate(checks[0].value(), Error::new(ErrorKind::Unsupported, message)));
+            return Err(checks[0].locate(Error::new(ErrorKind::Unsupported, message)));
         }
         self.was_captured.fetch_or(is_captured, Ordering::Relaxed);
         let mut bases = addresses;
@@ -153,7 +153,7 @@ impl GpuExecutable {
             // SAFETY: both sides have one word per check.
             unsafe { download(words.as_mut_ptr().cast(), scratch, 8 * checks.len(), stream) }?;
             if let Some((check, &word)) = checks.iter().zip(&words).find(|&(_, &word)| word != 0) {
-                return Err(self.program.program().locate(check.value(), check.error(word)));
+                return Err(check.locate(check.error(word)));
             }
         }
         Ok(())
@@ -165,10 +165,7 @@ impl GpuExecutable {
         let (kernels, has_run) = (&self.kernels, self.has_run.swap(true, Ordering::Relaxed));
         let is_replayed = has_run && !is_captured && self.artifact.kernels() >= MIN_GRAPH_LAUNCHES;
         let Some(steps) = self.artifact.steps().filter(|_| is_replayed) else {
-            // SAFETY: the caller's promise, and a loop's bases lie within those.
-            let launch =
-                |launch: &Launch, bases: &[u64]| unsafe { kernels[launch.function].launch(launch, bases, stream) };
-            return self.artifact.each_launch(bases, launch);
+            return self.artifact.run(bases, &mut Run { kernels, stream });
         };
         let mut slot = self.graph.lock().unwrap_or_else(PoisonError::into_inner);
         let mut graph = slot.take().map_or_else(|| Graph::new(self.gpu, kernels, steps, bases), Ok)?;
@@ -176,6 +173,26 @@ impl GpuExecutable {
         unsafe { graph.launch(kernels, steps, bases, stream) }?;
         *slot = Some(graph);
         Ok(())
+    }
+}
+
+/// Made only by [`GpuExecutable::launch`], whose promise about the bases its methods rely on.
+struct Run<'a> {
+    kernels: &'a [Kernel],
+    stream: &'a GpuStream,
+}
+
+impl Queue for Run<'_> {
+    fn launch(&mut self, launch: &Launch, bases: &[u64]) -> Result<()> {
+        // SAFETY: a loop's bases lie within those of the run.
+        unsafe { self.kernels[launch.function].launch(launch, bases, self.stream) }
+    }
+
+    fn read(&mut self, address: u64) -> Result<u8> {
+        let mut byte = 0;
+        // SAFETY: the address is in the run's scratch memory.
+        unsafe { download(&raw mut byte, address, 1, self.stream) }?;
+        Ok(byte)
     }
 }
 

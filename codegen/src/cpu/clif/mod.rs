@@ -4,6 +4,7 @@ mod circular;
 mod driver;
 pub(super) mod portable;
 mod repeat;
+mod scan;
 pub(super) mod walker;
 
 use std::fmt::Display;
@@ -31,11 +32,13 @@ pub(super) enum Walker {
     Claims,
     Loop,
     Part,
+    Scan,
 }
 
 impl Walker {
-    pub const ALL: [Self; 6] = [Self::Steps, Self::Task, Self::Patches, Self::Claims, Self::Loop, Self::Part];
-    /// All but the first so many are for memory limits.
+    pub const ALL: [Self; 7] =
+        [Self::Steps, Self::Task, Self::Patches, Self::Claims, Self::Loop, Self::Part, Self::Scan];
+    /// All but the first so many are for memory limits and loops.
     pub const COMMON: usize = 3;
 
     pub fn build(self) -> Result<ir::Function> {
@@ -46,6 +49,7 @@ impl Walker {
             Self::Claims => walker::run_claims(),
             Self::Loop => repeat::run_loop(),
             Self::Part => repeat::run_part(),
+            Self::Scan => scan::run_scan(),
         }
     }
 
@@ -57,6 +61,7 @@ impl Walker {
             Self::Claims => "claims tasks",
             Self::Loop => "runs a loop",
             Self::Part => "calls a part of a loop",
+            Self::Scan => "runs a scan",
         }
     }
 }

@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 use super::classes::typical;
 use super::cost::{Model, VectorCosts};
 use super::{Axes, Registers, Thrift, by_stride};
-use crate::cpu::memo::Memo;
 use crate::kernel::{Kernel, RESULT, Role};
+use crate::memo::Memo;
 
 /// More rows hide no more latency, and their runs of addresses crowd the first-level cache and its prefetchers.
 const MAX_SUMMED_ROWS: usize = 12;

@@ -8,9 +8,9 @@ use super::assemble::Fragment;
 use super::emit_piece;
 use crate::cpu::leaf::code::Loop;
 use crate::cpu::leaf::{Numbers, form_of, generate};
-use crate::cpu::memo::Memo;
 use crate::cpu::schedule::Piece;
 use crate::cpu::target::Registers;
+use crate::memo::Memo;
 
 pub(in crate::cpu) static STENCILS: Memo<(Piece, Registers), Stencil> = Memo::new();
 

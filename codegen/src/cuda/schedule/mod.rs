@@ -13,7 +13,7 @@ use std::fmt;
 use super::VECTOR_ALIGNMENT;
 use super::routine::Routine;
 use crate::kernel::{Access, Kernel, Role, Write};
-use crate::plan::{Blocking, Target};
+use crate::plan::{Blocking, Recurrences, Target};
 pub(super) use direct::Direct;
 pub(super) use scatter::Scatter;
 pub(super) use tiled::{Side, Tiled, Walk};
@@ -45,6 +45,17 @@ pub(super) const TARGET: Target = Target {
     cycles_per_slice: 0.0,
     cycles_per_kernel: LAUNCH_CYCLES,
     has_epilogues: true,
+    // Every launch costs microseconds, so chunks are long, and a batch stays whole.
+    recurrences: Recurrences {
+        device: "gpu",
+        longest_chunk: 512,
+        chunk_bytes: 32 << 20,
+        fills_lanes: |_| true,
+        cycles_per_kernel: 5_000.0,
+        most_blocks: 1,
+        block_cycles: [1.0; 2],
+        block_rows: [1; 2],
+    },
     // A block is the work of one thread block.
     blocking: Blocking {
         stays_alone,

@@ -59,6 +59,12 @@ pub(super) fn predicate(graph: &mut Graph, inputs: &[&View], f: impl FnOnce(&mut
 }
 
 pub(super) fn select(graph: &mut Graph, condition: &View, x: &View, y: &View) -> View {
+    // A mask that is read several times is converted once, since other types would keep the choice out of the lanes.
+    let (working, points) = (x.dtype.real().working(), super::semiring::size(&common_shape(&[condition, x, y])));
+    let is_foreign = working.is_float() && graph.buffer(condition.buffer).dtype.size() != working.size();
+    let converted = (is_foreign && super::semiring::size(&condition.shape) < points)
+        .then(|| View { dtype: DType::Bool, ..graph.map(&[condition], |b, x| b.cast(x[0], working)) });
+    let condition = converted.as_ref().unwrap_or(condition);
     let shape = [&condition.shape[..], if x.dtype.is_complex() { &[1] } else { &[] }].concat();
     graph
         .map(&[&condition.spread(&shape, 0..), &x.pairs(), &y.pairs()], |b, x| b.select(x[0], x[1], x[2]))

@@ -5,6 +5,7 @@ mod complex;
 mod einsum;
 mod emit;
 mod indexing;
+mod loops;
 mod power;
 mod scatter;
 mod semiring;
@@ -18,8 +19,9 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::check::Condition;
-use super::{Check, Graph};
+use super::{Check, Graph, Target};
 use crate::kernel::{Node, Origin, Storage, Write};
+pub(super) use loops::{Repeated, lower_step};
 pub(super) use slice::Contraction;
 use slice::Uncast;
 use view::View;
@@ -36,23 +38,47 @@ fn unsupported(what: impl Debug) -> Error {
 struct Lowering<'a> {
     program: &'a Specialized,
     input_strides: &'a [&'a [isize]],
+    settings: Settings<'a>,
     graph: Graph,
     is_sliced: &'a dyn Fn(Value) -> bool,
     /// Indices that have been checked and clamped, by their value and extent.
     indices: FxHashMap<(Value, usize), View>,
     /// The values that are casts, or views of casts.
     uncast: FxHashMap<Value, Uncast>,
+    /// Those of each loop.
+    results: FxHashMap<Value, Vec<View>>,
+}
+
+/// What the plans of a program's loops are made for.
+#[derive(Clone, Copy)]
+pub(super) struct Settings<'a> {
+    pub target: &'a Target,
+    /// Whether they should take as little memory as they can.
+    pub is_frugal: bool,
 }
 
 /// Each einsum that `is_sliced` is left to a loop.
 pub(super) fn lower(
     program: &Specialized,
     input_strides: &[&[isize]],
+    settings: Settings,
     is_sliced: &dyn Fn(Value) -> bool,
 ) -> Result<Graph> {
+    let (mut graph, outputs) = lower_values(program, input_strides, settings, is_sliced)?;
+    graph.store_outputs(program, &outputs);
+    Ok(graph)
+}
+
+/// Also gives the values of the outputs.
+fn lower_values(
+    program: &Specialized,
+    input_strides: &[&[isize]],
+    settings: Settings,
+    is_sliced: &dyn Fn(Value) -> bool,
+) -> Result<(Graph, Vec<View>)> {
     let graph = Graph { inputs: input_strides.len(), ..Graph::default() };
-    let (indices, uncast) = Default::default();
-    let mut lowering = Lowering { program, input_strides, graph, is_sliced, indices, uncast };
+    let (indices, uncast, results) = Default::default();
+    let mut lowering = Lowering { program, input_strides, settings, graph, is_sliced, indices, uncast, results };
     let is_needed = program.program().needed_by(program.program().outputs());
     // Equal instructions are lowered once: each value maps to the first that equals it.
     let mut firsts: Vec<Value> = program.program().instructions().map(|(value, _)| value).collect();
@@ -74,12 +100,18 @@ pub(super) fn lower(
             views.insert(value, lowering.graph.convert(&view, program.dtype(value)));
         }
     }
-    lowering.graph.provenance.current = Origin::default();
-    for (position, &value) in program.program().outputs().iter().enumerate() {
-        let output = lowering.graph.allocate(program.dtype(value), program.shape(value), Storage::Output(position));
-        lowering.graph.copy(&output, &views[&firsts[value.index()]]);
+    let outputs = program.program().outputs().iter().map(|value| views[&firsts[value.index()]].clone());
+    Ok((lowering.graph, outputs.collect()))
+}
+
+impl Graph {
+    fn store_outputs(&mut self, program: &Specialized, views: &[View]) {
+        self.provenance.current = Origin::default();
+        for (position, (&value, view)) in program.program().outputs().iter().zip(views).enumerate() {
+            let output = self.allocate(program.dtype(value), program.shape(value), Storage::Output(position));
+            self.copy(&output, view);
+        }
     }
-    Ok(lowering.graph)
 }
 
 impl Lowering<'_> {
@@ -108,7 +140,7 @@ impl Lowering<'_> {
                     let operands = operands.iter().zip(x).map(|(&operand, view)| self.uncast(operand, view)).collect();
                     let (whole, result) = diagonal(&mut self.graph, dtype, subscripts, shape, semiring);
                     let contraction = Contraction::new(&mut self.graph, value, einsum, operands, result)?;
-                    self.graph.contractions.push(contraction);
+                    self.graph.repeated.push(Repeated::Slices(contraction.into()));
                     return Ok(whole);
                 }
                 let result =
@@ -162,9 +194,15 @@ impl Lowering<'_> {
             }
             Op::NonNegative { ref name } => {
                 indexing::check_sign(graph, graph.checks.len(), x[0]);
-                graph.checks.push(Check { value, condition: Condition::NonNegative { name: name.clone() } });
+                graph.checks.push(Check::new(value, Condition::NonNegative { name: name.clone() }));
                 x[0].clone()
             }
+            Op::Loop(ref repeated) => {
+                let results = self.repeat(value, repeated, x)?;
+                self.results.insert(value, results);
+                self.graph.temporary(dtype, shape)
+            }
+            Op::LoopResult { index } => self.results[&operands[0]][index].clone(),
             _ => return Err(unsupported(op)),
         })
     }
@@ -211,10 +249,7 @@ impl Lowering<'_> {
         } else {
             let check = self.graph.checks.len();
             indexing::check_range(&mut self.graph, check, view, extent);
-            self.graph.checks.push(Check {
-                value: user,
-                condition: Condition::InRange { extent, unsigned: view.dtype.is_unsigned() },
-            });
+            self.graph.checks.push(Check::new(user, Condition::InRange { extent, unsigned: view.dtype.is_unsigned() }));
             indexing::clamp(&mut self.graph, view, extent)
         };
         self.indices.insert((indices, extent), safe.clone());

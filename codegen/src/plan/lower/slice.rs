@@ -1,17 +1,13 @@
 //! An einsum that a loop computes slice by slice, and the graphs of that loop's parts.
-//!
-//! Until the loop is planned, kernels stand in for it: one reads each operand, and the last writes the result. So the
-//! passes see what it uses, and may move those arrays as they would any other.
 
 use einjit_ir::internal::distinct;
 use einjit_ir::internal::order::{self, Network, Steps};
-use einjit_ir::{DType, Label, Result, Semiring, Shape, Subscripts, Term, Value};
+use einjit_ir::{DType, Label, Result, Semiring, Subscripts, Term, Value};
 
 use super::arithmetic::log_add_exp;
-use super::emit::Formula;
 use super::view::View;
 use super::{einsum, nothing};
-use crate::kernel::{Access, Binary, Body, Buffer, BufferId, Kernel, Storage, Write};
+use crate::kernel::{Access, Binary, Buffer, BufferId, Kernel, Storage, Write};
 use crate::plan::Graph;
 use crate::plan::loops::{Argument, SlicedLabel};
 
@@ -51,16 +47,9 @@ impl Contraction {
         let shapes: Vec<&[usize]> = operands.iter().map(|operand| &operand.view.shape[..]).collect();
         let (network, labels) = order::network(subscripts, &shapes)?;
         let steps = order::given_or_auto(&network, path)?;
-        let marker = graph.temporary(DType::U8, &[0]);
-        let marker = View { shape: Shape::new(), strides: Default::default(), ..marker };
-        let mut stand_in = |target: &View, source: &View, stored: &View, write: Write| {
-            let (shape, dtype) = (stored.pairs().shape, graph.buffer(stored.buffer).dtype);
-            let reads = vec![source.pairs().broadcast(&shape).access()];
-            let kernel = graph.write(&target.pairs(), Formula { shape, reads, body: Body::read(1, dtype) });
-            kernel.expect("no operand is empty").write = write;
-        };
-        operands.iter().for_each(|operand| stand_in(&marker, &operand.view, &operand.view, Write::Accumulate));
-        stand_in(&result, &marker, &result, Write::Replace);
+        let marker = graph.marker(Storage::Shared);
+        operands.iter().for_each(|operand| graph.stand_in(&marker, &operand.view, false));
+        graph.stand_in(&marker, &result, true);
         let output = distinct(subscripts.output.clone());
         let write = if output.len() < subscripts.output.len() { Write::Replace } else { Write::Fresh };
         let subscripts = Subscripts { inputs: subscripts.inputs.clone(), output };

@@ -10,18 +10,21 @@ use std::cmp::Reverse;
 
 use einjit_ir::{Error, ErrorKind, Result, Specialized, Value};
 
-use super::{Outline, Plan, Scratch, Step, Target, outline};
+use super::{Outline, Plan, Scan, Scratch, Settings, Step, Target, outline};
 use slices::Slicer;
 
 /// A bound on the scratch memory of a run, and how much of it a back end would need for a plan's groups.
 pub(crate) struct Limit<'a> {
     pub bytes: usize,
     pub scratch: &'a dyn Fn(&Plan) -> Scratch,
+    /// Where a scan's own memory ends, on one thread.
+    pub end_of_scan: &'a dyn Fn(&Scan) -> usize,
 }
 
 impl Limit<'_> {
     fn needed_by(&self, plan: &Plan) -> usize {
-        plan.loops().map(|repeated| repeated.end()).fold((self.scratch)(plan).on_one_thread(), usize::max)
+        let ends = plan.loops().map(|repeated| repeated.end()).chain(plan.scans().map(self.end_of_scan));
+        ends.fold((self.scratch)(plan).on_one_thread(), usize::max)
     }
 }
 
@@ -33,8 +36,9 @@ fn if_addressable<T>(planned: Result<T>) -> Result<Option<T>> {
     }
 }
 
-pub(super) fn plan(program: &Specialized, strides: &[&[isize]], target: &Target, limit: &Limit) -> Result<Plan> {
-    let outline = |is_sliced: &dyn Fn(Value) -> bool| if_addressable(outline(program, strides, target, is_sliced));
+pub(super) fn plan(program: &Specialized, strides: &[&[isize]], settings: Settings, limit: &Limit) -> Result<Plan> {
+    let target = settings.target;
+    let outline = |is_sliced: &dyn Fn(Value) -> bool| if_addressable(outline(program, strides, settings, is_sliced));
     let mut needed = usize::MAX;
     if let Some(Outline { plan, .. }) = outline(&|_| false)? {
         needed = limit.needed_by(&plan);

@@ -143,5 +143,5 @@ fn stacking_carries(old: &Loop) -> Result<Loop> {
     let end = old.stacked().end;
     body.output_names.splice(end..end, missing.iter().map(|_| names.claim("saved")));
     body.outputs.splice(end..end, missing);
-    Ok(Loop { body: Specialized::transformed(body)?, repetition: old.repetition.clone(), ..*old })
+    Ok(Loop { body: Arc::new(Specialized::transformed(body)?), repetition: old.repetition.clone(), ..*old })
 }

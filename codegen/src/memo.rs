@@ -11,7 +11,7 @@ const MOST_BYTES: usize = 8 << 20;
 /// A full memo forgets one entry in so many, so a job that needs a little more than fits still finds most.
 const FORGOTTEN: usize = 8;
 
-pub(super) struct Memo<K, V>(RwLock<Table<K, V>>);
+pub(crate) struct Memo<K, V>(RwLock<Table<K, V>>);
 
 struct Table<K, V> {
     /// Each with its bytes. Keys are large, and would make the table's empty places large too.
