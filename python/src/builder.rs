@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use einjit::{Constant, Error, ErrorKind, Extent, Literal, Operand, Role};
+use einjit::{Constant, Error, ErrorKind, Extent, Literal, Operand, Role, ScanOptions};
 use einjit_ir::Shape;
 use einjit_ir::internal::functions::{Argument, Function, Kind, Parameter, Presence};
 use numpy::Complex64;
@@ -13,7 +13,7 @@ use pyo3::types::{PyBool, PyComplex, PyFloat, PyTuple};
 
 use crate::errors::{OrRaise, exception};
 use crate::program::Program;
-use crate::tape::{Call, Entry, Id, Source, Template};
+use crate::tape::{Body, Call, Entry, Id, Recording, Source, Template};
 
 /// An expression in a Python file: the lines that hold it, and its bytes in them.
 #[pyclass(frozen, module = "einjit._native")]
@@ -46,7 +46,7 @@ pub struct Value {
     /// NumPy's name for its element type.
     #[pyo3(get)]
     dtype: &'static str,
-    shape: Shape,
+    pub shape: Shape,
     /// The axes that are noted already.
     seen: AtomicU64,
     tape: Tape,
@@ -122,11 +122,21 @@ impl Builder {
         }
     }
 
-    /// Declares the next input, with a shape, or with that of another builder's value.
-    fn declare(&mut self, name: String, dtype: &str, like: &Bound<'_, PyAny>, is_param: bool) -> PyResult<Value> {
-        let shape = like
+    /// Declares the next input, with a shape, or with that of another builder's value. It lacks the axis `without`.
+    fn declare(
+        &mut self,
+        name: String,
+        dtype: &str,
+        like: &Bound<'_, PyAny>,
+        is_param: bool,
+        without: Option<usize>,
+    ) -> PyResult<Value> {
+        let mut shape = like
             .cast::<Value>()
             .map_or_else(|_| like.extract::<Vec<usize>>(), |value| Ok(value.get().shape.to_vec()))?;
+        if let Some(axis) = without {
+            shape.remove(axis);
+        }
         let (role, dtype) = (if is_param { Role::Param } else { Role::Input }, dtype.parse().or_raise()?);
         let call = Call::Declare { name, role, dtype };
         let made = call.make(&mut self.builder, &[], Some(&shape));
@@ -173,28 +183,57 @@ impl Builder {
     /// Adds what a program or a template computes from `inputs`, and returns its outputs.
     fn inline(&mut self, program: &Bound<'_, PyAny>, inputs: Vec<Py<Value>>) -> PyResult<Vec<Value>> {
         let (program, source) = match program.cast::<Template>().map(Bound::get) {
-            Ok(template) => (&template.program.get().0, template.source.clone()),
-            Err(_) => {
-                let program = &program.cast::<Program>()?.get().0;
-                (program, Arc::new(Source::Fixed(program.clone())))
-            }
+            Ok(template) => (&template.program.get().0, Some(template.source.clone())),
+            Err(_) => (&program.cast::<Program>()?.get().0, None),
         };
         let made = self.builder.inline(program, &handles(&inputs));
-        self.record(Call::Inline(source), &inputs, made)
+        self.record(Call::Inline(Arc::new(program.clone()), source), &inputs, made)
+    }
+
+    /// Adds a scan, and returns the last carries and the stacked results. `inputs` stand for those of `step`.
+    fn scan(
+        &mut self,
+        step: &Body,
+        inputs: Vec<Py<Value>>,
+        carries: usize,
+        rows: usize,
+        length: Option<usize>,
+        reverse: bool,
+    ) -> PyResult<Vec<Value>> {
+        let mut options = ScanOptions::default().reverse(reverse);
+        options.length = length.map(Extent::Known);
+        self.call_for_all(Call::Scan { step: step.0.clone(), carries, rows, options }, &inputs)
+    }
+
+    /// Adds a loop, and returns the last carries. `inputs` stand for those of `condition`, and the others of `step`.
+    fn while_loop(&mut self, condition: &Body, step: &Body, inputs: Vec<Py<Value>>) -> PyResult<Vec<Value>> {
+        self.call_for_all(Call::While { condition: condition.0.clone(), step: step.0.clone() }, &inputs)
     }
 
     /// The program so far, with these outputs.
     fn finish(&self, py: Python<'_>, outputs: Vec<Py<Value>>) -> PyResult<Template> {
         let program = self.builder.clone().finish(&handles(&outputs)).or_raise()?;
-        let entries = self.tape.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        Template::new(py, program, Source::Traced(entries, ids(&outputs)))
+        Template::new(py, program, Source::Traced(self.recording(&outputs)))
+    }
+
+    /// The calls so far, for a loop of another builder.
+    fn body(&self, outputs: Vec<Py<Value>>) -> Body {
+        Body(Arc::new(self.recording(&outputs)))
     }
 }
 
 impl Builder {
+    fn recording(&self, outputs: &[Py<Value>]) -> Recording {
+        Recording { entries: self.tape.lock().unwrap_or_else(PoisonError::into_inner).clone(), outputs: ids(outputs) }
+    }
+
     fn call(&mut self, call: Call, operands: &[Py<Value>]) -> PyResult<Value> {
+        Ok(self.call_for_all(call, operands)?.remove(0))
+    }
+
+    fn call_for_all(&mut self, call: Call, operands: &[Py<Value>]) -> PyResult<Vec<Value>> {
         let made = call.make(&mut self.builder, &handles(operands), None);
-        Ok(self.record(call, operands, made)?.remove(0))
+        self.record(call, operands, made)
     }
 
     fn record(

@@ -4,13 +4,12 @@ use std::hash::BuildHasher;
 use std::sync::OnceLock;
 
 use einjit::internal::{Cache, check_can_compile};
-use einjit::{Compiled, GpuTensor, Options, Specialized, Tensor, Value};
-use einjit_ir::{Builder, Op};
+use einjit::{BackendProgram, Compiled, GpuTensor, Options, Specialized, Tensor, Value};
 use einjit_runtime::memory::Allocation;
 use einjit_runtime::{Strides, element_count, row_major_strides};
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyList, PyTuple};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use crate::adapters::{NamedTypes, borrowed, parse_types};
@@ -22,11 +21,16 @@ use crate::gpu::GpuOperands;
 use crate::openmp::on_openmp;
 use crate::operands::Operands;
 use crate::prepared::Prepared;
-use crate::program::Program;
+use crate::program::{Program, part};
 use crate::progress::Progress;
 
 /// Cotangents come in more layouts than inputs do.
 const LAYOUTS: usize = 16;
+/// Few callers map one function in more ways than this.
+const BATCHES: usize = 16;
+
+/// The axis of each input that has a batch, and its size.
+type Batch = (Vec<Option<usize>>, usize);
 
 /// A compiled program, and the inputs that follow the caller's.
 pub type Code = (Compiled, Vec<Tensor>);
@@ -40,6 +44,7 @@ pub struct Function {
     gpu_code: OnceLock<Compiled<GpuTensor>>,
     layouts: Cache<Prepared>,
     derivatives: Derivatives,
+    batches: Cache<(Batch, Py<Function>)>,
 }
 
 #[pymethods]
@@ -101,6 +106,23 @@ impl Function {
         self.derivatives.get(py, &self.program, &self.options, &wanted)?.backward(py, &self.options, &seeded)
     }
 
+    /// `(tangents, kept, given)` for tangents of the `wanted` inputs. `tangents` takes those that `kept` lists among the
+    /// inputs followed by their tangents. `given` says which outputs it returns a tangent for, and if there are none,
+    /// it is `None`.
+    fn tangents(&self, py: Python<'_>, wanted: Vec<bool>) -> PyResult<Py<PyTuple>> {
+        self.derivatives.tangents(py, &self.program, &self.options, &wanted)
+    }
+
+    /// The function for `size` entries at these axes of the inputs. They are the first axis of each output.
+    fn batched(&self, py: Python<'_>, axes: Vec<Option<usize>>, size: usize) -> PyResult<Py<Self>> {
+        let key = (axes, size);
+        let make = || -> PyResult<_> {
+            let program = py.detach(|| self.program.vmap(&key.0, size)).or_raise()?;
+            Ok((key.clone(), Py::new(py, Self::of(program, &self.options)?)?))
+        };
+        Ok(self.batches.get_or_make(FxBuildHasher.hash_one(&key), |known| known.0 == key, make)?.1.clone_ref(py))
+    }
+
     /// For each output, the positions of the inputs that it is computed from.
     fn sources(&self) -> Vec<Vec<usize>> {
         let (program, inputs) = (self.program.program(), self.program.program().inputs());
@@ -113,23 +135,7 @@ impl Function {
 
     /// The function that gives the outputs that are `chosen`, from their sources alone.
     fn part(&self, chosen: Vec<bool>) -> PyResult<Self> {
-        let program = self.program.program();
-        let outputs: Vec<_> = program.outputs().iter().zip(chosen).filter(|pair| pair.1).map(|pair| *pair.0).collect();
-        let (is_needed, mut builder) = (program.needed_by(&outputs), Builder::deriving(program));
-        let mut copies = FxHashMap::default();
-        for (value, instruction) in program.instructions().filter(|(value, _)| is_needed[value.index()]) {
-            builder.set_origin(value);
-            let operands: Vec<Value> = instruction.operands.iter().map(|operand| copies[operand]).collect();
-            let copy = match instruction.op {
-                Op::Input { role, .. } => {
-                    builder.declare(program.name(value).unwrap_or_default(), role, instruction.ty.clone())
-                }
-                _ => builder.push(instruction.op.clone(), &operands),
-            };
-            copies.insert(value, copy.or_raise()?);
-        }
-        let outputs: Vec<Value> = outputs.iter().map(|output| copies[output]).collect();
-        Ok(Self::new(builder.finish(&outputs).and_then(Specialized::of).or_raise()?, &self.options, None))
+        Self::of(part(self.program.program(), &chosen).or_raise()?.0, &self.options)
     }
 
     /// What it computes.
@@ -153,7 +159,13 @@ impl Function {
             gpu_code: OnceLock::new(),
             layouts: Cache::new(LAYOUTS),
             derivatives: Derivatives::new(),
+            batches: Cache::new(BATCHES),
         }
+    }
+
+    /// `program` has no named extents.
+    pub fn of(program: BackendProgram, options: &Options) -> PyResult<Self> {
+        Ok(Self::new(Specialized::of(program).or_raise()?, options, None))
     }
 
     fn run_on_host<'py>(

@@ -65,6 +65,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<builder::Builder>()?;
     module.add_class::<builder::Location>()?;
     module.add_class::<builder::Value>()?;
+    module.add_class::<tape::Body>()?;
     module.add_class::<tape::Template>()?;
     backend::add_to(module)?;
     recipes::add_to(module)?;

@@ -1,7 +1,8 @@
 //! Programs.
 
-use einjit::{BackendProgram, ErrorKind};
+use einjit::{BackendProgram, Builder, ErrorKind, Op, Value};
 use pyo3::prelude::*;
+use rustc_hash::FxHashMap;
 
 use crate::adapters::{Types, borrowed, types_of};
 use crate::arguments;
@@ -89,4 +90,25 @@ pub fn input_types(program: &BackendProgram, inputs: Option<&Bound<'_, PyAny>>) 
         Ok((ty.dtype, ty.shape().ok_or_else(unbound)?.to_vec()))
     });
     types.collect()
+}
+
+/// The program that gives the outputs that are `chosen` from their sources alone, and the positions of those inputs.
+pub fn part(program: &BackendProgram, chosen: &[bool]) -> einjit::Result<(BackendProgram, Vec<usize>)> {
+    let outputs: Vec<_> = program.outputs().iter().zip(chosen).filter(|pair| *pair.1).map(|pair| *pair.0).collect();
+    let (is_needed, mut builder) = (program.needed_by(&outputs), Builder::deriving(program));
+    let (mut copies, mut kept) = (FxHashMap::default(), Vec::new());
+    for (value, instruction) in program.instructions().filter(|(value, _)| is_needed[value.index()]) {
+        builder.set_origin(value);
+        let operands: Vec<Value> = instruction.operands.iter().map(|operand| copies[operand]).collect();
+        let copy = match instruction.op {
+            Op::Input { position, role } => {
+                kept.push(position);
+                builder.declare(program.name(value).unwrap_or_default(), role, instruction.ty.clone())
+            }
+            _ => builder.push(instruction.op.clone(), &operands),
+        };
+        copies.insert(value, copy?);
+    }
+    let outputs: Vec<Value> = outputs.iter().map(|output| copies[output]).collect();
+    Ok((builder.finish(&outputs)?, kept))
 }

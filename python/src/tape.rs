@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use einjit::{BackendProgram, Builder, Constant, DType, Error, ErrorKind, Location, Operand, Result, Role, Stability};
-use einjit::{TensorType, Value};
+use einjit::{ScanOptions, Specialized, TensorType, Value};
 use einjit_ir::Shape;
 use einjit_ir::internal::functions::{Argument, Function};
 use einjit_runtime::StandardFloats;
@@ -33,7 +33,20 @@ pub enum Call {
     Respace(Vec<Option<usize>>),
     /// Broadcasts the first operand to the shape of the second.
     BroadcastLike,
-    Inline(Arc<Source>),
+    /// The program as it was traced, and where one for other shapes comes from if it needs another.
+    Inline(Arc<BackendProgram>, Option<Arc<Source>>),
+    /// The operands are the step's inputs: the carries, the arrays that have the rows, and what it reads whole.
+    Scan {
+        step: Arc<Recording>,
+        carries: usize,
+        rows: usize,
+        options: ScanOptions,
+    },
+    /// The operands are the carries, what else the condition reads, and what else the step reads.
+    While {
+        condition: Arc<Recording>,
+        step: Arc<Recording>,
+    },
 }
 
 #[derive(Clone)]
@@ -49,12 +62,28 @@ pub enum Entry {
     SameShape([Id; 2], bool),
 }
 
+/// A whole tape, and the values that its function returned.
+pub struct Recording {
+    pub entries: Vec<Entry>,
+    pub outputs: Vec<Id>,
+}
+
+/// What a tape's declarations give when it is played.
+#[derive(Clone, Copy)]
+enum Inputs<'a> {
+    New(&'a [Shape]),
+    /// Values that the builder has already. A loop's step is played straight into the loop, and needs no program.
+    Given(&'a [Value]),
+}
+
 /// Where a program comes from.
 pub enum Source {
-    Fixed(BackendProgram),
-    Traced(Vec<Entry>, Vec<Id>),
+    Traced(Recording),
     Stabilized(Arc<Source>, Stability),
     Differentiated(Arc<Source>, Vec<String>),
+    WithTangents(Arc<Source>, Vec<String>),
+    /// With the axis of the batch in each input that has one.
+    Batched(Arc<Source>, Vec<Option<usize>>),
 }
 
 impl Call {
@@ -83,9 +112,32 @@ impl Call {
                 let shape = shape_of(x[1])?;
                 builder.broadcast_to(x[0], &shape[..])?
             }
-            Self::Inline(source) => {
+            Self::Inline(program, source) => {
+                let fits = |(&input, &value)| program.instruction(input).ty == *builder.ty(value);
+                let Some(source) = source.as_ref().filter(|_| !program.inputs().iter().zip(x).all(fits)) else {
+                    return builder.inline(program, x);
+                };
                 let shapes = x.iter().map(|&value| shape_of(value)).collect::<Result<Vec<_>>>()?;
                 return builder.inline(&source.program(&shapes)?, x);
+            }
+            Self::Scan { step, carries, rows, options } => {
+                let (moving, fixed) = x.split_at(carries + rows);
+                let (init, xs) = moving.split_at(*carries);
+                let (last, ys) = builder.scan(init, xs, options.clone(), |builder, carry, row| {
+                    let mut next = step.play(builder, Inputs::Given(&[carry, row, fixed].concat()))?;
+                    let ys = next.split_off(*carries);
+                    Ok((next, ys))
+                })?;
+                return Ok([last, ys].concat());
+            }
+            Self::While { condition, step } => {
+                let (asked, for_step) = x.split_at(condition.inputs());
+                let (init, for_condition) = asked.split_at(step.outputs.len());
+                return builder.while_loop(
+                    init,
+                    |builder, carry| Ok(condition.play(builder, Inputs::Given(&[carry, for_condition].concat()))?[0]),
+                    |builder, carry| step.play(builder, Inputs::Given(&[carry, for_step].concat())),
+                );
             }
         };
         Ok(vec![value])
@@ -102,21 +154,52 @@ fn values_in(arguments: &mut [Argument]) -> impl Iterator<Item = &mut Value> {
 
 impl Source {
     fn program(&self, shapes: &[Shape]) -> Result<BackendProgram> {
-        let (entries, outputs) = match self {
-            Self::Fixed(program) => return Ok(program.clone()),
-            Self::Stabilized(source, mode) => return Ok(source.program(shapes)?.stabilize(*mode)),
-            Self::Differentiated(source, names) => return source.program(shapes)?.value_and_grad(names),
-            Self::Traced(entries, outputs) => (entries, outputs),
-        };
-        let (mut builder, mut values, mut shapes) = (Builder::new(), Vec::<Value>::new(), shapes.iter());
+        match self {
+            Self::Traced(recording) => {
+                let mut builder = Builder::new();
+                let outputs = recording.play(&mut builder, Inputs::New(shapes))?;
+                builder.finish(&outputs)
+            }
+            Self::Stabilized(source, mode) => Ok(source.program(shapes)?.stabilize(*mode)),
+            Self::Differentiated(source, names) => source.program(shapes)?.value_and_grad(names),
+            Self::WithTangents(source, names) => {
+                Specialized::of(source.program(&shapes[..shapes.len() - names.len()])?)?.jvp(names)
+            }
+            Self::Batched(source, axes) => {
+                let mut entries = shapes.to_vec();
+                // Inlining refuses an input that has another size.
+                let sizes = entries.iter_mut().zip(axes).filter_map(|(shape, axis)| Some(shape.remove((*axis)?)));
+                let size = sizes.max().unwrap_or(0);
+                Specialized::of(source.program(&entries)?)?.vmap(axes, size)
+            }
+        }
+    }
+}
+
+impl Recording {
+    fn inputs(&self) -> usize {
+        self.entries.iter().filter(|entry| matches!(entry, Entry::Call(Call::Declare { .. }, _))).count()
+    }
+
+    /// Makes the calls again, and gives the outputs.
+    fn play(&self, builder: &mut Builder, inputs: Inputs) -> Result<Vec<Value>> {
+        let (mut values, mut declared) = (Vec::<Value>::new(), 0);
         let changed = |what: String| Err(Error::new(ErrorKind::Value, what));
-        for entry in entries {
+        for entry in &self.entries {
             match *entry {
                 Entry::Locate(ref location) => builder.set_location(location.as_ref()),
+                Entry::Call(ref call @ Call::Declare { .. }, _) => {
+                    match inputs {
+                        Inputs::New(shapes) => {
+                            values.extend(call.make(builder, &[], shapes.get(declared).map(|shape| &shape[..]))?);
+                        }
+                        Inputs::Given(given) => values.push(given[declared]),
+                    }
+                    declared += 1;
+                }
                 Entry::Call(ref call, ref operands) => {
                     let operands: Vec<Value> = operands.iter().map(|&id| values[id]).collect();
-                    let shape = matches!(call, Call::Declare { .. }).then(|| shapes.next()).flatten();
-                    values.extend(call.make(&mut builder, &operands, shape.map(|shape| &shape[..]))?);
+                    values.extend(call.make(builder, &operands, None)?);
                 }
                 Entry::Extent { value, axis, extent } => {
                     let now = builder.ty(values[value]).extents.get(axis).and_then(|extent| extent.known());
@@ -134,9 +217,13 @@ impl Source {
                 }
             }
         }
-        builder.finish(&outputs.iter().map(|&id| values[id]).collect::<Vec<_>>())
+        Ok(self.outputs.iter().map(|&id| values[id]).collect())
     }
 }
+
+/// A traced step or condition of a loop.
+#[pyclass(frozen, module = "einjit._native")]
+pub struct Body(pub Arc<Recording>);
 
 /// A traced program, and how to make it for other shapes.
 #[pyclass(frozen, module = "einjit._native")]
@@ -156,6 +243,13 @@ impl Template {
         self.source.program(&inputs.iter().map(shape).collect::<PyResult<Vec<_>>>()?).map(Program).or_raise()
     }
 
+    /// For each input, whether any output is computed from it.
+    fn reads(&self) -> PyResult<Vec<bool>> {
+        let known = Specialized::of(self.program.get().0.clone()).or_raise()?;
+        let is_needed = known.program().needed_by(known.program().outputs());
+        Ok(known.program().inputs().iter().map(|input| is_needed[input.index()]).collect())
+    }
+
     /// As `Program.stabilize`.
     fn stabilize(&self, py: Python<'_>, mode: &str) -> PyResult<Self> {
         let mode = mode.parse().or_raise()?;
@@ -166,6 +260,19 @@ impl Template {
     fn value_and_grad(&self, py: Python<'_>, names: Vec<String>) -> PyResult<Self> {
         let program = self.program.get().0.value_and_grad(&names).or_raise()?;
         Self::new(py, program, Source::Differentiated(self.source.clone(), names))
+    }
+
+    /// It takes a tangent for each named input too, and also gives one for each output.
+    fn jvp(&self, py: Python<'_>, names: Vec<String>) -> PyResult<Self> {
+        let program = Specialized::of(self.program.get().0.clone()).and_then(|known| known.jvp(&names)).or_raise()?;
+        Self::new(py, program, Source::WithTangents(self.source.clone(), names))
+    }
+
+    /// It has a batch at these axes of its inputs, and at the first of each output. `sized` is the first such input.
+    fn vmap(&self, py: Python<'_>, axes: Vec<Option<usize>>, sized: &crate::builder::Value) -> PyResult<Self> {
+        let size = axes.iter().flatten().next().map_or(0, |&axis| sized.shape[axis]);
+        let program = Specialized::of(self.program.get().0.clone()).and_then(|known| known.vmap(&axes, size));
+        Self::new(py, program.or_raise()?, Source::Batched(self.source.clone(), axes))
     }
 }
 

@@ -1,6 +1,9 @@
 """Programs written as Python functions. Running one on symbolic arrays records it in the native builder."""
 
 from .array import TracedArray
+from .batches import vmap
 from .jit import Jitted, jit, value_and_grad
+from .loops import scan, while_loop
+from .tangents import jvp
 
-__all__ = ["Jitted", "TracedArray", "jit", "value_and_grad"]
+__all__ = ["Jitted", "TracedArray", "jit", "jvp", "scan", "value_and_grad", "vmap", "while_loop"]

@@ -15,7 +15,6 @@ from .._errors import DTypeError, UnsupportedError
 from . import indexing, numpy_functions
 from . import operations as ops
 from .bytecode import shape_seen_by
-from .locations import spelling
 from .symbols import Kind, Symbol
 from .trace import NUMBERS, current
 from .trees import is_array
@@ -58,7 +57,9 @@ def _in_place(operator: _Method) -> _Method:
         ):
             return result
         if x._trace is not current():
-            raise UnsupportedError("this array is from outside a gradient or a stability mode; write `y = y + x`")
+            raise UnsupportedError(
+                "this array is from outside a loop, vmap, derivative or stability mode; write `y = y + x`"
+            )
         x._overwrite(ops.cast(result, x._held.dtype)._value)
         return x
 
@@ -141,11 +142,23 @@ class TracedArray(Symbol):
     __rshift__ = __rrshift__ = _unsupported("`>>`")
     __getitem__ = indexing.index
 
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        return ops.position("argmax", self, axis, keepdims=keepdims)
+
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        return ops.position("argmin", self, axis, keepdims=keepdims)
+
     def astype(self, dtype: Any) -> Any:
         return ops.cast(self, dtype_name(dtype))
 
     def conj(self) -> Any:
         return ops.elementwise("conj", self)
+
+    def cumprod(self, axis: int | None = None, dtype: Any = None) -> Any:
+        return ops.accumulate("cumprod", self, axis, dtype)
+
+    def cumsum(self, axis: int | None = None, dtype: Any = None) -> Any:
+        return ops.accumulate("cumsum", self, axis, dtype)
 
     def max(self, axis: ops.Axes | None = None, *, keepdims: bool = False) -> Any:
         return ops.reduce("max", self, axis, keepdims=keepdims)
@@ -194,9 +207,7 @@ class TracedArray(Symbol):
         raise MissingAttributeError(f"`.{name}` does not work on traced arrays")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if method != "__call__":
-            raise UnsupportedError(f"{spelling(ufunc)}.{method} does not take traced arrays")
-        return numpy_functions.call(ufunc, args, kwargs)
+        return numpy_functions.call(ufunc, args, kwargs, "" if method == "__call__" else f".{method}")
 
     def __array_function__(self, function: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return numpy_functions.call(function, args, kwargs)

@@ -17,9 +17,10 @@ _RANKS = {number: rank for rank, number in enumerate(_CATEGORIES.values())}
 # To these a Python number is an array of its own type.
 _ON_ARRAYS = ("stack", "concat", "einsum", "matmul")
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-_ANALYTIC = (*ANALYTIC, "softmax", "logsumexp")
+_ANALYTIC = (*ANALYTIC, "softmax", "logsumexp", "logcumsumexp")
 # The function that PyTorch and JAX both have, and that types its result as each of the builder's should.
 _MODELS = {"/": "true_divide", "pow": "pow", "sum": "sum", "mean": "mean"} | dict.fromkeys(_ANALYTIC, "exp")
+_MODELS |= {"cumsum": "cumsum", "cumprod": "cumsum"}
 
 
 def category(dtype: str) -> type:

@@ -92,6 +92,12 @@ def erf(x: Any) -> Any:
 
 
 @_operation
+def sigmoid(x: Any) -> Any:
+    """`1 / (1 + exp(-x))`, without overflow."""
+    return ops.sigmoid(x)
+
+
+@_operation
 def abs(x: Any) -> Any:
     """The magnitude, which is real for a complex `x`."""
     return ops.elementwise("abs", x)
@@ -167,6 +173,48 @@ def min(x: Any, axis: Axes | None = None, keepdims: bool = False) -> Any:
 def logsumexp(x: Any, axis: Axes | None = None, keepdims: bool = False) -> Any:
     """`log(sum(exp(x)))` over some axes, or over all, without overflow."""
     return ops.reduce("logsumexp", x, axis, keepdims=keepdims)
+
+
+@_operation
+def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Any:
+    """The position of the first NaN, or else of the first maximum, along an axis or among all elements."""
+    return ops.position("argmax", x, axis, keepdims=keepdims)
+
+
+@_operation
+def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Any:
+    """The position of the first NaN, or else of the first minimum, along an axis or among all elements."""
+    return ops.position("argmin", x, axis, keepdims=keepdims)
+
+
+@_operation
+def cumsum(x: Any, axis: int | None = None) -> Any:
+    """The running sum along an axis, or along all elements."""
+    return ops.accumulate("cumsum", x, axis)
+
+
+@_operation
+def cumprod(x: Any, axis: int | None = None) -> Any:
+    """The running product along an axis, or along all elements."""
+    return ops.accumulate("cumprod", x, axis)
+
+
+@_operation
+def cummax(x: Any, axis: int | None = None) -> Any:
+    """The running maximum along an axis, or along all elements. From the first NaN on, it is NaN."""
+    return ops.accumulate("cummax", x, axis)
+
+
+@_operation
+def cummin(x: Any, axis: int | None = None) -> Any:
+    """The running minimum along an axis, or along all elements. From the first NaN on, it is NaN."""
+    return ops.accumulate("cummin", x, axis)
+
+
+@_operation
+def logcumsumexp(x: Any, axis: int | None = None) -> Any:
+    """`log(cumsum(exp(x)))` along an axis, or along all elements, without overflow."""
+    return ops.accumulate("logcumsumexp", x, axis)
 
 
 @_operation

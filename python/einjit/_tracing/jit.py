@@ -81,8 +81,7 @@ class Jitted:
 
     def clear_cache(self) -> None:
         """Makes the next call trace the function again."""
-        options = {name: value for name, value in self._options.items() if name not in _TRACING_OPTIONS}
-        self._programs = Programs(self._traced, options)
+        self._programs = Programs(self._traced, compile_options(self))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -117,6 +116,12 @@ class Jitted:
             return operator.attrgetter(name)(sys.modules[self.__module__]) is self
         except (AttributeError, KeyError):
             return False
+
+
+def compile_options(function: object) -> dict[str, Any]:
+    """Those of a jitted function, and none for any other."""
+    options = function._options if isinstance(function, Jitted) else {}
+    return {name: value for name, value in options.items() if name not in _TRACING_OPTIONS}
 
 
 @overload

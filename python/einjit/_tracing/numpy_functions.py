@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._errors import UnsupportedError
+from .._errors import InputError, UnsupportedError
 from .._products import tensordot
 from . import operations as ops
 from .locations import call_as, spelling
@@ -19,6 +19,15 @@ def _unary(name: str) -> Callable[..., Any]:
 
 def _binary(name: str, record: Callable[..., Any] = ops.elementwise) -> Callable[..., Any]:
     return lambda x, y, /: record(name, x, y)
+
+
+def _accumulation(name: str) -> Callable[..., Any]:
+    def accumulate(x: Any, /, axis: int | None = 0, dtype: Any = None) -> Any:
+        if x.ndim == 0 or (axis is None and x.ndim > 1):
+            raise InputError(f"`accumulate` goes along one axis, but the array has {x.ndim}")
+        return ops.accumulate(name, x, axis, dtype)
+
+    return accumulate
 
 
 def _einsum(*operands: Any, dtype: Any = None, optimize: Any = False, order: str = "K", casting: str = "safe") -> Any:
@@ -48,11 +57,21 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "bitwise_or": _binary("+", ops.logical),
     "bitwise_xor": _binary("!=", ops.logical),
     "square": lambda x, /: ops.elementwise("*", x, x),
+    "add.accumulate": _accumulation("cumsum"),
+    "multiply.accumulate": _accumulation("cumprod"),
+    "maximum.accumulate": _accumulation("cummax"),
+    "minimum.accumulate": _accumulation("cummin"),
+    "logaddexp.accumulate": _accumulation("logcumsumexp"),
+    "expit": lambda x, /: ops.sigmoid(x),
 }
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    np.argmax: partial(ops.position, "argmax"),
+    np.argmin: partial(ops.position, "argmin"),
     np.broadcast_to: ops.broadcast_to,
     np.concatenate: partial(ops.join, "concat"),
+    np.cumprod: partial(ops.accumulate, "cumprod"),
+    np.cumsum: partial(ops.accumulate, "cumsum"),
     np.einsum: _einsum,
     np.expand_dims: ops.expand_dims,
     np.full_like: ops.full_like,
@@ -77,11 +96,15 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    record = _UFUNCS.get(function.__name__) if isinstance(function, np.ufunc) else _FUNCTIONS.get(function)
+def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], method: str = "") -> Any:
+    """`method` is that of a ufunc, with its dot."""
+
+    def name() -> str:
+        return spelling(function) + method
+
+    record = _UFUNCS.get(function.__name__ + method) if isinstance(function, np.ufunc) else _FUNCTIONS.get(function)
     if record is None:
-        raise UnsupportedError(f"{spelling(function)} does not take traced arrays")
+        raise UnsupportedError(f"{name()} does not take traced arrays")
     if kwargs.get("out") is not None:
-        message = f"{spelling(function)} cannot write a traced result into an array; write `y = y + x` for `y += x`"
-        raise UnsupportedError(message)
-    return call_as(lambda: spelling(function), record, args, kwargs, UnsupportedError)
+        raise UnsupportedError(f"{name()} cannot write a traced result into an array; write `y = y + x` for `y += x`")
+    return call_as(name, record, args, kwargs, UnsupportedError)

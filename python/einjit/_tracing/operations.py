@@ -126,8 +126,25 @@ def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Any:
     return x._trace.dialect.wrap(filled._trace, filled._value, max(x._kind, Kind.NUMPY))
 
 
-def first_position(x: Any, wanted: Any, axis: int) -> Any:
-    """Where `wanted`, which may be NaN, first stands along `axis`. That axis stays, with extent 1."""
-    (axis,) = read_axes([axis], x.ndim)
-    positions = current().constant(np.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis - 1)))
-    return reduce("min", where((x == wanted) | (x != x), positions, x.shape[axis]), axis, keepdims=True)
+def position(name: str, x: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    # The cast gives JAX its own integers.
+    return cast(rearrange(name, [x], axis, keepdims), "int64")
+
+
+def accumulate(name: str, x: Any, axis: int | None = None, dtype: Any = None) -> Any:
+    if dtype is None:
+        return current().apply(name, [x], axis)
+    return cast(accumulate(name, cast(x, dtype_name(dtype)), axis), dtype_name(dtype))
+
+
+def sigmoid(x: Any) -> Any:
+    x = lift(x)
+    if "complex" in x._held.dtype:
+        raise DTypeError(f"`sigmoid` takes real numbers, not {x._held.dtype}")
+    if x._held.dtype not in ("float32", "float64"):
+        dtype = elementwise("exp", x)._held.dtype
+        return cast(sigmoid(cast(x, "float64" if dtype == "float64" else "float32")), dtype)
+    # Not `abs`, whose gradient at 0 is 0.
+    is_upper = elementwise(">=", x, 0)
+    small = elementwise("exp", where(is_upper, elementwise("negative", x), x))
+    return elementwise("/", where(is_upper, 1, small), elementwise("+", small, 1))

@@ -87,7 +87,8 @@ class Programs:
     def _keep(self, key: Hashable, recording: Recording, inputs: int, cause: str) -> Call:
         if self._newest is not None and not self._newest.may_hold_again():
             self._forget_stale()
-        guards, run, captured = recording.guards, self._compile(recording), recording.sources[inputs:]
+        guards, captured = recording.guards, recording.sources[inputs:]
+        run = compile_once(recording, self._options, self._compiled)
         run._set_cause("the function does something that no guard can follow" if guards.is_volatile else cause)
         call = run, captured, recording.fill
         if not guards.is_volatile:
@@ -107,18 +108,19 @@ class Programs:
                 if not variants:
                     cache.discard(key)
 
-    def _compile(self, recording: Recording) -> Compiled:
-        """A function that is traced again mostly gives a program that it has given before."""
-        program = recording.template.program
-        key: list[Any] = [program]
-        describe(recording.sources, [], key)
-        if (known := self._compiled.get(tuple(key))) is not None:
-            return known
-        if (self._options.get("backend") or registry.detect(recording.sources)) in ("jit", "interpreter", "numpy"):
-            for name, source in zip(program.input_names, recording.sources, strict=True):
-                _check_plain(name, type(source))
-        run = compile(program, recording.sources, **self._options)
-        return self._compiled.add(tuple(key), run, run)
+
+def compile_once(recording: Recording, options: dict[str, Any], cache: Cache[Compiled], *context: Hashable) -> Compiled:
+    """A function that is traced again mostly gives a program that it has given before, in the same `context`."""
+    program = recording.template.program
+    key: list[Any] = [program, *context]
+    describe(recording.sources, [], key)
+    if (known := cache.get(tuple(key))) is not None:
+        return known
+    if (options.get("backend") or registry.detect(recording.sources)) in ("jit", "interpreter", "numpy"):
+        for name, source in zip(program.input_names, recording.sources, strict=True):
+            _check_plain(name, type(source))
+    run = compile(program, recording.sources, **options)
+    return cache.add(tuple(key), run, run)
 
 
 def _entry(recording: Recording, call: Call) -> _Entry:

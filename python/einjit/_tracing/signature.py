@@ -48,7 +48,7 @@ class Signature:
 
             return tree if name in self._static else replace_leaves(tree, leaf, name)
 
-        replaced = tuple(argument(self._name(at), arg) for at, arg in enumerate(args))
+        replaced = tuple(argument(self.name(at), arg) for at, arg in enumerate(args))
         return replaced, {name: argument(name, arg) for name, arg in kwargs.items()}
 
     def static_leaves(self, args: Args, kwargs: Kwargs) -> list[Any]:
@@ -60,7 +60,7 @@ class Signature:
         return leaves
 
     def _named(self, args: Args, kwargs: Kwargs) -> list[tuple[str, Any]]:
-        return [*[(self._name(at), arg) for at, arg in enumerate(args)], *kwargs.items()]
+        return [*[(self.name(at), arg) for at, arg in enumerate(args)], *kwargs.items()]
 
-    def _name(self, position: int) -> str:
+    def name(self, position: int) -> str:
         return self._positional[position] if position < len(self._positional) else self._rest

@@ -22,6 +22,15 @@ class Kind(enum.IntEnum):
     """A JAX array that is weakly typed, and so does the same."""
     FRAMEWORK = enum.auto()
 
+    @property
+    def is_weak(self) -> bool:
+        return self in (Kind.NUMBER, Kind.WEAK)
+
+    @property
+    def of_stack(self) -> Kind | None:
+        """That of several such arrays as one. None leaves it to the arrays around them."""
+        return None if self is Kind.NUMBER else self
+
 
 class Symbol:
     __slots__ = ("_held", "_kind", "_trace", "_view")

@@ -76,7 +76,7 @@ def _ask(model: str, samples: tuple[Any, ...], _default: torch.dtype) -> str | N
             with torch.autocast("cpu", enabled=False):
                 if model == "add":
                     return dtype_name(functools.reduce(torch.add, operands[1:] or operands, operands[0]).dtype)
-                return dtype_name(getattr(torch, model)(*operands).dtype)
+                return dtype_name(getattr(torch, model)(*operands, *[0] * (model == "cumsum")).dtype)
         except (RuntimeError, TypeError):
             return None
 
@@ -153,9 +153,50 @@ class TracedTensor(TracedArray):
         if isinstance(dim, Symbol | torch.Tensor):
             return ops.elementwise(f"{name}imum", self, dim)
         dim = read_integer(dim, "dim")
-        indices = ops.first_position(self, ops.reduce(name, self, dim, keepdims=True), dim)
+        indices = ops.position(f"arg{name}", self, dim, keepdims=True)
         pair = ops.rearrange("take_along_axis", [self, indices], dim), indices
-        return getattr(torch.return_types, name)([x if keepdim else ops.squeeze(x, dim) for x in pair])
+        return getattr(torch.return_types, name)([x if keepdim else ops.rearrange("select", [x], dim, 0) for x in pair])
+
+    def argmax(self, dim: Any = None, keepdim: Any = False, *, axis: Any = None, keepdims: bool = False) -> Any:  # type: ignore[override]
+        dim, keepdim = _reduction(dim, keepdim, axis, keepdims)
+        return ops.position("argmax", self, dim, keepdims=keepdim)
+
+    def argmin(self, dim: Any = None, keepdim: Any = False, *, axis: Any = None, keepdims: bool = False) -> Any:  # type: ignore[override]
+        dim, keepdim = _reduction(dim, keepdim, axis, keepdims)
+        return ops.position("argmin", self, dim, keepdims=keepdim)
+
+    def cumsum(self, dim: Any = None, *, dtype: Any = None, axis: Any = None) -> Any:  # type: ignore[override]
+        return self._accumulate("cumsum", axis if dim is None else dim, dtype)
+
+    def cumprod(self, dim: Any = None, *, dtype: Any = None, axis: Any = None) -> Any:  # type: ignore[override]
+        return self._accumulate("cumprod", axis if dim is None else dim, dtype)
+
+    def logcumsumexp(self, dim: int) -> Any:
+        return self._accumulate("logcumsumexp", dim)
+
+    def cummax(self, dim: int) -> Any:
+        return self._running_extreme("cummax", dim)
+
+    def cummin(self, dim: int) -> Any:
+        return self._running_extreme("cummin", dim)
+
+    def _accumulate(self, name: str, dim: Any, dtype: Any = None) -> Any:
+        """To torch, a tensor without axes has the axis 0."""
+        dim = read_integer(dim, "dim")
+        if self.ndim:
+            return ops.accumulate(name, self, dim, dtype)
+        return ops.reshape(ops.accumulate(name, ops.reshape(self, 1), dim, dtype), ())
+
+    def _running_extreme(self, name: str, dim: int) -> Any:
+        """It gives values and indices, and the gradient goes to the last of equal entries."""
+        is_record = (self == self._accumulate(name, dim)) | (self != self)
+        positions = ops.full_like(self, 1, torch.int64).cumsum(dim) - 1
+        indices = ops.where(is_record, positions, 0)._accumulate("cummax", dim)
+        values = ops.rearrange("take_along_axis", [self, indices], dim) if self.ndim else +self
+        return getattr(torch.return_types, name)([values, indices])
+
+    def sigmoid(self) -> Any:
+        return ops.sigmoid(self)
 
     def squeeze(self, dim: Any = None, *, axis: Any = None) -> Any:  # type: ignore[override]
         dim = axis if dim is None else dim

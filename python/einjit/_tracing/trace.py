@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -66,7 +67,7 @@ class Trace:
         self._builders.append(self._builder)
         self.locator: Locator = outer.locator if outer else Locator()
 
-    def nested(self, *, is_stabilized: bool) -> Trace:
+    def nested(self, *, is_stabilized: bool = False) -> Trace:
         inner = Trace(self.dialect, self._witness, self)
         inner.is_stabilized |= is_stabilized
         return inner
@@ -78,21 +79,21 @@ class Trace:
     def __exit__(self, *_: object) -> None:
         current_trace.reset(self._token)
 
-    def declare(self, source: Any, name: str, is_param: bool = False) -> Symbol:
-        """Adds an input with the type and shape of `source`, which is an array or a Python float."""
+    def declare(self, source: Any, name: str, is_param: bool = False, *, without: int | None = None) -> Symbol:
+        """Adds an input like `source`, which is an array or a Python float, but for its axis `without`."""
         name = self._claim(name if name.isidentifier() else "argument")
         self._builder.set_location(None)
         if isinstance(source, Symbol):
             if not self._lies_within(source._trace):
                 raise _escaped()
-            kind, value = source._kind, self._builder.declare(name, source._held.dtype, source._held, is_param)
+            kind, value = source._kind, self._builder.declare(name, source._held.dtype, source._held, is_param, without)
         else:
             kind = Kind.NUMBER if type(source) is float else self.dialect.kind_of(source)
             source = np.asarray(source) if type(source) is float else source
             try:
                 dtype = dtype_name(source.dtype)
                 dtype = dtype if kind > Kind.NUMPY else self.dialect.narrow(dtype)
-                value = self._builder.declare(name, dtype, source.shape, is_param)
+                value = self._builder.declare(name, dtype, source.shape, is_param, without)
             except DTypeError:
                 raise DTypeError(f"`{name}` has dtype {source.dtype}, which einjit does not compute in") from None
         self.sources.append(source)
@@ -168,15 +169,24 @@ class Trace:
         return self._result(self._cast(value, typing.result), typing.kind)
 
     def inline(
-        self, program: _native.Program | _native.Template, inputs: Sequence[Any], kinds: Sequence[Kind] = ()
+        self, program: _native.Program | _native.Template, inputs: Sequence[Any], kinds: Sequence[Kind | None] = ()
     ) -> list[Any]:
         """Adds what `program` computes from `inputs`, and returns its outputs."""
+        return self.add(lambda builder, values: builder.inline(program, values), inputs, kinds)
+
+    def add(
+        self,
+        build: Callable[[_native.Builder, list[_native.Value]], list[_native.Value]],
+        inputs: Sequence[Any],
+        kinds: Sequence[Kind | None],
+    ) -> list[Any]:
+        """Adds what `build` makes of `inputs`. A result that has none of `kinds` is an array of their library."""
         lifted = [self.lift(x) for x in inputs]
         values = [x._value for x in lifted]
         self._builder.set_location(self.locator.here())
-        outputs = self._builder.inline(program, values)
+        outputs = build(self._builder, values)
         usual = Kind.FRAMEWORK if any(x._kind > Kind.NUMPY for x in lifted) else Kind.NUMPY
-        return [self._result(value, kinds[at] if kinds else usual) for at, value in enumerate(outputs)]
+        return [self._result(value, kind or usual) for value, kind in zip_longest(outputs, kinds)]
 
     def overlay(self, old: _native.Value, writes: list[tuple[Any, _native.Value]], sources: NDArray[Any]) -> Any:
         """The elements at `sources`, among those of `old` followed by those of `writes`."""
@@ -184,6 +194,12 @@ class Trace:
         return self._builder.apply("take", self._builder.apply("concat", flat), self.constant(sources)._held, 0)
 
     def finish(self, outputs: Sequence[Symbol]) -> _native.Template:
+        return self._builder.finish(self._outputs(outputs))
+
+    def finish_body(self, outputs: Sequence[Symbol]) -> _native.Body:
+        return self._builder.body(self._outputs(outputs))
+
+    def _outputs(self, outputs: Sequence[Symbol]) -> list[_native.Value]:
         for source, symbol, version in self._captured.values():
             if _version(source) != version or (symbol._view is not None and symbol._view.writes):
                 raise InputError(
@@ -193,7 +209,7 @@ class Trace:
         values = [output._value for output in outputs]
         if self._outer is None:
             values = [self._cast(value, self.dialect.narrow(value.dtype)) for value in values]
-        return self._builder.finish(values)
+        return values
 
     def has_refused(self) -> bool:
         """Whether the function went on after an error, here or in a nested trace. Other shapes might not give it."""

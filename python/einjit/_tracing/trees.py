@@ -165,6 +165,38 @@ def replace_leaves(tree: Any, replace: Callable[[Any, str], Any], name: str = ""
     return _maker(tree)([replace_leaves(child, replace, f"{name}_{key}") for key, child in named])
 
 
+def leaves(tree: Any, name: str) -> list[tuple[str, Any]]:
+    """All but the containers and the Nones in `tree`, each with the expression that reaches it from `name`."""
+    return [(path, leaf) for path, leaf, _ in paired(tree, tree, name) if leaf is not None]
+
+
+def refill(tree: Any, others: Iterable[Any]) -> Any:
+    """A tree like `tree`, with `others` for its `leaves`."""
+    given = iter(others)
+    return replace_leaves(tree, lambda leaf, _: None if leaf is None else next(given))
+
+
+def paired(model: Any, tree: Any, name: str) -> Iterator[tuple[str, Any, Any]]:
+    """Each leaf of `model`, with its path and what `tree` has there. Where containers differ, they are the pair."""
+    own, other = _branches(model), _branches(tree)
+    if not (own and other and type(model) is type(tree) and len(model) == len(tree) and {*own[0]} == {*other[0]}):
+        yield name, model, tree
+        return
+    for key in own[0] or range(len(model)):
+        yield from paired(model[key], tree[key], f"{name}[{key!r}]")
+
+
+def outline(tree: Any) -> str:
+    """What an error calls the top of `tree`."""
+    if branches := _branches(tree):
+        return f"a {type(tree).__name__} of {list(branches[0]) or len(tree)}"
+    return "None" if tree is None else "an array" if is_array(tree) else f"a {type(tree).__name__}"
+
+
+def is_container(tree: Any) -> bool:
+    return _branches(tree) is not None
+
+
 def split(tree: Any, arrays: list[Any]) -> Filler:
     """Appends the arrays in `tree`, and returns a function that makes such a tree from others."""
     if branches := _branches(tree):

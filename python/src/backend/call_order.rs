@@ -73,6 +73,12 @@ impl CallOrder {
         self.0.steps.iter().map(step).collect()
     }
 
+    /// One step of the loop whose value has this number.
+    fn body(&self, number: usize) -> Option<Self> {
+        let (_, body) = self.0.bodies.iter().find(|(value, _)| value.index() == number)?;
+        Some(Self(einjit::internal::CallOrder::new(body.program.clone())))
+    }
+
     /// `message`, followed by the line that defines a value, if the program has lines.
     fn locate(&self, number: usize, message: String) -> String {
         let (program, error) = (self.0.program.program(), Error::new(ErrorKind::Value, message));
@@ -92,6 +98,9 @@ fn method(op: &Op) -> &'static str {
         Op::Input { .. } => "input",
         Op::Einsum { .. } => "contract",
         Op::Compare(_) => "compare",
+        Op::Loop(repeated) if repeated.flag().is_some() => "while_loop",
+        Op::Loop(_) => "scan",
+        Op::LoopResult { .. } => "result",
         Op::Unary(UnaryOp::Negate) => "negate",
         Op::Binary(BinaryOp::Add) => "add",
         Op::Binary(BinaryOp::Subtract) => "subtract",
@@ -125,6 +134,12 @@ fn attributes<'py>(py: Python<'py>, op: &Op, shape: &[usize]) -> PyResult<Bound<
         Op::Select { axis, index } => (axis, index).into_pyobject(py),
         Op::Slice { axis, start, stop } => (start, stop, axis).into_pyobject(py),
         Op::NonNegative { name } => (&**name,).into_pyobject(py),
+        Op::Loop(repeated) => match repeated.flag() {
+            Some(flag) => (repeated.carries(), flag).into_pyobject(py),
+            None => (repeated.carries(), repeated.rows(), repeated.summed(), shape[0], repeated.is_reversed())
+                .into_pyobject(py),
+        },
+        Op::LoopResult { index } => (index,).into_pyobject(py),
         _ => Ok(PyTuple::empty(py)),
     }
 }

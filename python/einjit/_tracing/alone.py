@@ -1,0 +1,47 @@
+"""Runs an operation that takes functions, such as `scan`, outside a jitted function."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .._errors import DTypeError, Error
+from .._frameworks import current_trace
+from .._native import Compiled
+from .cache import Cache
+from .jit import compile_options
+from .locations import Locator
+from .programs import compile_once
+from .recording import record
+from .signature import Signature
+from .transforms import Transformed
+
+_compiled: Cache[Compiled] = Cache()
+
+
+def apply(operation: Callable[..., Any], functions: dict[str, Any], *trees: Any, **settings: Any) -> Any:
+    """Calls `operation`, which needs a trace, with `trees` by position and the rest by name.
+
+    Outside a trace it is traced at each call, since its functions are often new objects. Only a new program compiles.
+    """
+    if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+        return sys.modules["torch"].compiler.disable(apply)(operation, functions, *trees, **settings)
+    for name, function in functions.items():
+        if not callable(function):
+            raise DTypeError(f"`{name}` must be a function, not a {type(function).__name__}")
+    if current_trace.get() is not None:
+        return operation(*trees, **functions, **settings)
+
+    signature, keywords = Signature(operation, [*functions, *settings], ()), functions | settings
+    location, inputs = Locator().here(), list[Any]()
+    try:
+        signature.describe(trees, {}, inputs)
+        recording = record(Transformed(operation, signature, "unstable", None), trees, keywords, inputs)
+    except Error as error:
+        if location is not None and " --> " not in str(error):
+            error.args = (location.locate(str(error)),)
+        raise
+    options = {name: value for function in functions.values() for name, value in compile_options(function).items()}
+    # Equal programs from different code would point at each other's lines.
+    codes = [getattr(function, "__code__", None) for function in functions.values()]
+    results = compile_once(recording, options, _compiled, *codes, *options.items())(recording.sources)
+    return recording.fill(iter(results if type(results) is tuple else (results,)))
