@@ -24,7 +24,8 @@ pub(super) enum Function {
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Source {
     Walker(Walker),
-    Leaf(Vec<Piece>, Registers),
+    /// With whether it is a step of a loop, whose pieces hand values on.
+    Leaf(Vec<Piece>, Registers, bool),
 }
 
 /// Numbered functions. Equal leaves have one number.
@@ -43,7 +44,7 @@ impl Functions {
         let leaves = crew.map(ids, |&id| routines.get(id).schedule.leaves());
         for (&id, leaves) in ids.iter().zip(leaves) {
             for (variant, pieces) in leaves.into_iter().enumerate() {
-                let source = Source::Leaf(pieces, routines.get(id).schedule.registers);
+                let source = Source::Leaf(pieces, routines.get(id).schedule.registers, false);
                 self.numbers.insert(Function::Leaf(id, variant), self.sources.insert_full(source).0);
             }
         }
@@ -53,7 +54,9 @@ impl Functions {
         for (position, (pieces, registers)) in leaves.iter().enumerate() {
             self.numbers.insert(
                 Function::Joined(position),
-                self.sources.insert_full(Source::Leaf(pieces.clone(), *registers)).0,
+                self.sources
+                    .insert_full(Source::Leaf(pieces.clone(), *registers, pieces.iter().all(|piece| !piece.is_brief)))
+                    .0,
             );
         }
     }
@@ -95,15 +98,15 @@ impl Source {
     fn emit(&self, listing: Option<&mut Listing>) -> Result<Vec<u8>> {
         let function = match self {
             Self::Walker(walker) => walker.build()?,
-            Self::Leaf(pieces, registers) if registers.lanes * registers.size > 16 => {
-                let bytes = x86::emit(pieces, *registers)?;
+            Self::Leaf(pieces, registers, is_chain) if registers.lanes * registers.size > 16 => {
+                let bytes = x86::emit(pieces, *registers, *is_chain)?;
                 if let Some(listing) = listing {
                     let clif = "; emitted directly as x86-64\n".to_owned();
                     *listing = Listing { clif, assembly: x86::disassemble(&bytes) };
                 }
                 return Ok(bytes);
             }
-            Self::Leaf(pieces, registers) => portable::build(&leaf::generate(pieces, *registers)?)?,
+            Self::Leaf(pieces, registers, _) => portable::build(&leaf::generate(pieces, *registers)?)?,
         };
         clif::compile(function, listing)
     }

@@ -168,7 +168,7 @@ impl<'a> Builder<'a> {
         let (scratch, Machine { threads, limit, .. }) = (self.scratch(plan), self.machine);
         let workers = workers::fitting(scratch, threads, limit);
         let (record, bytes) = self.add_plan(plan, scratch, workers, reports_progress);
-        let has_groups = plan.loops().count() + plan.scans().count() < plan.steps.len().max(1);
+        let has_groups = plan.loops().count() < plan.steps.len().max(1);
         let in_loops = plan.loops().map(|repeated| repeated.at_once.max(workers::of_part(repeated, 0, threads)));
         self.table.workers = in_loops.chain(has_groups.then_some(workers)).fold(self.table.workers, usize::max);
         (record, plan.loops().map(Loop::end).fold(bytes, usize::max))

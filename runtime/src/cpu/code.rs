@@ -74,7 +74,7 @@ pub(super) fn is_profiled() -> bool {
 pub(super) fn install(functions: &[Vec<u8>], names: &[String]) -> Result<Installed> {
     let refused = |cause| Error::new(ErrorKind::Unsupported, format!("executable memory was refused: {cause}"));
     let room = |function: &Vec<u8>| function.len().next_multiple_of(ALIGNMENT);
-    let pages = Arc::new(Pages::take(functions.iter().map(room).sum()).map_err(refused)?);
+    let pages = Arc::new(Pages::take(functions.iter().map(room).sum::<usize>().max(ALIGNMENT)).map_err(refused)?);
     let (mut addresses, mut next) = (Vec::with_capacity(functions.len()), pages.start());
     for function in functions {
         // SAFETY: the pages are writable, ours alone, and have room for all the functions.

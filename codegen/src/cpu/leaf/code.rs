@@ -59,7 +59,7 @@ pub(in crate::cpu) enum Op {
     Broadcast(Address, usize),
     /// The second in the lanes whose bit is set, and the first in the others.
     Blend(Reg, Reg, u16),
-    /// Each lane takes the one that its four bits name. AVX-512 only.
+    /// Each lane takes the one that its four bits name. Not for 128-bit vectors.
     Permute(Reg, u64),
     /// With both cut into groups of `lanes`: their even groups in turn, or their odd ones.
     Interleave {
@@ -76,6 +76,10 @@ pub(in crate::cpu) enum Op {
     ShiftRight(Reg, u32),
     Compare(CompareOp, Reg, Reg),
     Select(Reg, Reg, Reg),
+    /// The third where the first compares so with the second, and else the fourth. AVX-512 only.
+    Choose(CompareOp, [Reg; 4]),
+    /// The second where that is NaN, and else the first. AVX-512 only.
+    KeepNan(Reg, Reg),
     /// From this type. Scalar code only.
     Convert(Reg, DType),
     /// A sine, cosine or tangent of an `f64`. Scalar code only.
@@ -96,6 +100,8 @@ impl Op {
             Self::ShiftRight(x, bits) => Self::ShiftRight(f(x), bits),
             Self::Compare(op, x, y) => Self::Compare(op, f(x), f(y)),
             Self::Select(mask, x, y) => Self::Select(f(mask), f(x), f(y)),
+            Self::Choose(op, arguments) => Self::Choose(op, arguments.map(f)),
+            Self::KeepNan(x, y) => Self::KeepNan(f(x), f(y)),
             Self::Convert(x, from) => Self::Convert(f(x), from),
             Self::Circular(op, x) => Self::Circular(op, f(x)),
         }

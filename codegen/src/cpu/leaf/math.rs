@@ -168,7 +168,7 @@ impl Recipe {
         let unit = f64::from(fraction_bits).exp2();
         let is_subnormal = self.is(t, x, CompareOp::Less, (1.0 - bias).exp2());
         let lifted = self.with(t, Multiply, x, unit);
-        let normal = self.op(t, Op::Select(is_subnormal, lifted, x));
+        let normal = self.select(t, is_subnormal, lifted, x);
 
         // x = 2^n (1 + f), with 1 + f from sqrt(1/2) to sqrt(2).
         let lowest = float_bits(FRAC_1_SQRT_2, t);

@@ -2,6 +2,7 @@
 
 pub(super) mod code;
 mod form;
+mod forward;
 mod generate;
 mod half;
 mod math;

@@ -56,7 +56,11 @@ pub(super) trait Emit {
             return Op::Arithmetic(op, x, y);
         }
         // The plain operation keeps a NaN in `y`. A full mask is itself a NaN.
-        let (plain, is_nan) = (self.apply(dtype, op, x, y), self.op(dtype, Op::Compare(CompareOp::NotEqual, x, x)));
+        let plain = self.apply(dtype, op, x, y);
+        if self.registers().has_masks() {
+            return Op::KeepNan(plain, x);
+        }
+        let is_nan = self.op(dtype, Op::Compare(CompareOp::NotEqual, x, x));
         if self.registers().lanes > 1 {
             Op::Arithmetic(Arithmetic::Or, plain, is_nan)
         } else {
@@ -104,7 +108,31 @@ impl Recipe {
             };
             values.push(recipe.value);
         }
+        recipe.drop_unused_steps();
         recipe
+    }
+
+    fn drop_unused_steps(&mut self) {
+        let mut is_used: Vec<bool> = (0..self.steps.len()).map(|step| step == self.value as usize).collect();
+        for (position, &(step, _)) in self.steps.iter().enumerate().rev() {
+            if let (Step::Compute(op), true) = (step, is_used[position]) {
+                op.map_arguments(|argument| {
+                    is_used[argument as usize] = true;
+                    argument
+                });
+            }
+        }
+        let mut positions = Vec::with_capacity(is_used.len());
+        for ((step, dtype), is_used) in std::mem::take(&mut self.steps).into_iter().zip(is_used) {
+            positions.push(self.steps.len() as Reg);
+            let step = if let Step::Compute(op) = step {
+                Step::Compute(op.map_arguments(|old| positions[old as usize]))
+            } else {
+                step
+            };
+            self.steps.extend(is_used.then_some((step, dtype)));
+        }
+        self.value = positions[self.value as usize];
     }
 
     /// The factors of the value, if it is a product of floats that a sum can take in one instruction.
@@ -121,6 +149,16 @@ impl Recipe {
     }
 
     pub fn select(&mut self, dtype: DType, mask: Reg, x: Reg, y: Reg) -> Reg {
+        let is_comparison = |step: Reg| matches!(self.steps[step as usize].0, Step::Compute(Op::Compare(..)));
+        match self.steps[mask as usize] {
+            _ if !self.registers.has_masks() => {}
+            (Step::Compute(Op::Compare(op, a, b)), compared) => return self.op(compared, Op::Choose(op, [a, b, x, y])),
+            (Step::Compute(Op::Arithmetic(Arithmetic::Or, a, b)), _) if is_comparison(a) && is_comparison(b) => {
+                let otherwise = self.select(dtype, b, x, y);
+                return self.select(dtype, a, x, otherwise);
+            }
+            _ => {}
+        }
         let is_zero = matches!(self.steps[y as usize].0, Step::Compute(Op::Constant(0)));
         self.op(
             dtype,

@@ -84,7 +84,7 @@ impl Generator<'_> {
                 };
                 self.code.instructions.push(Inst::Define(total, dtype, op));
                 // What was computed from the old total is stale.
-                if let Op::Arithmetic(Arithmetic::Or, ..) | Op::Select(..) = op {
+                if let Op::Arithmetic(Arithmetic::Or, ..) | Op::Select(..) | Op::KeepNan(..) = op {
                     self.known.retain(|(_, op), _| !matches!(*op, Op::Arithmetic(_, _, old) if old == total));
                 }
             }
@@ -103,7 +103,9 @@ impl Generator<'_> {
     /// A vector whose lane `i` combines all lanes of `values[i]`.
     fn combine_lanes(&mut self, values: &[Reg]) -> Reg {
         let (dtype, mut values) = (self.kernel.body.dtype(), values.to_vec());
-        for level in 0..self.width().ilog2() {
+        // The other lanes hold the identity.
+        let used: usize = self.piece.terms.step.iter().map(|&(_, points)| points).product();
+        for level in 0..used.max(values.len()).next_power_of_two().min(self.width()).ilog2() {
             let merge = |pair: &[Reg]| {
                 let [even, odd] = self.interleave(dtype, pair[0], pair[pair.len() - 1], 1 << level);
                 self.combine(self.kernel.combine, dtype, even, odd)

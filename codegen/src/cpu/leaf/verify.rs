@@ -4,7 +4,7 @@
 //! 2. A pointer is set before it is used.
 //! 3. A register is defined before it is used, and not inside a loop or condition that has ended.
 //! 4. A register that is used inside a later loop is a running total: one that is defined again.
-//! 5. Loads and stores stay within a vector's lanes. Only AVX-512 permutes, and only scalar code converts.
+//! 5. Loads and stores stay within a vector's lanes. An operation is one that the registers have.
 
 use super::code::{Address, Code, Inst, Op, Reg};
 use crate::kernel::{MAX_OPERANDS, ensure};
@@ -44,7 +44,11 @@ impl Code {
                         ensure!((1..=width).contains(&lanes), "{position} loads {lanes} lanes");
                         addresses.push(address);
                     }
-                    ensure!(!matches!(op, Op::Permute(..)) || self.registers.has_masks(), "{position} permutes");
+                    ensure!(!matches!(op, Op::Permute(..)) || width * self.registers.size > 16, "{position} permutes");
+                    ensure!(
+                        !matches!(op, Op::Choose(..) | Op::KeepNan(..)) || self.registers.has_masks(),
+                        "{position} needs masks"
+                    );
                     ensure!(!matches!(op, Op::Convert(..) | Op::Circular(..)) || width == 1, "{position} is scalar");
                 }
                 Inst::Store(reg, _, ref runs) => {

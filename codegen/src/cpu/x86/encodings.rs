@@ -8,9 +8,11 @@ use crate::cpu::leaf::code::Arithmetic;
 pub(super) type Pair = [Code; 2];
 
 pub(super) const LOAD: Pair = [VEX_Vmovups_ymm_ymmm256, EVEX_Vmovups_zmm_k1z_zmmm512];
+pub(super) const LOAD_32: Pair = [VEX_Vmovss_xmm_m32, EVEX_Vmovss_xmm_k1z_m32];
 pub(super) const LOAD_64: Pair = [VEX_Vmovsd_xmm_m64, EVEX_Vmovsd_xmm_k1z_m64];
 pub(super) const LOAD_128: Pair = [VEX_Vmovups_xmm_xmmm128, EVEX_Vmovups_xmm_k1z_xmmm128];
 pub(super) const STORE: Pair = [VEX_Vmovups_ymmm256_ymm, EVEX_Vmovups_zmmm512_k1z_zmm];
+pub(super) const PERMUTE: Pair = [VEX_Vpermps_ymm_ymm_ymmm256, EVEX_Vpermps_zmm_k1z_zmm_zmmm512b32];
 pub(super) const XOR: Pair = [VEX_Vxorps_ymm_ymm_ymmm256, EVEX_Vxorps_zmm_k1z_zmm_zmmm512b32];
 
 fn by_size(dtype: DType, four: Pair, eight: Pair) -> Pair {
@@ -114,6 +116,18 @@ pub(super) fn predicate(op: CompareOp) -> Option<u32> {
         CompareOp::Greater => 0x1e,
         _ => return None,
     })
+}
+
+pub(super) fn blend(dtype: DType) -> Code {
+    if dtype.size() == 4 { EVEX_Vblendmps_zmm_k1z_zmm_zmmm512b32 } else { EVEX_Vblendmpd_zmm_k1z_zmm_zmmm512b64 }
+}
+
+pub(super) fn fix_up(dtype: DType) -> Code {
+    if dtype.size() == 4 {
+        EVEX_Vfixupimmps_zmm_k1z_zmm_zmmm512b32_imm8_sae
+    } else {
+        EVEX_Vfixupimmpd_zmm_k1z_zmm_zmmm512b64_imm8_sae
+    }
 }
 
 pub(super) fn mask_to_vector(dtype: DType) -> Code {

@@ -53,8 +53,15 @@ struct Emitter<'a> {
     open: Option<Hole>,
 }
 
-pub(super) fn emit(pieces: &[Piece], registers: Registers) -> Result<Vec<u8>> {
-    let stencils = pieces.iter().map(|piece| stencil_for(piece, registers)).collect::<Result<Vec<_>>>()?;
+/// If the pieces are a chain, each may read what the one before has written.
+pub(super) fn emit(pieces: &[Piece], registers: Registers, is_chain: bool) -> Result<Vec<u8>> {
+    let stencils = if is_chain {
+        let mut code = super::leaf::generate(pieces, registers)?;
+        code.forward_stores();
+        vec![(emit_piece(&code, false)?.into(), Vec::new())]
+    } else {
+        pieces.iter().map(|piece| stencil_for(piece, registers)).collect::<Result<Vec<_>>>()?
+    };
     let pointers = pieces.iter().map(|piece| piece.kernel.operands.len()).fold(4, usize::max);
     let frame_bytes = stencils.iter().map(|(stencil, _)| stencil.frame_bytes).max().unwrap_or(0);
     let (mut assembler, saved) = (Assembler::new(registers.lanes * registers.size), &POINTERS[4..pointers]);

@@ -14,6 +14,7 @@ impl Emitter<'_> {
         let target = self.target(target, &[]);
         let (vector, low, memory) = (self.name(target), Register::XMM0 + target as u32, self.memory(address, 0));
         let instruction = match words {
+            1 => Instruction::with2(self.pick(encodings::LOAD_32), low, memory),
             2 => Instruction::with2(self.pick(encodings::LOAD_64), low, memory),
             4 => Instruction::with2(self.pick(encodings::LOAD_128), low, memory),
             8 => Instruction::with2(X::EVEX_Vmovups_ymm_k1z_ymmm256, Register::YMM0 + target as u32, memory),
@@ -48,6 +49,17 @@ impl Emitter<'_> {
     /// A masked store is the last choice: it is as slow as a whole one, which mostly straddles two lines.
     fn store_wide_part(&mut self, register: usize, address: Address, words: Range<usize>) {
         let vector = self.name(register);
+        let low = match (words.start, words.len()) {
+            (0, 1) => Some((X::EVEX_Vmovss_m32_k1_xmm, Register::XMM0)),
+            (0, 2) => Some((X::EVEX_Vmovsd_m64_k1_xmm, Register::XMM0)),
+            (0, 4) => Some((X::EVEX_Vmovups_xmmm128_k1z_xmm, Register::XMM0)),
+            (0, 8) => Some((X::EVEX_Vmovups_ymmm256_k1z_ymm, Register::YMM0)),
+            _ => None,
+        };
+        if let Some((code, first)) = low {
+            let memory = self.memory(address, 0);
+            return self.put(Instruction::with2(code, memory, first + register as u32));
+        }
         let extract = match (words.len(), words.start % words.len()) {
             (4, 0) => X::EVEX_Vextractf32x4_xmmm128_k1z_zmm_imm8,
             (8, 0) => X::EVEX_Vextractf32x8_ymmm256_k1z_zmm_imm8,

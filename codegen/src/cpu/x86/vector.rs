@@ -1,6 +1,6 @@
 //! Selects instructions for a leaf's vector operations.
 
-use einjit_ir::DType;
+use einjit_ir::{CompareOp, DType};
 use iced_x86::{Code as X, IcedError, Instruction, MemoryOperand, Register};
 
 use super::allocate::Home;
@@ -17,6 +17,10 @@ enum Source {
 
 /// The truth table of `if a { b } else { c }`.
 const SELECT_BITS: u32 = 0xca;
+/// The table with which `vfixupimm` takes a NaN from its source, and leaves any other lane as it is.
+const NAN_FROM_SOURCE: u64 = 0x22;
+/// The bit that turns a predicate into its opposite.
+const NEGATED: u32 = 4;
 
 impl Emitter<'_> {
     pub(super) fn is_wide(&self) -> bool {
@@ -233,6 +237,15 @@ impl Emitter<'_> {
                 }
             }
             Op::Select(mask, x, y) => self.select(target, mask, x, y),
+            Op::Choose(op, arguments) => self.choose(target, dtype, op, arguments),
+            Op::KeepNan(x, y) => {
+                self.find(x);
+                let (tested, plain) = (self.register(y), self.find(x));
+                let target = self.target(target, &[x]);
+                self.copy(target, plain);
+                let table = Source::Memory(Home::Constant(NAN_FROM_SOURCE, size));
+                self.binary_with(encodings::fix_up(dtype), self.name(target), tested, table, 0);
+            }
             Op::Convert(..) | Op::Circular(..) => self.put(Ok(Instruction::with(X::INVALID))),
         }
     }
@@ -281,13 +294,30 @@ impl Emitter<'_> {
         self.put(instruction);
     }
 
+    fn choose(&mut self, target: Reg, dtype: DType, op: CompareOp, [a, b, x, y]: [Reg; 4]) {
+        for value in [a, b, x, y] {
+            self.find(value);
+        }
+        let (otherwise, chosen) = self.commuted(y, x);
+        let (code, predicate) =
+            encodings::predicate(op).map_or((X::INVALID, 0), |bits| (encodings::compare(dtype)[1], bits));
+        let (first, second) = (self.register(a), self.source(b));
+        self.binary_with(code, Register::K1, first, second, if chosen == x { predicate } else { predicate ^ NEGATED });
+        let (target, otherwise, chosen) = self.operands(target, otherwise, chosen);
+        let blend = self.encode(encodings::blend(dtype), self.name(target), otherwise, chosen, None);
+        self.put(blend.map(|mut blend| {
+            blend.set_op_mask(Register::K1);
+            blend
+        }));
+    }
+
     fn permute(&mut self, target: Reg, x: Reg, order: u64) {
         let (source, per_lane) = (self.source(x), self.code.registers.size / 4);
         let target = self.target(target, &[]);
         let lane = |word: usize| (order >> (4 * (word / per_lane)) & 15) as usize;
         let indices = self.assembler.constant(|word| (lane(word) * per_lane + word % per_lane) as u32);
-        self.put(Instruction::with2(encodings::LOAD[1], self.name(target), indices));
-        self.binary(X::EVEX_Vpermps_zmm_k1z_zmm_zmmm512b32, target, target, source);
+        self.put(Instruction::with2(self.pick(encodings::LOAD), self.name(target), indices));
+        self.binary(self.pick(encodings::PERMUTE), target, target, source);
     }
 
     /// Interleaves groups of `words` 32-bit words.
