@@ -1,5 +1,6 @@
 """Running a program call by call on a backend's functions."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias
@@ -9,12 +10,14 @@ import numpy as np
 from .. import _native
 from .._arrays import as_readable
 from .._errors import DTypeError, InputError, InternalError
+from . import loops
 from .functions import Array, BackendFunctions, from_host
 
 Type: TypeAlias = tuple[str, list[int]]
 Run: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
 
 _TAKE_A_LIST = ("contract", "stack", "concat")
+_LOOPS = ("scan", "while_loop")
 _TAKE_INDICES = ("take", "take_along_axis", "scatter_add")
 
 
@@ -27,23 +30,21 @@ class Step(NamedTuple):
     dead: list[int]
 
 
-class Interpretation(Generic[Array]):
-    """The calls that compute a program's outputs, for inputs like the given ones."""
+Guard: TypeAlias = Callable[[Step, str, Array, Any], Array]
 
-    def __init__(self, functions: BackendFunctions[Array], program: _native.Program, inputs: Sequence[Array]) -> None:
-        self._functions = functions
-        self._specialized = Specialized(functions, program, inputs)
-        self._steps = [Step(*step) for step in self._specialized.native.steps()]
-        self._outputs = self._specialized.native.outputs
 
-    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        self._specialized.check(inputs)
-        with self._functions.context(inputs):
-            return self.run(inputs, self.guard)
+class Calls(Generic[Array]):
+    """The calls that compute the outputs of a program, or of a loop's step."""
 
-    def run(self, inputs: Sequence[Array], guard: Callable[[Step, str, Array, Any], Array]) -> list[Array]:
-        """`inputs` fit. `guard` makes the checks that depend on values, as `self.guard` does."""
-        functions, arrays = self._functions, dict[int, Array]()
+    def __init__(self, functions: BackendFunctions[Array], order: _native.CallOrder) -> None:
+        self._functions, self._order = functions, order
+        self._steps = [Step(*step) for step in order.steps()]
+        self._outputs = order.outputs
+        self.bodies = {x.value: Calls(functions, order.body(x.value)) for x in self._steps if x.method in _LOOPS}
+
+    def outputs(self, inputs: Sequence[Array], guard: Guard[Array] | None) -> list[Array]:
+        """`inputs` fit. `guard` makes the checks that depend on values, in place of `self.guard`."""
+        arrays, guard = dict[int, Any](), guard or self.guard
         for step in self._steps:
             operands = [arrays[operand] for operand in step.operands]
             for dead in step.dead:
@@ -55,17 +56,21 @@ class Interpretation(Generic[Array]):
                 continue
             with self._located(step):
                 arrays[step.value] = self._apply(step, operands, inputs)
-        return [functions.finish_output(arrays[output]) for output in self._outputs]
+        return [arrays[output] for output in self._outputs]
 
     def guard(self, step: Step, method: str, x: Array, argument: Any) -> Array:
         with self._located(step):
             checked: Array = getattr(self._functions, method)(x, argument)
             return checked
 
-    def _apply(self, step: Step, operands: list[Array], inputs: Sequence[Array]) -> Array:
-        result: Array
+    def _apply(self, step: Step, operands: list[Any], inputs: Sequence[Array]) -> Any:
+        """The value of a loop is the list of its results."""
+        if step.method in _LOOPS:
+            return self.bodies[step.value]._repeat(step, operands)
         if step.method == "input":
             result = inputs[step.attributes[0]]
+        elif step.method == "result":
+            result = operands[0][step.attributes[0]]
         elif step.method == "const":
             # A backend's results may share memory with it, and callers may write to those.
             result = from_host(self._functions, step.attributes[0].copy(), step.attributes[1])
@@ -78,13 +83,36 @@ class Interpretation(Generic[Array]):
             raise InternalError(f"the backend returned {dtype}{shape} in place of {step.type[0]}{step.type[1]}")
         return result
 
+    def _repeat(self, loop: Step, operands: list[Array]) -> list[Array]:
+        body = functools.partial(self.outputs, guard=None)
+        if loop.method == "while_loop":
+            return loops.while_loop(self._functions, body, operands, *loop.attributes)
+        types = {step.value: step.type for step in self._steps}
+        return loops.scan(self._functions, body, operands, [types[y] for y in self._outputs], *loop.attributes)
+
     @contextmanager
     def _located(self, step: Step) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            error.add_note(self._specialized.native.locate(step.value, f"in `{step.method}`"))
+            error.add_note(self._order.locate(step.value, f"in `{step.method}`"))
             raise
+
+
+class Interpretation(Calls[Array]):
+    """The calls that compute a program's outputs, for inputs like the given ones."""
+
+    def __init__(self, functions: BackendFunctions[Array], program: _native.Program, inputs: Sequence[Array]) -> None:
+        self._specialized = Specialized(functions, program, inputs)
+        super().__init__(functions, self._specialized.native)
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        self._specialized.check(inputs)
+        with self._functions.context(inputs):
+            return self.run(inputs, None)
+
+    def run(self, inputs: Sequence[Array], guard: Guard[Array] | None) -> list[Array]:
+        return [self._functions.finish_output(y) for y in self.outputs(inputs, guard)]
 
 
 class Specialized(Generic[Array]):

@@ -94,6 +94,9 @@ class TracingCompiler(ABC):
 
     def compile(self, program: _native.Program, inputs: Sequence[Any], /) -> Run[Any]:
         functions, calls = self.functions, Interpretation(self.functions, program, inputs)
+        if calls.bodies:
+            # A trace would unroll a scan, and could not tell when a `while_loop` ends.
+            return calls
         checks: list[tuple[Step, str, Any]] = []
 
         def traced(*inputs: Any) -> tuple[list[Any], list[Any]]:
