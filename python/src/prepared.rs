@@ -83,7 +83,7 @@ impl Prepared {
 
     /// Whether Ctrl-C can stop the next run midway.
     pub fn is_interruptible(&self) -> bool {
-        self.is_long.load(Relaxed)
+        self.is_long.load(Relaxed) || self.code.as_ref().is_some_and(|code| code.may_never_end())
     }
 
     /// # Safety

@@ -1,6 +1,6 @@
 //! What a trace has asked of its builder, kept so that it can be asked again for inputs of other shapes.
 //!
-//! Python can learn an extent only from a [`Value`](crate::builder::Value), which notes that here. So where those extents
+//! Python can learn an extent only from a [`Value`](builder::Value), which notes that here. So where those extents
 //! are the same, the function would make the same calls again, and need not run.
 
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use einjit_runtime::StandardFloats;
 use pyo3::intern;
 use pyo3::prelude::*;
 
+use crate::builder;
 use crate::errors::OrRaise;
 use crate::program::Program;
 
@@ -269,7 +270,7 @@ impl Template {
     }
 
     /// It has a batch at these axes of its inputs, and at the first of each output. `sized` is the first such input.
-    fn vmap(&self, py: Python<'_>, axes: Vec<Option<usize>>, sized: &crate::builder::Value) -> PyResult<Self> {
+    fn vmap(&self, py: Python<'_>, axes: Vec<Option<usize>>, sized: &builder::Value) -> PyResult<Self> {
         let size = axes.iter().flatten().next().map_or(0, |&axis| sized.shape[axis]);
         let program = Specialized::of(self.program.get().0.clone()).and_then(|known| known.vmap(&axes, size));
         Self::new(py, program.or_raise()?, Source::Batched(self.source.clone(), axes))
