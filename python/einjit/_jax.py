@@ -1,18 +1,18 @@
-"""JAX: arrays through DLPack, traced calls through XLA's foreign function interface, and reverse-mode autodiff."""
+"""JAX: arrays through DLPack, and traced calls through XLA's foreign function interface."""
 
 import functools
-import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
+from jax.interpreters import mlir
 
 from . import _native
 from ._adapter import Adapter, Types, as_numpy, digest
 from ._errors import DTypeError, UnsupportedError
+from ._jax_rules import Origin, bind, primitive, without_saved
 from ._progress import Progress
 
 _TARGET = "einjit_run"
@@ -96,15 +96,15 @@ def _uncommitted(array: jax.Array) -> jax.Array:
 def _run_traced(function: _native.Function, arrays: Sequence[jax.Array]) -> list[jax.Array]:
     """Under `shard_map`, an output varies over the axes of the mesh that its own sources vary over."""
     arrays, axes = [_gathered(x) for x in arrays], tuple(map(_varying_axes, arrays))
-    if not any(axes):
-        return _bind(function, frozenset(), arrays)
-    # A part could not name an operand that does not fit.
+    # A part or a batch could not name an operand that does not fit.
     _check_outputs(function, _types(arrays), jax.config.jax_enable_x64)
+    if not any(axes):
+        return bind(function, arrays)
     results: dict[int, jax.Array] = {}
     for part, varying, inputs, outputs in _parts(function, axes):
         # The gradient of this cast is the sum over the shards, which a replicated operand needs.
         operands = [_vary(arrays[position], varying - axes[position]) for position in inputs]
-        results.update(zip(outputs, _bind(part, varying, operands), strict=True))
+        results.update(zip(outputs, bind(part, operands), strict=True))
     return [results[position] for position in range(len(results))]
 
 
@@ -186,56 +186,28 @@ def _key(function: _native.Function) -> str:
     return key
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _differentiable(function: _native.Function, varying: _Axes, *arrays: jax.Array) -> list[jax.Array]:
-    """All of `arrays` and of the outputs vary over the same axes."""
-    outputs = _check_outputs(function, _types(arrays), jax.config.jax_enable_x64)
-    if varying:
-        outputs = [jax.typeof(_vary(jnp.zeros(y.shape, y.dtype), varying)) for y in outputs]
-    return list(jax.ffi.ffi_call(_TARGET, outputs, vmap_method="sequential")(*arrays, key=_key(function)))
+def _evaluate(*operands: Any, function: _native.Function, origin: Origin | None) -> Sequence[jax.Array]:
+    arrays = [jnp.asarray(x) for x in without_saved(operands, origin)]
+    is_on_one_device = arrays and all(len(x.devices()) == 1 for x in arrays)
+    return _run(function, arrays) if is_on_one_device else _staged(function, arrays)
 
 
-_staged = jax.jit(_differentiable, static_argnums=(0, 1))
+def _result_types(*operands: Any, function: _native.Function, origin: Origin | None) -> list[Any]:
+    """All operands and results vary over the same axes of a mesh."""
+    outputs = _check_outputs(function, _types(without_saved(operands, origin)), jax.config.jax_enable_x64)
+    if not operands:
+        return [jax.core.ShapedArray(y.shape, y.dtype) for y in outputs]
+    whole = operands[0].sharding.update(spec=jax.P())
+    return [operands[0].update(shape=y.shape, dtype=y.dtype, weak_type=False, sharding=whole) for y in outputs]
 
 
-def _bind(function: _native.Function, varying: _Axes, arrays: Sequence[jax.Array]) -> list[jax.Array]:
-    # Outside of `jit`, `shard_map` refuses a custom derivative that takes symbolic zeros.
-    call = _staged if jax.sharding.get_abstract_mesh().manual_axes else _differentiable
-    return list(call(function, varying, *arrays))
+def _lower(context: Any, *operands: Any, function: _native.Function, origin: Origin | None) -> Any:
+    context = context.replace(avals_in=without_saved(context.avals_in, origin))
+    return jax.ffi.ffi_lowering(_TARGET)(context, *without_saved(operands, origin), key=_key(function))
 
 
-def _run_alike(function: _native.Function, varying: _Axes, arrays: Sequence[jax.Array]) -> list[jax.Array]:
-    return _bind(function, varying, arrays) if varying else list(_run(function, arrays))
-
-
-def _forward(
-    function: _native.Function, varying: _Axes, *primals: CustomVJPPrimal
-) -> tuple[list[jax.Array], Callable[..., Any]]:
-    inputs = [primal.value for primal in primals]
-    wanted = [primal.perturbed and jnp.issubdtype(primal.value.dtype, jnp.inexact) for primal in primals]
-    if not any(wanted):
-        return _run_alike(function, varying, inputs), jax.tree_util.Partial(lambda _: (None,) * len(wanted))
-    forward, count, kept, constants = function.pullback(wanted)
-    results = _run_alike(forward, varying, inputs)
-    gradients = functools.partial(_gradients, function, varying, wanted, frozenset(constants))
-    return results[:count], jax.tree_util.Partial(gradients, [inputs[position] for position in kept] + results[count:])
-
-
-def _gradients(
-    function: _native.Function,
-    varying: _Axes,
-    wanted: Sequence[bool],
-    constants: frozenset[int],
-    saved: list[jax.Array],
-    cotangents: Sequence[Any],
-) -> tuple[jax.Array | None, ...]:
-    seeded = [position not in constants and not isinstance(g, SymbolicZero) for position, g in enumerate(cotangents)]
-    backward, given = function.backward(wanted, seeded)
-    if backward is None:
-        return (None,) * len(given)
-    gradients = iter(_run_alike(backward, varying, [*saved, *itertools.compress(cotangents, seeded)]))
-    return tuple(next(gradients) if is_given else None for is_given in given)
-
-
-_differentiable.defvjp(_forward, lambda _, __, gradients, cotangents: gradients(cotangents), symbolic_zeros=True)
+_staged = jax.jit(bind, static_argnums=0)
+primitive.def_impl(_evaluate)
+primitive.def_abstract_eval(_result_types)
+mlir.register_lowering(primitive, _lower)
 jax.ffi.register_ffi_target(_TARGET, _native.xla_handler(), platform="cpu")

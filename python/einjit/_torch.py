@@ -21,7 +21,7 @@ from . import _frameworks, _native
 from ._adapter import Adapter, Types, as_numpy, digest
 from ._errors import DTypeError, InputError, OutOfMemoryError, UnsupportedError
 from ._progress import Progress
-from ._torch_batches import Call, map_batch, map_legacy_batch
+from ._torch_batches import map_legacy_batch
 
 _NAMES = {
     getattr(torch, name): name
@@ -184,6 +184,18 @@ class _Dispatched(torch.autograd.function._SingleLevelFunction):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         _keep(ctx, inputs[0], inputs[1:], output)
+        if forward_ad._current_level >= 0:
+            ctx.save_for_forward(*inputs[1:], *output)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        """The saved values get tangents too, so that a backward pass can carry them on."""
+        forward, _, _, constants = ctx.function.pullback(ctx.wanted)
+        inputs, results = ctx.saved_tensors[: len(tangents)], ctx.saved_tensors[len(tangents) :]
+        return tuple(
+            None if position in constants else torch.zeros_like(results[position]) if t is None else t
+            for position, t in enumerate(_tangents(forward, inputs, tangents))
+        )
 
     backward = staticmethod(_Recorded.backward)
 
@@ -205,6 +217,18 @@ def _gradients(
     # Complex cotangents and gradients in PyTorch are the conjugates of einjit's.
     gradients = map(_conjugate, _run(backward, [*saved, *[_conjugate(g) for g in cotangents if g is not None]]))
     return [next(gradients) if is_given else None for is_given in given]
+
+
+def _tangents(
+    function: _native.Function, inputs: Sequence[Tensor], tangents: Sequence[Tensor | None]
+) -> list[Tensor | None]:
+    linear, kept, given = function.tangents([t is not None for t in tangents])
+    if linear is None:
+        return [None] * len(given)
+    # The tangent of a dual tensor may have a type of its own.
+    operands = [*inputs, *(t.to(x.dtype) for x, t in zip(inputs, tangents, strict=True) if t is not None)]
+    results = iter(_dispatch(linear, [operands[position] for position in kept]))
+    return [next(results) if is_given else None for is_given in given]
 
 
 def _conjugate(x: Tensor) -> Tensor:
@@ -250,32 +274,37 @@ def _empty_outputs(key: str, inputs: list[Tensor]) -> list[Tensor]:
 
 
 def _run_under_autograd(key: str, inputs: list[Tensor]) -> list[Tensor]:
-    """The dispatcher comes here for each level of `torch.func.grad`, and then for plain autograd."""
-    if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(x).tangent is not None for x in inputs):
-        raise UnsupportedError("einjit has no forward-mode derivatives; use reverse mode, such as torch.func.jacrev")
-    wanted = [x.requires_grad for x in inputs]
-    if not (torch.is_grad_enabled() and any(wanted)):
-        with torch._C._AutoDispatchBelowAutograd():
-            return _operator(key, inputs)
-    function = _function(key)
-    pullback = function.pullback(wanted)
-    with enable_single_level_autograd_function():
-        return list(_Dispatched.apply((function, wanted, pullback, None), *inputs)[: pullback[1]])
+    """The dispatcher comes here for each level of `torch.func.grad` or `jvp`, and then for plain autograd."""
+    function, duals = _function(key), [forward_ad.unpack_dual(x) for x in inputs]
+    if torch.is_grad_enabled() and any(x.requires_grad for x in inputs):
+        wanted = [x.requires_grad or dual.tangent is not None for x, dual in zip(inputs, duals, strict=True)]
+        pullback = function.pullback(wanted)
+        with enable_single_level_autograd_function():
+            return list(_Dispatched.apply((function, wanted, pullback, None), *inputs)[: pullback[1]])
+    with torch._C._AutoDispatchBelowAutograd():
+        outputs = _operator(key, inputs)
+    if all(dual.tangent is None for dual in duals):
+        return outputs
+    # Not through a node, within which forward mode is off for the levels further out too.
+    tangents = _tangents(function, [dual.primal for dual in duals], [dual.tangent for dual in duals])
+    return [y if t is None else forward_ad.make_dual(y, t) for y, t in zip(outputs, tangents, strict=True)]
 
 
 def _run_under_vmap(info: Any, axes: tuple[None, list[int | None]], key: str, inputs: list[Tensor]) -> Any:
-    outputs = map_batch(*_for_entries(key), inputs, axes[1], info.batch_size)
+    outputs = _run_batch(key, inputs, axes[1], int(info.batch_size))
     return outputs, [0] * len(outputs)
 
 
-def _for_entries(key: str) -> tuple[Call, Call]:
-    return functools.partial(_operator, key), functools.partial(_empty_outputs, key)
+def _run_batch(key: str, inputs: Sequence[Tensor], axes: Sequence[int | None], size: int) -> list[Tensor]:
+    return _dispatch(_function(key).batched(axes, size), inputs)
 
 
 torch.library.define("einjit::run", "(str key, Tensor[] inputs) -> Tensor[]")
 _operator: Callable[[str, list[Tensor]], list[Tensor]] = torch.ops.einjit.run.default
 torch.library.impl("einjit::run", "default", lambda key, inputs: _launch(_function(key), inputs))
 torch.library.impl("einjit::run", "Autograd", _run_under_autograd)
-torch.library.impl("einjit::run", "Batched", lambda key, inputs: map_legacy_batch(*_for_entries(key), inputs))
+torch.library.impl(
+    "einjit::run", "Batched", lambda key, inputs: map_legacy_batch(functools.partial(_run_batch, key), inputs)
+)
 torch.library.register_fake("einjit::run", _empty_outputs)
 torch.library.register_vmap("einjit::run", _run_under_vmap)

@@ -28,7 +28,12 @@ def derivatives(f):
     def penalty(x, w):
         return sum((g * g).sum() for g in jax.grad(loss, (0, 1))(x, w))
 
-    return jax.jit(lambda x, w: [f(x, w), jax.grad(loss, 1)(x, w), jax.grad(penalty, (0, 1))(x, w)])(X, W)
+    def tangents(x, w):
+        return jax.jvp(f, (x, w), (x + 1, w - 1))[1]
+
+    return jax.jit(lambda x, w: [f(x, w), jax.grad(loss, 1)(x, w), jax.grad(penalty, (0, 1))(x, w), tangents(x, w)])(
+        X, W
+    )
 
 
 def product(x, w):

@@ -108,6 +108,14 @@ def test_transformations_compose() -> None:
             jax.vmap(jax.grad(function, 1), (0, None))(x, w),
             jax.jacrev(jax.jacrev(function))(x[0], w),
             jax.grad(jax.jit(jax.checkpoint(chain)))(w),
+            jax.jacfwd(chain)(w / 4),
+            jax.hessian(function, (0, 1))(x[0], w),
+            jax.jacrev(jax.jacfwd(function))(x[0], w),
+            jax.jacfwd(jax.jacfwd(function))(x[0], w),
+            jax.grad(lambda w: jax.vmap(function, (1, None))(x.T, w).sum())(w),
+            jax.linear_transpose(lambda v: einsum("i,ij->j", v, w), x[0])(x[1]),
+            jax.linear_transpose(jax.vmap(jax.linearize(lambda v: function(v, w), x[0])[1]), x)(x[:, 0]),
+            jax.vmap(function, (0, None))(x[:0], w),
         ]
 
     run = jax.jit(derivatives, static_argnums=0)

@@ -116,7 +116,6 @@ def test_keywords() -> None:
         (lambda x: einjit.compile(MODEL, model_inputs())(model_inputs()[:1]), einjit.InputError, "wrong number"),
         (lambda x: einjit.compile(MODEL, model_inputs())(model_inputs(6)), einjit.InputError, r"\[6, 3\]"),
         (lambda x: einjit.compile(MODEL, model_inputs(2))(model_inputs(2)), einjit.IndexRangeError, "index 2"),
-        (lambda x: torch.func.jvp(lambda x: einjit.einsum("ij", x), (x,), (x,)), einjit.UnsupportedError, "forward"),
     ],
 )
 def test_errors(call: Callable[[torch.Tensor], Any], error: type[Exception], words: str) -> None:

@@ -105,6 +105,18 @@ def third_derivative(f):
     return y
 
 
+def dual(f, x, w):
+    with forward_ad.dual_level():
+        return f(x, w), *forward_ad.unpack_dual(f(forward_ad.make_dual(x, X + 1), w))
+
+
+def tangent_of_a_gradient(f):
+    x, w = leaves(X, W)
+    with forward_ad.dual_level():
+        (gradient,) = torch.autograd.grad(loss_of(f)(forward_ad.make_dual(x.detach(), X + 1), w), w)
+        return tuple(forward_ad.unpack_dual(gradient))
+
+
 USES = {
     "make_fx": lambda f: gradients(make_fx(f)(X + 1, W + 1)),
     "make_fx with gradients": lambda f: gradients(make_fx(f)(*leaves(X + 1, W + 1))),
@@ -125,6 +137,17 @@ USES = {
     "vectorized jacobian": lambda f: jacobian(f, (X, W), vectorize=True),
     "vectorized hessian": lambda f: hessian(loss_of(f), (X, W), vectorize=True),
     "through a vectorized jacobian": second_derivative_of_a_batched_gradient,
+    "jvp": lambda f: func.jvp(f, (X, W), (X + 1, W - 1)),
+    "jvp of vmap": lambda f: func.jvp(lambda x: func.vmap(f, (0, None))(x, W), (X[None],), (X[None] + 1,)),
+    "jacfwd": lambda f: func.jacfwd(f, (0, 1))(X, W),
+    "jacfwd of jacfwd": lambda f: func.jacfwd(func.jacfwd(loss_of(f)), 1)(X, W),
+    "jacrev of jacfwd": lambda f: func.jacrev(func.jacfwd(loss_of(f)), 1)(X, W),
+    "hessian": lambda f: func.hessian(loss_of(f), (0, 1))(X, W),
+    "make_fx of jvp": lambda f: make_fx(lambda x, w: func.jvp(f, (x, w), (x, w)))(X + 1, W + 1)(X, W),
+    "dual tensors": lambda f: dual(f, X, W),
+    "gradient of a tangent": lambda f: gradients(lambda x, w: dual(loss_of(f), x, w)[2]),
+    "tangent of a gradient": tangent_of_a_gradient,
+    "vectorized forward jacobian": lambda f: jacobian(f, (X, W), vectorize=True, strategy="forward-mode"),
     "third derivative": third_derivative,
     "output changed in place": lambda f: [gradients(g := lambda x, w: f(x, w).mul_(2)), func.grad(loss_of(g))(X, W)],
     "checkpoint": lambda f: gradients(lambda x, w: checkpoint(f, x, w, use_reentrant=False)),
@@ -180,8 +203,8 @@ def test_second_derivatives_pass_through_the_saved_values(stability):
         return chain, einjit.logsumexp(x @ w, 1), einjit.exp(x), x
 
     inputs = leaves(X + 1, W + 1)
-    assert gradcheck(outputs, inputs, check_batched_grad=True)
-    assert gradgradcheck(outputs, inputs, check_batched_grad=True)
+    assert gradcheck(outputs, inputs, check_batched_grad=True, check_forward_ad=True, check_batched_forward_grad=True)
+    assert gradgradcheck(outputs, inputs, check_batched_grad=True, check_fwd_over_rev=True)
 
 
 def test_an_input_that_adds_nothing_gets_zeros():
@@ -195,16 +218,6 @@ def test_only_what_the_backward_program_reads_is_saved():
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
         einjit.jit(layer)(*leaves(X), W)
     assert_close(saved, [W, torch.tanh(X @ W)])
-
-
-def test_forward_mode_is_refused_only_where_there_is_a_tangent(pair):
-    ours, theirs = pair
-    with pytest.raises(einjit.UnsupportedError, match="forward-mode"):
-        func.hessian(loss_of(ours))(X, W)
-    with forward_ad.dual_level():
-        assert_close(ours(X, W), theirs(X, W))
-        with pytest.raises(einjit.UnsupportedError, match="forward-mode"):
-            ours(forward_ad.make_dual(X, X), W)
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/stat"), reason="only Linux tells a process that it is a fork")
