@@ -74,7 +74,7 @@ def reuse_a_buffer(x: Any) -> Any:
         (lambda x: x.astype("f8,,"), einjit.DTypeError, "dtype: "),
         (lambda x: x[:, :1] @ x, einjit.InputError, "equal inner extents"),
         (lambda x: x // 2, einjit.UnsupportedError, "`//` does not take"),
-        (lambda x: x.cumsum(), einjit.UnsupportedError, "`.cumsum` does not work"),
+        (lambda x: x.argsort(), einjit.UnsupportedError, "`.argsort` does not work"),
         (lambda x: x.sum(dim=1), einjit.DTypeError, "`.sum` of a traced array .* 'dim'"),
         (lambda x: einjit.sum(x, dim=1), einjit.DTypeError, "einjit.sum .* 'dim'"),
         (lambda x: np.linalg.cholesky(x), einjit.UnsupportedError, "np.linalg.cholesky does not take"),

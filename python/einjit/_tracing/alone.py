@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import DTypeError, Error
-from .._frameworks import current_trace
+from .._frameworks import adapter_for, current_trace
 from .._native import Compiled
 from .cache import Cache
 from .jit import compile_options
@@ -35,7 +35,10 @@ def apply(operation: Callable[..., Any], functions: dict[str, Any], *trees: Any,
     location, inputs = Locator().here(), list[Any]()
     try:
         signature.describe(trees, {}, inputs)
-        recording = record(Transformed(operation, signature, "unstable", None), trees, keywords, inputs)
+        traced = Transformed(operation, signature, "unstable", None)
+        recording = record(traced, trees, keywords, inputs)
+        if not _has_framework(inputs) and _has_framework(recording.sources):
+            recording = record(traced, trees, keywords, inputs, recording.sources)
     except Error as error:
         if location is not None and " --> " not in str(error):
             error.args = (location.locate(str(error)),)
@@ -45,3 +48,8 @@ def apply(operation: Callable[..., Any], functions: dict[str, Any], *trees: Any,
     codes = [getattr(function, "__code__", None) for function in functions.values()]
     results = compile_once(recording, options, _compiled, *codes, *options.items())(recording.sources)
     return recording.fill(iter(results if type(results) is tuple else (results,)))
+
+
+def _has_framework(arrays: list[Any]) -> bool:
+    """What a function reads from outside is as much an argument here as the rest, so it may decide the library."""
+    return any(adapter_for(type(x)) is not None for x in arrays)

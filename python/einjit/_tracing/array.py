@@ -221,7 +221,13 @@ class TracedArray(Symbol):
             "use `einjit.where` and einjit's other operations, or name the argument in `static=`"
         )
 
-    __array__ = __bool__ = __complex__ = __float__ = __index__ = __int__ = item = tolist = _refuse_value
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise DTypeError(
+            "a traced array has no values yet, so NumPy cannot convert it or index a plain array with it; "
+            "use `einjit.take(array, indices, axis)` and einjit's other operations, or name the argument in `static=`"
+        )
+
+    __bool__ = __complex__ = __float__ = __index__ = __int__ = item = tolist = _refuse_value
 
     def __repr__(self) -> str:
         return f"<einjit.TracedArray {self._held.dtype}{list(self._held.shape)}>"

@@ -10,7 +10,7 @@ from . import operations as ops
 from .jit import Jitted
 from .locations import enter
 from .signature import Signature
-from .symbols import Symbol
+from .symbols import Kind, Symbol
 from .trace import Trace, current
 from .trees import is_container, leaves, outline, paired, refill, replace_leaves
 
@@ -19,8 +19,8 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> J
     """Makes a function for a whole batch from one for a single entry. The result is a jitted function.
 
     `in_axes` is the axis that has the batch in every argument, or a tuple with one for each positional argument. None
-    stands for an argument that all entries share, and a container gives an axis for each of its items. Keyword
-    arguments have the batch first. `out_axes` says in the same way where the results have it.
+    stands for an argument that all entries share, and a container gives an axis for each of its items. Arrays
+    passed by keyword have the batch first. `out_axes` says in the same way where the results have it.
     """
     if not callable(function):
         raise DTypeError(f"expected a function, not a {type(function).__name__}")
@@ -52,7 +52,7 @@ class _Mapped:
         def entry(name: str, tree: Any, axes: Any) -> Any:
             stand_ins = []
             for path, x, axis in _axes_of_leaves(tree, axes, name, "in_axes"):
-                if isinstance(x, Symbol):
+                if isinstance(x, Symbol) and not (name in kwargs and x._kind is Kind.NUMBER):
                     if axis is not None:
                         axis = _from_start(axis, x._held.ndim, path)
                         mapped[len(inner.sources)] = path, axis
@@ -117,7 +117,7 @@ def _read_axes(axes: Any, what: str) -> Any:
 
 def _axes_of_leaves(tree: Any, axes: Any, name: str, what: str) -> Iterator[tuple[str, Any, int | None]]:
     """The `leaves` of `tree`, each with its axis. One axis may stand for a whole container."""
-    found = {}
+    found: dict[str, int | None] = {}
     for path, axis, part in paired(axes, tree, name):
         if is_container(axis):
             raise InputError(f"`{path}` is {outline(part)}, but `{what}` has {outline(axis)} for it")

@@ -95,6 +95,8 @@ def _trace_step(step: Callable[[Any, Any], Any], init: Any, xs: Any) -> _Step:
     """A Python number takes the type that a step gives it, and then the step is traced again."""
     outer = current()
     carries, rows = _lift(outer, init, "init"), _lift(outer, xs, "xs")
+    # As in JAX, a bool is an array from the start, whose `~` is not that of Python's integers.
+    carries = [(path, ops.cast(x, "bool") if x._held.dtype == "bool" else x) for path, x in carries]
     for path, x in rows:
         if not x._held.ndim:
             raise InputError(f"`{path}` has no axes, so a scan cannot take its rows")
@@ -111,7 +113,7 @@ def _trace_step(step: Callable[[Any, Any], Any], init: Any, xs: Any) -> _Step:
             break
         carries = promoted
     with inner:
-        after = [_fitted(path, *pair) for (path, _), *pair in zip(carries, before, after, strict=True)]
+        after = [_fitted(path, old, new) for (path, _), old, new in zip(carries, before, after, strict=True)]
     kinds = [*(x._kind for _, x in carries), *(x._kind.of_stack for x in ys)]
     return _Step(inner.finish_body(after + ys), inner.sources, carries, y, kinds)
 

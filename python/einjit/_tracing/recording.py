@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,12 +33,14 @@ class Recording(NamedTuple):
     """Whether the template may be tried on other shapes."""
 
 
-def record(traced: Transformed, args: Args, kwargs: Kwargs, inputs: list[Any]) -> Recording:
-    """Traces with the meaning of the library that `inputs` come from.
+def record(traced: Transformed, args: Args, kwargs: Kwargs, inputs: list[Any], others: Sequence[Any] = ()) -> Recording:
+    """Traces with the meaning of the library that `inputs` come from, or any of the `others`.
 
     A function that would raise on PyTorch's tensors may have been written for NumPy's methods, and then gets those.
     """
-    tensor, array = (_first(inputs, module, base) for module, base in (("torch", "Tensor"), ("jax", "Array")))
+    tensor, array = (
+        _first([*inputs, *others], module, base) for module, base in (("torch", "Tensor"), ("jax", "Array"))
+    )
     if tensor is None:
         dialect = NumPyDialect() if array is None else _load("jax_dialect").JaxDialect()
         return _Attempt(traced, dialect, args, kwargs, inputs).run()

@@ -32,6 +32,10 @@ def _is_void(tangent: Any) -> bool:
     return getattr(getattr(tangent, "dtype", None), "itemsize", 1) == 0
 
 
+def _is_data(leaf: Any) -> bool:
+    return is_input(leaf) or type(leaf) is complex
+
+
 def _jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...], *, function: Callable[..., Any]) -> tuple[Any, Any]:
     outer, directions = current(), dict[str, Any]()
     if outer.is_stabilized:
@@ -39,13 +43,13 @@ def _jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...], *, function: Calla
     for path, tangent, primal in paired(tangents, primals, ""):
         if tangent is not None and (is_container(tangent) or is_container(primal)):
             raise DTypeError(f"`primals{path}` is {outline(primal)}, but `tangents{path}` is {outline(tangent)}")
-        if tangent is not None and is_input(primal) and category(outer.lift(primal)._held.dtype) in (float, complex):
+        if tangent is not None and _is_data(primal) and category(outer.lift(primal)._held.dtype) in (float, complex):
             directions[path] = _fitted(outer.lift(tangent), outer.lift(primal), path)
 
     inner, signature, stand_ins, moving = outer.nested(), Signature(function, (), ()), [], {}
     for at, argument in enumerate(primals):
         for path, x in leaves(argument, f"[{at}]"):
-            stand_ins.append(inner.declare(outer.lift(x), signature.name(at)) if is_input(x) else x)
+            stand_ins.append(inner.declare(outer.lift(x), signature.name(at)) if _is_data(x) else x)
             if path in directions:
                 moving[inner.name_of(stand_ins[-1])] = directions[path]
     with inner:
@@ -53,8 +57,12 @@ def _jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...], *, function: Calla
     outputs = [inner.lift(y) for _, y in leaves(result, "")]
     if not outputs:
         return result, result
-    template = inner.finish(outputs).jvp(list(moving))
-    results = outer.inline(template, [*inner.sources, *moving.values()], [y._kind for y in outputs] * 2)
+    template, kinds = inner.finish(outputs), [y._kind for y in outputs]
+    if moving:
+        results = outer.inline(template.jvp(list(moving)), [*inner.sources, *moving.values()], kinds * 2)
+    else:
+        results = outer.inline(template, inner.sources, kinds)
+        results += [ops.full_like(y, 0) for y in results]
     return refill(result, results), refill(result, results[len(outputs) :])
 
 
