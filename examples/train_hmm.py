@@ -13,18 +13,21 @@ STATES, SYMBOLS, LENGTH, SEQUENCES = 8, 20, 100, 64
 
 def model() -> einjit.Program:
     """The mean log-likelihood of a sequence, by the forward algorithm in ordinary arithmetic."""
-    lines = [
-        f"input symbols: i64[{LENGTH}, sequences]",
-        "param start: f32[states]",
-        "param transition: f32[states, states]",
-        "param emission: f32[alphabet, states]",
-        "move = softmax(transition, axis=1)",
-        "seen = take(softmax(emission, axis=0), symbols, axis=0)",
-        "alpha = softmax(start, axis=0) * select(seen, axis=0, index=0)",
-        *(f'alpha = einsum("bi,ij->bj", alpha, move) * select(seen, axis=0, index={t})' for t in range(1, LENGTH)),
-        f"output log_likelihood = sum(log(sum(alpha, axis=1))) / {SEQUENCES}",
-    ]
-    return einjit.Program.parse("\n".join(lines))
+    return einjit.Program.parse(f"""
+input symbols: i64[time, sequences]
+param start: f32[states]
+param transition: f32[states, states]
+param emission: f32[alphabet, states]
+move = softmax(transition, axis=1)
+emit = softmax(emission, axis=0)
+
+def step(alpha, symbol):
+    return einsum("bi,ij->bj", alpha, move) * take(emit, symbol, axis=0), None
+
+first = softmax(start, axis=0) * take(emit, select(symbols, axis=0, index=0), axis=0)
+alpha, _ = scan(step, first, slice(symbols, 1, None, axis=0))
+output log_likelihood = sum(log(sum(alpha, axis=1))) / {SEQUENCES}
+""")
 
 
 def sequences(random: np.random.Generator) -> Array:
