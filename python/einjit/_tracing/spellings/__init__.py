@@ -1,0 +1,1 @@
+"""What NumPy, SciPy and the array API standard call each operation, in one table that is filled on first use."""
