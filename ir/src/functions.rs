@@ -167,6 +167,7 @@ const SLICE: &[Parameter] = &[
     Parameter { name: "start", kind: Kind::Integer, presence: Presence::Nullable },
     Parameter { name: "stop", kind: Kind::Integer, presence: Presence::Nullable },
     AXIS,
+    optional("step", Kind::Integer),
 ];
 
 /// The functions that have parameters of their own. They come before the rows of the operation table.
@@ -201,7 +202,18 @@ const FUNCTIONS: &[Function] = &[
     row("select", &[X, AXIS, required("index", Kind::Integer)], |b, a| {
         b.select(a[0].array(), a[1].integer(), a[2].integer())
     }),
-    row("slice", SLICE, |b, a| b.slice(a[0].array(), a[1].integer(), a[2].integer_or(i64::MAX), a[3].integer())),
+    row("slice", SLICE, |b, a| {
+        b.slice_by(a[0].array(), a[1].any_integer(), a[2].any_integer(), a[4].integer_or(1), a[3].integer())
+    }),
+    row("flip", &[X, AXIS], |b, a| b.flip(a[0].array(), a[1].integer())),
+    row("sliding_window_view", &[X, required("size", Kind::Integer), AXIS], |b, a| {
+        b.sliding_window_view(a[0].array(), a[1].integer(), a[2].integer())
+    }),
+    row("bitcast", &[X, required("dtype", Kind::DType)], |b, a| {
+        b.bitcast(a[0].array(), a[1].dtype().expect("it is required"))
+    }),
+    row("imag", &[X], |b, a| b.imag(a[0].array())),
+    row("complex", &PAIR, |b, a| b.complex(a[0].operand(), a[1].operand())),
     row("non_negative", &[X, required("name", Kind::Text)], |b, a| {
         b.push(Op::NonNegative { name: a[1].text().into() }, &[a[0].array()])
     }),

@@ -236,6 +236,16 @@ pub trait BackendFunctions: Send + Sync + 'static {
         Self::Array::from_tensor(&interpreter::binary(BinaryOp::Power, &x.to_tensor()?, &y.to_tensor()?)?)
     }
 
+    /// A quotient, a remainder or an operation on bits, with broadcasting. By default computed on the host.
+    fn whole_number_operation(&self, op: BinaryOp, x: &Self::Array, y: &Self::Array) -> Result<Self::Array> {
+        Self::Array::from_tensor(&interpreter::binary(op, &x.to_tensor()?, &y.to_tensor()?)?)
+    }
+
+    /// The bytes of `x` as an array of this type and shape. By default read on the host.
+    fn bitcast(&self, x: &Self::Array, dtype: DType, shape: &[usize]) -> Result<Self::Array> {
+        Self::Array::from_tensor(&Tensor::from_bytes(dtype, &x.to_tensor()?.to_bytes()?, shape)?)
+    }
+
     /// `x`, or an error that quotes `name` if an entry is negative. By default checked on the host.
     fn non_negative(&self, x: &Self::Array, name: &str) -> Result<Self::Array> {
         interpreter::check_non_negative(&x.to_tensor()?, name)?;

@@ -159,6 +159,20 @@ fn apply<F: BackendFunctions>(
         (Op::Binary(BinaryOp::ChainMultiply), [x, y]) => functions.chain_multiply(x, y),
         (Op::Binary(BinaryOp::ChainDivide), [x, y]) => functions.chain_divide(x, y),
         (Op::Binary(BinaryOp::Power), [x, y]) => functions.pow(x, y),
+        (Op::Binary(op), [x, y]) => functions.whole_number_operation(*op, x, y),
+        (Op::Bitcast(dtype), [x]) => functions.bitcast(x, *dtype, shape),
+        (&Op::Stride { axis, step }, [x]) => {
+            let first = if step < 0 { x.shape()[axis] as i64 - 1 } else { 0 };
+            let indices = (0..shape[axis] as i64).map(|index| first + index * step).collect();
+            functions.take(x, &F::Array::from_tensor(&Tensor::from_vec(indices, &[shape[axis]])?)?, axis)
+        }
+        (&Op::Windows { axis, size }, [x]) => {
+            let positions = Tensor::from_vec((0..=x.shape()[axis] as i64).collect(), &[x.shape()[axis] + 1])?;
+            let indices = positions.strided(0, &[shape[axis], size], &[1, 1])?.to_row_major()?;
+            let taken = functions.take(x, &F::Array::from_tensor(&indices)?, axis)?;
+            let axes: Vec<usize> = (0..shape.len()).filter(|&own| own != axis + 1).chain([axis + 1]).collect();
+            functions.transpose(&taken, &axes)
+        }
         (Op::Compare(op), [x, y]) => functions.compare(*op, x, y),
         (Op::Where, [condition, x, y]) => functions.where_(condition, x, y),
         (Op::Cast(dtype), [x]) => functions.cast(x, *dtype),

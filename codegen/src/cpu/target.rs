@@ -127,10 +127,14 @@ fn lane_size(body: &Body) -> Option<usize> {
         Node::Read(_) => dtype.size() == size,
         Node::Unary(Unary::Sin | Unary::Cos | Unary::Tan, _) => false,
         Node::Compare(_, x, _) => body.nodes()[x].1.is_float(),
-        Node::Cast(_) => false,
+        Node::Cast(_) | Node::Binary(Binary::Fmod, ..) => false,
         _ if dtype == DType::Bool => true,
         _ if dtype.is_float() => dtype.size() == size,
         Node::Constant(_) | Node::Select(..) | Node::Binary(Binary::Add | Binary::Subtract, ..) => dtype.size() == size,
+        Node::Unary(Unary::Bits, _) | Node::Binary(Binary::And | Binary::Or | Binary::Xor, ..) => dtype.size() == size,
+        Node::Binary(Binary::ShiftLeft | Binary::ShiftRight, _, count) => {
+            dtype.size() == size && matches!(body.nodes()[count].0, Node::Constant(_))
+        }
         Node::Binary(Binary::Multiply, ..) => dtype.size() == 4 && size == 4,
         _ => false,
     };

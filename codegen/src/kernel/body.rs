@@ -19,9 +19,11 @@ pub(crate) enum Unary {
     Sin,
     Cos,
     Tan,
+    /// The same bits in the node's own type.
+    Bits,
 }
 
-/// On `bool`, `Add` and `Max` are or; `Multiply` and `Min` are and.
+/// On `bool`, `Add` and `Max` are or; `Multiply` and `Min` are and. An integer's divisor is neither 0 nor -1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Binary {
     Add,
@@ -30,6 +32,15 @@ pub(crate) enum Binary {
     Divide,
     Max,
     Min,
+    /// Of floats, as in C.
+    Fmod,
+    /// These are of integers.
+    And,
+    Or,
+    Xor,
+    /// By any count, as in NumPy.
+    ShiftLeft,
+    ShiftRight,
 }
 
 /// One step of a body. `f16` and `bf16` are only read, cast and returned, and no type is complex.
@@ -109,7 +120,8 @@ impl Body {
     /// Roughly how many vector instructions one evaluation takes, loads aside.
     pub fn cost(&self) -> u32 {
         let cost = |&(node, _): &(Node, DType)| match node {
-            Node::Read(_) | Node::Constant(_) => 0,
+            Node::Read(_) | Node::Constant(_) | Node::Unary(Unary::Bits, _) => 0,
+            Node::Binary(Binary::Fmod, ..) => 80,
             Node::Unary(Unary::Sin | Unary::Cos | Unary::Tan, _) => 80,
             Node::Unary(Unary::Exp, _) => 16,
             Node::Unary(Unary::Log | Unary::Tanh, _) => 30,

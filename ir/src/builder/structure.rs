@@ -2,7 +2,7 @@
 
 use super::{Builder, Operand};
 use crate::types::counted;
-use crate::{Axes, Extent, Op, Result, Value};
+use crate::{Axes, Constant, DType, Extent, Literal, Op, Result, Value};
 
 impl Builder {
     /// The same elements, row-major, in another shape. One extent may be [`Extent::Inferred`].
@@ -60,6 +60,71 @@ impl Builder {
     /// The positions `start..stop` along `axis`, with Python's negative and clamped bounds.
     pub fn slice(&mut self, x: Value, start: i64, stop: i64, axis: i64) -> Result<Value> {
         self.push(Op::Slice { axis: self.axis(x, axis)?, start, stop }, &[x])
+    }
+
+    /// Python's `start:stop:step` along `axis`.
+    pub fn slice_by(&mut self, x: Value, start: Option<i64>, stop: Option<i64>, step: i64, axis: i64) -> Result<Value> {
+        if step != 1 && (start, stop) == (None, None) {
+            return self.push(Op::Stride { axis: self.axis(x, axis)?, step }, &[x]);
+        } else if step < 0 {
+            let flipped = self.flip(x, axis)?;
+            return self.slice_by(
+                flipped,
+                start.map(|start| !start),
+                stop.map(|stop| !stop),
+                step.saturating_neg(),
+                axis,
+            );
+        }
+        let part = self.slice(x, start.unwrap_or(0), stop.unwrap_or(i64::MAX), axis)?;
+        if step == 1 { Ok(part) } else { self.slice_by(part, None, None, step, axis) }
+    }
+
+    /// `x` from last to first along `axis`.
+    pub fn flip(&mut self, x: Value, axis: i64) -> Result<Value> {
+        self.slice_by(x, None, None, -1, axis)
+    }
+
+    /// Each run of `size` entries along `axis`. A run goes along a new last axis.
+    pub fn sliding_window_view(&mut self, x: Value, size: i64, axis: i64) -> Result<Value> {
+        match usize::try_from(size) {
+            Ok(size) => self.push(Op::Windows { axis: self.axis(x, axis)?, size }, &[x]),
+            Err(_) => self.refuse(&[x], format!("a window cannot have {size} entries")),
+        }
+    }
+
+    /// The bytes of `x` as another type; see [`Op::Bitcast`].
+    pub fn bitcast(&mut self, x: Value, dtype: DType) -> Result<Value> {
+        if self.checked_ty(x)?.dtype == dtype { Ok(x) } else { self.push(Op::Bitcast(dtype), &[x]) }
+    }
+
+    /// The imaginary part, which is zero for a real `x`.
+    pub fn imag(&mut self, x: Value) -> Result<Value> {
+        let dtype = self.checked_ty(x)?.dtype;
+        if !dtype.is_complex() {
+            let never = self.constant(Constant::scalar(Literal::Bool(false), DType::Bool));
+            return self.where_(never, x, Literal::Bool(false));
+        }
+        let parts = self.bitcast(x, dtype.real())?;
+        self.select(parts, -1, 1)
+    }
+
+    /// The complex numbers with these parts, which broadcast.
+    pub fn complex(&mut self, real: impl Into<Operand>, imaginary: impl Into<Operand>) -> Result<Value> {
+        let parts = [real.into(), imaginary.into()];
+        let dtype = match self.result_type(&parts)? {
+            DType::F16 | DType::BF16 | DType::F32 => DType::C64,
+            dtype if dtype.is_complex() => {
+                return self.refuse(&[], "the parts of a complex number must be real".to_owned());
+            }
+            _ => DType::C128,
+        };
+        let parts = self.convert_all(&parts, dtype.real())?;
+        let [real, imaginary] =
+            [parts[0], parts[1]].map(|part| self.push(Op::Stack { axis: self.ty(part).rank() }, &[part]));
+        let is_first = self.constant(Constant::new(DType::Bool, &[2], vec![1, 0])?);
+        let pairs = self.where_(is_first, real?, imaginary?)?;
+        self.bitcast(pairs, dtype)
     }
 
     /// Sorted and distinct axes of `x`; all of them for `None`.

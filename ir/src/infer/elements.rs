@@ -10,6 +10,18 @@ pub(super) fn result_dtype(op: &Op, operands: Operands) -> Result<DType> {
         (Op::Input { .. }, _) => bail!(Value, "an input is declared with its name and type, not pushed"),
         (Op::Constant(constant), _) => return Ok(constant.dtype()),
         (Op::Cast(dtype), _) => return Ok(*dtype),
+        (&Op::Bitcast(to), _) => {
+            let from = operands.ty(0).dtype;
+            let is_number = |dtype: DType| dtype.is_integer() || dtype.is_float();
+            let has_integer = from.size() == to.size() && (from.is_integer() || to.is_integer());
+            if (has_integer && is_number(from) && is_number(to)) || (from != to && from.real() == to.real()) {
+                return Ok(to);
+            }
+            bail!(
+                Type,
+                "`bitcast` cannot read {from} as {to}: it takes types of one size of which one is an integer, or a complex type and that of its parts"
+            );
+        }
         (Op::Where, Some(DType::Bool)) | (_, None) => {}
         (Op::Where, Some(dtype)) => bail!(Type, "the condition of `where` must be bool, not {dtype}"),
         (_, Some(dtype)) if dtype.is_integer() => {}

@@ -17,6 +17,24 @@ pub(super) fn result_extents(op: &Op, operands: Operands) -> Result<Extents> {
             }
             einsum::result_extents(subscripts, operands)?
         }
+        Op::Bitcast(dtype) if dtype.is_complex() => match x.split_last() {
+            Some((Known(2), rest)) => rest.into(),
+            _ => bail!(Value, "the last axis of {} must have the 2 parts of a complex number", operands.describe(0)),
+        },
+        Op::Bitcast(_) => x.iter().cloned().chain(operands.ty(0).dtype.is_complex().then_some(Known(2))).collect(),
+        Op::Stride { step: 0, .. } => bail!(Value, "the step of a slice cannot be zero"),
+        Op::Stride { step: -1 | 1, .. } => x.into(),
+        Op::Stride { axis, step } => {
+            let length = x[*axis].known().map(|length| length.div_ceil(step.unsigned_abs() as usize));
+            replace_axis(x, *axis, &[length.map_or(Inferred, Known)])
+        }
+        Op::Windows { axis, size } => {
+            if x[*axis].known().is_some_and(|length| length < *size) {
+                bail!(Value, "a window of {size} does not fit axis {axis} of {}", operands.describe(0));
+            }
+            let count = x[*axis].known().map_or(Inferred, |length| Known(length - size + 1));
+            replace_axis(x, *axis, &[count]).into_iter().chain([Known(*size)]).collect()
+        }
         Op::Input { .. }
         | Op::Unary(_)
         | Op::Composite(_)
@@ -115,6 +133,8 @@ fn check_axes(op: &Op, rank: usize) -> Result<()> {
         | Op::TakeAlongAxis { axis }
         | Op::ScatterAdd { axis }
         | Op::Select { axis, .. }
+        | Op::Stride { axis, .. }
+        | Op::Windows { axis, .. }
         | Op::Slice { axis, .. } => (std::slice::from_ref(axis), rank),
         _ => return Ok(()),
     };

@@ -43,6 +43,9 @@ pub enum Op {
     Where,
     /// `(x)`. Floats go to integers toward zero and saturate, with 0 for NaN; complex to real keeps the real part.
     Cast(DType),
+    /// `(x)`, with its bytes read as another type: one of the same size, where either is an integer, or a complex number
+    /// as a last axis of two floats, and back.
+    Bitcast(DType),
     /// `(x)`, over `axes`, which are sorted and distinct.
     Reduce { op: ReduceOp, axes: Axes, keepdims: bool },
     /// `(x)`, over `axes`, which are sorted and distinct.
@@ -67,6 +70,10 @@ pub enum Op {
     Select { axis: usize, index: i64 },
     /// `(x)`. Once specialized, `0 <= start <= stop <= extent`.
     Slice { axis: usize, start: i64, stop: i64 },
+    /// `(x)`, giving `x[::step]` along `axis`.
+    Stride { axis: usize, step: i64 },
+    /// `(x)`, giving each run of `size` entries along `axis`. A run goes along a new last axis.
+    Windows { axis: usize, size: usize },
     /// `(x)`, unchanged. A negative entry is a run-time error that quotes `name`.
     NonNegative { name: Arc<str> },
     /// `(x)`
@@ -128,7 +135,9 @@ impl Op {
             Self::TakeAlongAxis { .. } => "take_along_axis",
             Self::ScatterAdd { .. } => "scatter_add",
             Self::Select { .. } => "select",
-            Self::Slice { .. } => "slice",
+            Self::Slice { .. } | Self::Stride { .. } => "slice",
+            Self::Windows { .. } => "sliding_window_view",
+            Self::Bitcast(_) => "bitcast",
             Self::NonNegative { .. } => "non_negative",
             Self::Composite(op) => op.name(),
             Self::Position { of_maximum: true, .. } => "argmax",
@@ -158,6 +167,9 @@ impl Op {
             | Self::BroadcastTo { .. }
             | Self::Transpose { .. }
             | Self::Select { .. }
+            | Self::Bitcast(_)
+            | Self::Stride { .. }
+            | Self::Windows { .. }
             | Self::Slice { .. } => (Some(1), Domain::Any),
             Self::Take { .. } | Self::TakeAlongAxis { .. } => (Some(2), Domain::Any),
             Self::Where | Self::ScatterAdd { .. } => (Some(3), Domain::Any),
@@ -180,6 +192,7 @@ impl Op {
             | Self::TakeAlongAxis { axis }
             | Self::ScatterAdd { axis }
             | Self::Select { axis, .. }
+            | Self::Stride { axis, .. }
             | Self::Slice { axis, .. } => Some(axis),
             _ => None,
         }
@@ -194,6 +207,8 @@ impl Op {
                 | Self::Transpose { .. }
                 | Self::Select { .. }
                 | Self::Slice { .. }
+                | Self::Stride { .. }
+                | Self::Windows { .. }
         )
     }
 }

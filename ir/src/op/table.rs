@@ -17,6 +17,12 @@ pub(crate) enum Domain {
     Quotients,
     /// Floats. An integer becomes `f64`.
     Floats,
+    /// Integers and `bool`.
+    Bits,
+    /// Integers. A `bool` becomes `i8`.
+    Integers,
+    /// Integers and floats. A `bool` becomes `i8`.
+    Reals,
 }
 
 impl Domain {
@@ -25,7 +31,8 @@ impl Domain {
         match self {
             Self::Analytic => dtype.inexact(),
             Self::Quotients | Self::Floats if !dtype.is_inexact() => DType::F64,
-            Self::Any | Self::Numbers | Self::Ordered | Self::Quotients | Self::Floats => dtype,
+            Self::Integers | Self::Reals if dtype == DType::Bool => DType::I8,
+            _ => dtype,
         }
     }
 
@@ -36,6 +43,9 @@ impl Domain {
             Self::Numbers => (dtype == DType::Bool).then_some("numbers"),
             Self::Ordered => dtype.is_complex().then_some("real operands"),
             Self::Analytic | Self::Quotients => (!dtype.is_inexact()).then_some("floating-point operands"),
+            Self::Bits => dtype.is_inexact().then_some("integers or bool"),
+            Self::Integers => (!dtype.is_integer()).then_some("integers"),
+            Self::Reals => (!dtype.is_integer() && !dtype.is_float()).then_some("real numbers"),
             Self::Floats => (!dtype.is_float()).then_some("real floating-point operands"),
         }
     }
@@ -103,6 +113,19 @@ table! {
         ChainDivide: "chain_divide", Quotients;
         /// `x` to the power `y`. Integers wrap, and their negative powers are rounded toward zero.
         Power: "pow", Numbers;
+        /// The quotient, rounded down. An integer divided by 0 gives 0.
+        FloorDivide: "floor_divide", Reals;
+        /// What `floor_divide` leaves, which has the sign of `y`.
+        Remainder: "remainder", Reals;
+        /// What a quotient rounded toward zero leaves, which has the sign of `x`.
+        Fmod: "fmod", Reals;
+        BitwiseAnd: "bitwise_and", Bits;
+        BitwiseOr: "bitwise_or", Bits;
+        BitwiseXor: "bitwise_xor", Bits;
+        /// A count that is negative, or at least the type's bits, shifts every bit out.
+        LeftShift: "left_shift", Integers;
+        /// The same, and a signed number keeps its sign.
+        RightShift: "right_shift", Integers;
     }
 }
 

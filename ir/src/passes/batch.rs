@@ -145,7 +145,9 @@ impl<'a> Pass<'a> {
         let ranked = |pass: &mut Self| x.iter().map(|&x| pass.ranked(x, shape.len())).collect::<Result<Vec<_>>>();
         let whole = |pass: &mut Self| x.iter().map(|&x| pass.whole(x)).collect::<Result<Vec<_>>>();
         let (op, operands) = match *op {
-            Op::Unary(_) | Op::Composite(_) | Op::Cast(_) | Op::NonNegative { .. } => (op.clone(), plain),
+            Op::Unary(_) | Op::Composite(_) | Op::Cast(_) | Op::Bitcast(_) | Op::NonNegative { .. } => {
+                (op.clone(), plain)
+            }
             Op::Binary(_) | Op::Compare(_) | Op::Where => (op.clone(), ranked(self)?),
             Op::Einsum { ref subscripts, semiring, ref path } => {
                 let (mut batched, label) = (Subscripts::clone(subscripts), subscripts.fresh_labels().next());
@@ -161,6 +163,8 @@ impl<'a> Pass<'a> {
             }
             Op::Select { axis, index } => (Op::Select { axis: axis + 1, index }, plain),
             Op::Slice { axis, start, stop } => (Op::Slice { axis: axis + 1, start, stop }, plain),
+            Op::Stride { axis, step } => (Op::Stride { axis: axis + 1, step }, plain),
+            Op::Windows { axis, size } => (Op::Windows { axis: axis + 1, size }, plain),
             Op::Stack { axis } => (Op::Stack { axis: axis + 1 }, whole(self)?),
             Op::Concat { axis } => (Op::Concat { axis: axis + 1 }, whole(self)?),
             Op::TakeAlongAxis { axis } => (Op::TakeAlongAxis { axis: axis + 1 }, ranked(self)?),

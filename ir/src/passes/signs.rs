@@ -120,6 +120,17 @@ impl Signs {
             Op::Binary(BinaryOp::Power) => unless_it_wraps(POSITIVE),
             Op::Binary(BinaryOp::Maximum) => Sign { negative: x(0).negative && x(1).negative, ..x(0).or(x(1)) },
             Op::Binary(BinaryOp::Minimum) | Op::Stack { .. } | Op::Concat { .. } => all().fold(x(0), Sign::or),
+            Op::Binary(BinaryOp::Fmod) => x(0),
+            Op::Binary(BinaryOp::Remainder) => x(1),
+            Op::Bitcast(_)
+            | Op::Binary(
+                BinaryOp::FloorDivide
+                | BinaryOp::BitwiseAnd
+                | BinaryOp::BitwiseOr
+                | BinaryOp::BitwiseXor
+                | BinaryOp::LeftShift
+                | BinaryOp::RightShift,
+            ) => ANY,
             Op::Where => x(1).or(x(2)),
             Op::ScatterAdd { .. } => unless_it_wraps(x(0).or(x(2))),
             Op::Cast(_) | Op::Reduce { op: ReduceOp::Sum, .. } => unless_it_wraps(x(0)),
@@ -132,6 +143,8 @@ impl Signs {
             | Op::Take { .. }
             | Op::TakeAlongAxis { .. }
             | Op::Select { .. }
+            | Op::Stride { .. }
+            | Op::Windows { .. }
             | Op::Slice { .. } => x(0),
         }
     }

@@ -241,7 +241,7 @@ fn expression(program: &BackendProgram, instruction: &Instruction, names: &[Arc<
             }
             arguments
         }
-        Op::Cast(dtype) => format!("{listed}, \"{dtype}\""),
+        Op::Cast(dtype) | Op::Bitcast(dtype) => format!("{listed}, \"{dtype}\""),
         Op::Reduce { op, axes, keepdims } => {
             let (mut arguments, operand) = (listed, &program.instruction(instruction.operands[0]).ty);
             if axes.len() != operand.rank() {
@@ -269,6 +269,8 @@ fn expression(program: &BackendProgram, instruction: &Instruction, names: &[Arc<
         Op::Select { axis, index } => format!("{listed}, axis={axis}, index={index}"),
         Op::Slice { axis, start, stop: i64::MAX } => format!("{listed}, {start}, None, axis={axis}"),
         Op::Slice { axis, start, stop } => format!("{listed}, {start}, {stop}, axis={axis}"),
+        Op::Stride { axis, step } => format!("{listed}, None, None, axis={axis}, step={step}"),
+        Op::Windows { axis, size } => format!("{listed}, {size}, axis={axis}"),
         Op::NonNegative { name } => format!("{listed}, {}", quote(name)),
     };
     format!("{}({arguments})", op.name())

@@ -98,6 +98,7 @@ fn method(op: &Op) -> &'static str {
         Op::Input { .. } => "input",
         Op::Einsum { .. } => "contract",
         Op::Compare(_) => "compare",
+        Op::Stride { .. } => "stride",
         Op::Loop(repeated) if repeated.flag().is_some() => "while_loop",
         Op::Loop(_) => "scan",
         Op::LoopResult { .. } => "result",
@@ -125,7 +126,7 @@ fn attributes<'py>(py: Python<'py>, op: &Op, shape: &[usize]) -> PyResult<Bound<
             (subscripts.to_string(), semiring.name(), path).into_pyobject(py)
         }
         Op::Compare(op) => (op.name(),).into_pyobject(py),
-        Op::Cast(dtype) => (dtype.numpy_name(),).into_pyobject(py),
+        Op::Cast(dtype) | Op::Bitcast(dtype) => (dtype.numpy_name(),).into_pyobject(py),
         Op::Reduce { axes, keepdims, .. } => (tuple(axes)?, keepdims).into_pyobject(py),
         Op::Softmax { axes } | Op::Transpose { axes } => (tuple(axes)?,).into_pyobject(py),
         Op::Reshape { .. } | Op::BroadcastTo { .. } => (tuple(shape)?,).into_pyobject(py),
@@ -133,6 +134,8 @@ fn attributes<'py>(py: Python<'py>, op: &Op, shape: &[usize]) -> PyResult<Bound<
         Op::Take { axis } | Op::TakeAlongAxis { axis } | Op::ScatterAdd { axis } => (axis,).into_pyobject(py),
         Op::Select { axis, index } => (axis, index).into_pyobject(py),
         Op::Slice { axis, start, stop } => (start, stop, axis).into_pyobject(py),
+        Op::Stride { axis, step } => (step, axis).into_pyobject(py),
+        Op::Windows { axis, size } => (size, axis).into_pyobject(py),
         Op::NonNegative { name } => (&**name,).into_pyobject(py),
         Op::Loop(repeated) => match repeated.flag() {
             Some(flag) => (repeated.carries(), flag).into_pyobject(py),

@@ -128,10 +128,47 @@ fn integer_power(x: i128, y: i128) -> i128 {
     })
 }
 
+/// The result is cut to its type afterwards.
+fn of_whole_numbers(op: BinaryOp) -> Option<fn(i128, i128) -> i128> {
+    fn floor_divide(x: i128, y: i128) -> i128 {
+        (x * y.signum()).checked_div_euclid(y.abs()).unwrap_or(0)
+    }
+    Some(match op {
+        BinaryOp::FloorDivide => floor_divide,
+        BinaryOp::Remainder => |x, y| if y == 0 { 0 } else { x - y * floor_divide(x, y) },
+        BinaryOp::Fmod => |x, y| x.checked_rem(y).unwrap_or(0),
+        BinaryOp::BitwiseAnd => |x, y| x & y,
+        BinaryOp::BitwiseOr => |x, y| x | y,
+        BinaryOp::BitwiseXor => |x, y| x ^ y,
+        BinaryOp::LeftShift => |x, y| if (0..64).contains(&y) { x << y } else { 0 },
+        BinaryOp::RightShift => |x, y| x >> if (0..64).contains(&y) { y } else { 64 },
+        _ => return None,
+    })
+}
+
+fn of_real_quotients(op: BinaryOp) -> Option<fn(f64, f64) -> f64> {
+    fn is_past(rest: f64, y: f64) -> bool {
+        rest != 0.0 && (rest < 0.0) != (y < 0.0)
+    }
+    Some(match op {
+        BinaryOp::Fmod => |x, y| x % y,
+        BinaryOp::Remainder => |x, y| if is_past(x % y, y) { x % y + y } else { (x % y).copysign(y) },
+        BinaryOp::FloorDivide => |x, y| {
+            let near = (x - x % y) / y - f64::from(is_past(x % y, y));
+            if y == 0.0 { x / y } else { (near.floor() + f64::from(near - near.floor() > 0.5)).copysign(x / y) }
+        },
+        _ => return None,
+    })
+}
+
 /// `op(x, y)`, with broadcasting.
 pub fn binary(op: BinaryOp, x: &Tensor, y: &Tensor) -> Result<Tensor> {
     let dtype = common_dtype([x, y])?;
-    if dtype.is_complex() {
+    if let Some(function) = of_whole_numbers(op).filter(|_| !dtype.is_inexact()) {
+        zip(x, y, dtype, &function)
+    } else if let Some(function) = of_real_quotients(op).filter(|_| dtype.is_float()) {
+        zip(x, y, dtype, &function)
+    } else if dtype.is_complex() {
         arithmetic(op, x, y, Some(complex_divide), complex_power)
     } else if dtype.is_float() {
         arithmetic::<f64>(op, x, y, Some(|a, b| a / b), f64::powf)

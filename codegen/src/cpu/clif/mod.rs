@@ -2,6 +2,7 @@
 
 mod circular;
 mod driver;
+mod fmod;
 pub(super) mod portable;
 mod repeat;
 mod scan;

@@ -6,7 +6,7 @@ use cranelift_codegen::ir::{ConstantData, Endianness, Function, InstBuilder, Mem
 use cranelift_frontend::Variable;
 use einjit_ir::{CompareOp, DType, Result};
 
-use super::{Writer, circular, function, signature, target};
+use super::{Writer, circular, fmod, function, signature, target};
 use crate::cpu::lanes::aligned_parts;
 use crate::cpu::leaf::code::{Address, Arithmetic, Code, Inst, Op, Reg, Run};
 use crate::kernel::MAX_OPERANDS;
@@ -275,7 +275,12 @@ impl Emitter<'_, '_> {
             (Arithmetic::Subtract, false) => ins.isub(x, y),
             (Arithmetic::Multiply, true) => ins.fmul(x, y),
             (Arithmetic::Multiply, false) => ins.imul(x, y),
-            (Arithmetic::Divide, _) => ins.fdiv(x, y),
+            (Arithmetic::Divide, true) => ins.fdiv(x, y),
+            (Arithmetic::Divide, false) if dtype.is_signed() => ins.sdiv(x, y),
+            (Arithmetic::Divide, false) => ins.udiv(x, y),
+            (Arithmetic::ShiftLeft, _) => ins.ishl(x, y),
+            (Arithmetic::ShiftRight, _) => ins.ushr(x, y),
+            (Arithmetic::Fmod, _) => fmod::emit(self.w, x, y),
             (Arithmetic::And, _) => ins.band(x, y),
             (Arithmetic::Or, _) => ins.bor(x, y),
             _ => ins.bxor(x, y),

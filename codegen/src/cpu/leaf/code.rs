@@ -45,6 +45,10 @@ pub(in crate::cpu) enum Arithmetic {
     And,
     Or,
     Xor,
+    /// These are for scalar code only. A shift counts modulo the bits, and `Fmod` takes `f64`.
+    ShiftLeft,
+    ShiftRight,
+    Fmod,
 }
 
 /// Registers hold bits, which each operation reads in its own type. A comparison gives a mask: all ones or all

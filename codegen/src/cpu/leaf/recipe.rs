@@ -180,6 +180,7 @@ impl Recipe {
                 let negated = self.apply(dtype, Arithmetic::Subtract, zero, x);
                 if op == Unary::Negate { negated } else { self.apply(dtype, Arithmetic::Max, x, negated) }
             }
+            Unary::Bits => x,
             Unary::Sqrt => self.op(dtype, Op::Sqrt(x)),
             Unary::Exp => self.exp(dtype, x),
             Unary::Log => self.log(dtype, x),
@@ -202,6 +203,47 @@ impl Recipe {
             Binary::Divide => self.apply(dtype, Arithmetic::Divide, x, y),
             Binary::Max => self.combine(Combine::Max, dtype, x, y),
             Binary::Min => self.combine(Combine::Min, dtype, x, y),
+            Binary::And => self.apply(dtype, Arithmetic::And, x, y),
+            Binary::Or => self.apply(dtype, Arithmetic::Or, x, y),
+            Binary::Xor => self.apply(dtype, Arithmetic::Xor, x, y),
+            Binary::ShiftLeft => self.shift(Arithmetic::ShiftLeft, dtype, x, y),
+            Binary::ShiftRight if dtype.is_signed() => {
+                // With its sign bit flipped, a number keeps its order as an unsigned one.
+                let (last, unsigned) = (8 * dtype.size() as u64 - 1, bits_type(dtype.size()));
+                let count = match self.steps[y as usize].0 {
+                    Step::Compute(Op::Constant(count)) => self.op(unsigned, Op::Constant(count.min(last))),
+                    _ => self.bitwise(dtype, Arithmetic::Min, y, last),
+                };
+                let (raised, sign) =
+                    (self.bitwise(dtype, Arithmetic::Xor, x, 1 << last), self.op(unsigned, Op::Constant(1 << last)));
+                let [raised, excess] =
+                    [raised, sign].map(|bits| self.shift(Arithmetic::ShiftRight, dtype, bits, count));
+                self.apply(dtype, Arithmetic::Subtract, raised, excess)
+            }
+            Binary::ShiftRight => self.shift(Arithmetic::ShiftRight, dtype, x, y),
+            Binary::Fmod => {
+                let [x, y] = [x, y].map(|number| self.cast(number, dtype, DType::F64));
+                let rest = self.apply(DType::F64, Arithmetic::Fmod, x, y);
+                self.cast(rest, DType::F64, dtype)
+            }
+        }
+    }
+
+    /// Zeros come in.
+    fn shift(&mut self, op: Arithmetic, dtype: DType, x: Reg, count: Reg) -> Reg {
+        let (bits, dtype) = (8 * dtype.size() as u64, bits_type(dtype.size()));
+        let [zero, limit] = [0, bits].map(|number| self.op(dtype, Op::Constant(number)));
+        match self.steps[count as usize].0 {
+            Step::Compute(Op::Constant(count)) if count >= bits => zero,
+            Step::Compute(Op::Constant(count)) if op == Arithmetic::ShiftLeft => {
+                self.op(dtype, Op::ShiftLeft(x, count as u32))
+            }
+            Step::Compute(Op::Constant(count)) => self.op(dtype, Op::ShiftRight(x, count as u32)),
+            _ => {
+                let (fits, shifted) =
+                    (self.op(dtype, Op::Compare(CompareOp::Less, count, limit)), self.apply(dtype, op, x, count));
+                self.select(dtype, fits, shifted, zero)
+            }
         }
     }
 

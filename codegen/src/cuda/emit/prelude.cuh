@@ -22,6 +22,11 @@ template <int N, typename T> __device__ __forceinline__ void store(T *to, Pack<T
 template <typename T> __device__ __forceinline__ T maximum(T x, T y) { return x > y || x != x ? x : y; }
 template <typename T> __device__ __forceinline__ T minimum(T x, T y) { return x < y || x != x ? x : y; }
 
+template <typename To, typename From> __device__ __forceinline__ To bits_as(From x) {
+    union { From from; To to; } both = {x};
+    return both.to;
+}
+
 template <typename To, typename From> __device__ __forceinline__ To saturate(From x, To lowest, To highest) {
     return x != x ? (To)0 : x <= (From)lowest ? lowest : x >= (From)highest ? highest : (To)x;
 }

@@ -47,6 +47,7 @@ pub(super) fn unary(op: Unary, dtype: DType, x: &str) -> String {
         Unary::Negate if dtype.is_float() => return format!("-{x}"),
         Unary::Negate => return wrapping('-', dtype, "0", x),
         Unary::Abs if !dtype.is_float() => return format!("{x} < 0 ? {} : {x}", wrapping('-', dtype, "0", x)),
+        Unary::Bits => return format!("bits_as<{dtype}>({x})"),
         Unary::Abs => "fabs",
         Unary::Sqrt => "sqrt",
         Unary::Exp => "exp",
@@ -65,6 +66,18 @@ pub(super) fn binary(op: Binary, dtype: DType, x: &str, y: &str) -> String {
         _ if dtype == DType::Bool => return format!("{x} && {y}"),
         Binary::Max => return format!("maximum({x}, {y})"),
         Binary::Min => return format!("minimum({x}, {y})"),
+        Binary::Fmod => return format!("{}({x}, {y})", math("fmod", dtype)),
+        Binary::Divide if !dtype.is_float() => return format!("({dtype})({x} / {y})"),
+        Binary::ShiftLeft => {
+            return format!("(u64){y} < {} ? ({dtype})((u64){x} << {y}) : ({dtype})0", 8 * dtype.size());
+        }
+        Binary::ShiftRight => {
+            let last = 8 * dtype.size() - 1;
+            return format!("({dtype})((u64){y} <= {last} ? {x} >> {y} : {x} >> {last} >> 1)");
+        }
+        Binary::And => '&',
+        Binary::Or => '|',
+        Binary::Xor => '^',
         Binary::Add => '+',
         Binary::Subtract => '-',
         Binary::Multiply => '*',

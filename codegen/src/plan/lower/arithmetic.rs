@@ -2,10 +2,10 @@
 
 use einjit_ir::{BinaryOp, CompareOp, DType, ReduceOp, UnaryOp};
 
-use super::emit::common_shape;
+use super::emit::{Formula, common_shape};
 use super::view::View;
 use super::{Lowered, unsupported};
-use crate::kernel::{Binary, BodyBuilder, Combine, Id, Unary};
+use crate::kernel::{Binary, BodyBuilder, Combine, Id, Node, Unary};
 use crate::plan::Graph;
 
 pub(super) fn unary(graph: &mut Graph, op: UnaryOp, x: &View) -> Lowered {
@@ -36,6 +36,20 @@ pub(super) fn binary(graph: &mut Graph, op: BinaryOp, x: &View, y: &View) -> Low
         BinaryOp::Minimum => (Binary::Min, false),
         BinaryOp::ChainMultiply => (Binary::Multiply, true),
         BinaryOp::ChainDivide => (Binary::Divide, true),
+        BinaryOp::BitwiseXor if x.dtype == DType::Bool => {
+            return Ok(graph.map(&[x, y], |b, x| {
+                let not_y = b.replace(x[1], 0.0, x[0]);
+                b.select(x[0], not_y, x[1])
+            }));
+        }
+        BinaryOp::BitwiseAnd => (if x.dtype == DType::Bool { Binary::Multiply } else { Binary::And }, false),
+        BinaryOp::BitwiseOr => (if x.dtype == DType::Bool { Binary::Add } else { Binary::Or }, false),
+        BinaryOp::BitwiseXor => (Binary::Xor, false),
+        BinaryOp::LeftShift => (Binary::ShiftLeft, false),
+        BinaryOp::RightShift => (Binary::ShiftRight, false),
+        BinaryOp::FloorDivide | BinaryOp::Remainder | BinaryOp::Fmod => {
+            return Ok(graph.map(&[x, y], |b, x| super::division::divide(b, op, x[0], x[1])));
+        }
         BinaryOp::Power => return Ok(graph.map(&[x, y], |b, x| super::power::power(b, x[0], x[1]))),
         _ => return Err(unsupported(op)),
     };
@@ -47,6 +61,19 @@ pub(super) fn binary(graph: &mut Graph, op: BinaryOp, x: &View, y: &View) -> Low
         let is_zero = b.compare_to(CompareOp::Equal, x[0], 0.0);
         b.replace(is_zero, 0.0, value)
     }))
+}
+
+pub(super) fn bitcast(graph: &mut Graph, x: &View, dtype: DType) -> View {
+    if x.dtype.is_complex() {
+        return x.pairs();
+    } else if dtype.is_complex() {
+        return graph.copied(x, x.dtype).unpaired(dtype);
+    }
+    // A formula would widen a half type.
+    let mut b = BodyBuilder::default();
+    let read = b.push(Node::Read(1), x.dtype);
+    let bits = b.push(Node::Unary(Unary::Bits, read), dtype);
+    graph.store(Formula { shape: x.shape.clone(), reads: vec![x.access()], body: b.finish(bits) })
 }
 
 /// A truth value about `inputs`, stored as 0 or 1 in their own type so that it stays in the same vector lanes.

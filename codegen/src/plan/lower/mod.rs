@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod complex;
+mod division;
 mod einsum;
 mod emit;
 mod indexing;
@@ -160,6 +161,7 @@ impl Lowering<'_> {
             Op::Compare(op) => arithmetic::predicate(graph, x, |b, x| b.compare(op, x[0], x[1])),
             Op::Where => arithmetic::select(graph, x[0], x[1], x[2]),
             Op::Cast(_) => x[0].clone(),
+            Op::Bitcast(_) => arithmetic::bitcast(graph, x[0], dtype),
             Op::Reduce { op, ref axes, keepdims } => {
                 let result = arithmetic::reduce(graph, op, axes, x[0])?;
                 if keepdims { result } else { result.without(axes) }
@@ -169,6 +171,8 @@ impl Lowering<'_> {
             | Op::BroadcastTo { .. }
             | Op::Transpose { .. }
             | Op::Select { .. }
+            | Op::Stride { .. }
+            | Op::Windows { .. }
             | Op::Slice { .. } => {
                 let copied = || graph.copied(x[0], dtype).reshape(shape).expect("a row-major array takes any shape");
                 x[0].through(op, shape).unwrap_or_else(copied)

@@ -84,6 +84,18 @@ impl View {
             Op::Transpose { ref axes } => Some(self.pick(axes.iter().copied())),
             Op::Select { axis, index } => Some(self.slice(axis, index as usize, 1).without(&[axis])),
             Op::Slice { axis, start, .. } => Some(self.slice(axis, start as usize, shape[axis])),
+            Op::Stride { axis, step } => {
+                let mut view =
+                    self.slice(axis, if step < 0 { self.shape[axis].saturating_sub(1) } else { 0 }, shape[axis]);
+                view.strides[axis] = view.strides[axis].wrapping_mul(step);
+                Some(view)
+            }
+            Op::Windows { axis, size } => {
+                let mut view = self.slice(axis, 0, shape[axis]);
+                view.shape.push(size);
+                view.strides.push(if size == 1 { 0 } else { self.strides[axis] });
+                Some(view)
+            }
             _ => None,
         }
     }

@@ -10,6 +10,7 @@ mod loops;
 mod pair;
 mod pullback;
 mod rules;
+mod strides;
 mod tangent;
 
 use rustc_hash::FxHashMap;
@@ -44,7 +45,8 @@ struct Tape<'a> {
 
 /// Whether a derivative passes from its operands to its result.
 fn flows(instruction: &Instruction) -> bool {
-    instruction.ty.dtype.is_inexact() && instruction.op != Op::Unary(UnaryOp::StopGradient)
+    instruction.ty.dtype.is_inexact()
+        && !matches!(instruction.op, Op::Unary(UnaryOp::StopGradient) | Op::Binary(crate::BinaryOp::FloorDivide))
 }
 
 impl<'a> Tape<'a> {

@@ -1,7 +1,7 @@
 //! How a cotangent passes through each operation. Wherever a derivative can be infinite, the product is one in which
 //! a zero cotangent gives zero.
 
-use super::{Cotangents, Tape};
+use super::{Cotangents, Tape, strides};
 use crate::BinaryOp::{Add, ChainDivide, ChainMultiply, Divide, Maximum, Minimum, Multiply, Power, Subtract};
 use crate::passes::rewriter::Rewriter;
 use crate::{BinaryOp, CompareOp, DType, Instruction, Op, ReduceOp, Result, Shape, UnaryOp, Value};
@@ -36,6 +36,15 @@ impl Tape<'_> {
                 Op::Where if position == 1 => w.keep(operands[0], g, 0.0)?,
                 Op::Where => w.replace(operands[0], 0.0, g)?,
                 Op::Cast(_) => w.cast(g, w.dtype(x))?,
+                // The cotangent of a complex number is the conjugate of those of its parts.
+                Op::Bitcast(dtype) => {
+                    let g = if dtype.is_complex() { w.unary(UnaryOp::Conj, g)? } else { g };
+                    let read = w.push(Op::Bitcast(w.dtype(x)), &[g])?;
+                    if dtype.is_complex() { read } else { w.unary(UnaryOp::Conj, read)? }
+                }
+                Op::Stride { axis, step } => strides::spread(w, g, axis, step, shape[axis])?,
+                Op::Windows { size: 0, .. } => continue,
+                Op::Windows { axis, .. } => strides::overlap(w, g, axis)?,
                 Op::Reduce { op, ref axes, .. } => reduction(w, op, axes, x, y, g)?,
                 Op::Softmax { ref axes } => {
                     let weighted = w.binary(ChainMultiply, g, y)?;
@@ -123,7 +132,22 @@ pub(super) fn binary(
 ) -> Result<Value> {
     let (own, other) = (operands[position], operands[1 - position]);
     match (op, position) {
-        (Add, _) | (Subtract, 0) => Ok(g),
+        (Add, _) | (Subtract | BinaryOp::Remainder | BinaryOp::Fmod, 0) => Ok(g),
+        (BinaryOp::Remainder | BinaryOp::Fmod, _) => {
+            let taken = w.binary(Subtract, y, other)?;
+            let times = w.binary(Divide, taken, own)?;
+            let slope = w.unary(UnaryOp::StopGradient, times)?;
+            w.binary(ChainMultiply, g, slope)
+        }
+        (
+            BinaryOp::FloorDivide
+            | BinaryOp::BitwiseAnd
+            | BinaryOp::BitwiseOr
+            | BinaryOp::BitwiseXor
+            | BinaryOp::LeftShift
+            | BinaryOp::RightShift,
+            _,
+        ) => unreachable!("no derivative passes through {op:?}"),
         (Subtract, _) => w.unary(UnaryOp::Negate, g),
         (ChainMultiply, 1) => w.binary(ChainMultiply, other, g),
         (Multiply | ChainMultiply, _) => w.binary(ChainMultiply, g, other),

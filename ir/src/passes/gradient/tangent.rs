@@ -127,6 +127,9 @@ fn rule(w: &mut Rewriter, op: &Op, x: &[Dual], y: Value) -> Result<Option<Value>
         | Op::TakeAlongAxis { .. }
         | Op::ScatterAdd { .. }
         | Op::Select { .. }
+        | Op::Bitcast(_)
+        | Op::Stride { .. }
+        | Op::Windows { .. }
         | Op::Slice { .. } => {
             let linear = |(at, x): (usize, &Dual)| {
                 if op.steering_operand() == Some(at) { Ok(x.value) } else { x.tangent_or_zeros(w) }

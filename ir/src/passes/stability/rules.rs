@@ -64,6 +64,17 @@ impl<'a> Rule<'a> {
             Op::Unary(UnaryOp::Tanh | UnaryOp::Sin | UnaryOp::Tan)
             | Op::Composite(Composite::Erf)
             | Op::Binary(BinaryOp::ChainMultiply | BinaryOp::ChainDivide) => return Self::Unprotected,
+            Op::Bitcast(_)
+            | Op::Binary(
+                BinaryOp::FloorDivide
+                | BinaryOp::Remainder
+                | BinaryOp::Fmod
+                | BinaryOp::BitwiseAnd
+                | BinaryOp::BitwiseOr
+                | BinaryOp::BitwiseXor
+                | BinaryOp::LeftShift
+                | BinaryOp::RightShift,
+            ) => return Self::Unprotected,
             Op::Einsum { semiring: Semiring::Sum, ref subscripts, .. } => Step::Contract(subscripts),
             Op::Binary(BinaryOp::Multiply) => Step::Multiply,
             Op::Binary(BinaryOp::Divide) => Step::Divide,
@@ -88,6 +99,8 @@ impl<'a> Rule<'a> {
             | Op::Take { .. }
             | Op::TakeAlongAxis { .. }
             | Op::Select { .. }
+            | Op::Stride { .. }
+            | Op::Windows { .. }
             | Op::Slice { .. } => Step::Move,
         })
     }
