@@ -152,7 +152,8 @@ impl Specialized {
     }
 
     /// What a further transform has to start from, since a composite has rules of its own.
-    pub(crate) fn with_composites(&self) -> &Self {
+    #[doc(hidden)]
+    pub fn with_composites(&self) -> &Self {
         self.with_composites.as_deref().unwrap_or(self)
     }
 
