@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::case::{Case, Input, Setup};
-use crate::rewrite::traced;
-use crate::{Builder, Extent, Interpreter, Op, Tensor, TensorType, Value};
+use crate::rewrite::{giving, repeat, unrolled};
+use crate::stepwise::steps;
+use crate::{Builder, Constant, Extent, Instruction, Interpreter, Op, Result, Specialized, TensorType, Value};
 
 /// How many other shapes a program is run on, and how many are tried for each. Many a program is valid for few.
 const OTHER_SHAPES: usize = 2;
@@ -18,6 +19,11 @@ pub(crate) enum Edit {
     Cut(Value),
     /// The first value gives way to the second.
     Bypass(Value, Value),
+    /// An instruction of a body, counted among the nested ones, gives way to one of its operands, or else to a constant.
+    InBody(usize, Option<usize>),
+    /// Loops lose what nothing reads, as they do before they are compiled.
+    Trim,
+    Unroll,
     /// Every extent of the first length gets the second.
     Resize(usize, usize),
     Setup(Setup),
@@ -32,7 +38,7 @@ impl Case {
             let edits = shorter_extents(case);
             let attempts = edits.iter().cycle().skip(start % edits.len().max(1)).step_by(7).take(ATTEMPTS);
             // Which of two errors comes first is open, so the shorter axis must not bring one in.
-            attempts.filter_map(|edit| edited(case, edit, oracle)).find(|other| values(other, oracle).is_some())
+            attempts.filter_map(|edit| edited(case, edit, oracle)).find(|other| !fails(other, oracle))
         };
         let mut last: Option<Self> = None;
         (0..=OTHER_SHAPES).map_while(move |_| {
@@ -42,13 +48,12 @@ impl Case {
     }
 }
 
-/// Every value of the program, unless it ends in an error.
-pub(crate) fn values(case: &Case, oracle: Interpreter) -> Option<Vec<Tensor>> {
-    oracle(&traced(&case.program), &case.inputs()).ok()
+pub(crate) fn fails(case: &Case, oracle: Interpreter) -> bool {
+    oracle(&case.program, &case.inputs()).is_err()
 }
 
 pub(crate) fn shorter_extents(case: &Case) -> Vec<Edit> {
-    let shapes = case.program.instructions().flat_map(|(_, instruction)| instruction.ty.shape());
+    let shapes = case.program.nested_instructions().flat_map(|instruction| instruction.ty.shape());
     let lengths: BTreeSet<usize> = shapes.flatten().filter(|&length| length > 1).collect();
     let edits = |from: usize| {
         let shorter = BTreeSet::from([1, from / 2, from - from / 4, from - from / 16, from - 1]);
@@ -63,6 +68,18 @@ pub(crate) fn edited(case: &Case, edit: &Edit, oracle: Interpreter) -> Option<Ca
     match edit {
         Edit::Setup(setup) => case.setup = *setup,
         Edit::Input(position, input) => case.inputs[*position] = input.clone(),
+        Edit::Trim | Edit::Unroll => {
+            let program = match edit {
+                Edit::Trim => Specialized::of(case.program.clone()).ok()?.program().clone(),
+                _ => unrolled(&case.program, &case.inputs(), oracle).ok()?,
+            };
+            let other = rebuilt(
+                &Case { program: program.clone(), ..case.clone() },
+                &Edit::Outputs(program.outputs().into()),
+                oracle,
+            )?;
+            return (other.program != case.program).then_some(other);
+        }
         // The second pass drops what the first left unused.
         _ => {
             let case = rebuilt(&case, edit, oracle)?;
@@ -85,7 +102,22 @@ fn rebuilt(case: &Case, edit: &Edit, oracle: Interpreter) -> Option<Case> {
         }
     };
     let (is_needed, mut builder, mut inputs) = (case.program.needed_by(outputs), Builder::new(), Vec::new());
-    let mut new: Vec<Option<Value>> = vec![None; is_needed.len()];
+    let (mut new, mut results): (Vec<Option<Value>>, _) = (vec![None; is_needed.len()], Vec::new());
+    let target =
+        if let Edit::InBody(position, _) = *edit { case.program.nested_instructions().nth(position) } else { None };
+    let mut in_body = |builder: &mut Builder, instruction: &Instruction, operands: &[Value]| {
+        let (dtype, shape) =
+            (instruction.ty.dtype, Vec::from_iter(instruction.ty.shape().unwrap().into_iter().map(resize)));
+        let is_target = target.is_some_and(|target| std::ptr::eq(target, instruction));
+        let bytes = match (edit, &instruction.op) {
+            (Edit::InBody(_, Some(operand)), _) if is_target => return Ok(operands[*operand]),
+            _ if is_target => Input::plain(dtype, &[]).bytes,
+            (_, Op::Constant(constant)) => constant.bytes().to_vec(),
+            (_, op) => return push_as(builder, op, operands, &shape),
+        };
+        let bytes: Vec<u8> = bytes.into_iter().cycle().take(dtype.size() * shape.iter().product::<usize>()).collect();
+        Ok(builder.constant(Constant::new(dtype, &shape, bytes)?))
+    };
     for (value, instruction) in case.program.instructions().filter(|(value, _)| is_needed[value.index()]) {
         let shape: Vec<usize> = instruction.ty.shape()?.into_iter().map(resize).collect();
         let mut declare = |mut input: Input| {
@@ -97,26 +129,35 @@ fn rebuilt(case: &Case, edit: &Edit, oracle: Interpreter) -> Option<Case> {
             declared.ok()
         };
         let holding = |bytes| Input { bytes, ..Input::plain(instruction.ty.dtype, &shape) };
-        new[value.index()] = Some(match (edit, instruction.op.clone()) {
+        let operands = || instruction.operands.iter().map(|x| new[x.index()]).collect::<Option<Vec<Value>>>();
+        new[value.index()] = Some(match (edit, &instruction.op) {
             (Edit::Cut(cut), _) if *cut == value => {
-                declare(holding(values(case, oracle)?[value.index()].to_bytes().ok()?))?
+                declare(holding(oracle(&giving(&case.program, [value]), &case.inputs()).ok()?[0].to_bytes().ok()?))?
             }
             (Edit::Bypass(old, operand), _) if *old == value => new[operand.index()]?,
-            (_, Op::Input { position, .. }) => declare(case.inputs[position].clone())?,
+            (_, Op::Input { position, .. }) => declare(case.inputs[*position].clone())?,
             (_, Op::Constant(constant)) if constant.shape() != shape => declare(holding(constant.bytes().to_vec()))?,
-            (_, mut op) => {
-                if let Op::Reshape { extents } | Op::BroadcastTo { extents } = &mut op {
-                    *extents = shape.iter().map(|&length| Extent::Known(length)).collect();
-                }
-                let operands: Option<Vec<Value>> = instruction.operands.iter().map(|x| new[x.index()]).collect();
-                builder.push(op, &operands?).ok()?
+            (_, Op::Loop(old)) => {
+                results = repeat(&mut builder, old, resize(steps(instruction)), &operands()?, &mut in_body).ok()?;
+                continue;
             }
+            (_, Op::LoopResult { index }) => results[*index],
+            (_, op) => push_as(&mut builder, op, &operands()?, &shape).ok()?,
         });
     }
     let outputs: Option<Vec<Value>> = outputs.iter().map(|output| new[output.index()]).collect();
     let program = builder.finish(&outputs?).ok()?;
     // An extent that follows from others, as a slice's does, stays as it is.
     (program != case.program || matches!(edit, Edit::Outputs(_))).then(|| Case { program, inputs, ..case.clone() })
+}
+
+/// Adds `op`. If it names the shape of its result, that becomes `shape`.
+fn push_as(builder: &mut Builder, op: &Op, operands: &[Value], shape: &[usize]) -> Result<Value> {
+    let mut op = op.clone();
+    if let Op::Reshape { extents } | Op::BroadcastTo { extents } = &mut op {
+        *extents = shape.iter().map(|&length| Extent::Known(length)).collect();
+    }
+    builder.push(op, operands)
 }
 
 /// A row-major input stays so, and any other keeps its strides.

@@ -3,8 +3,7 @@
 use std::ops::AddAssign;
 
 use crate::bounds::{self, Enclosure, complex_elements, same};
-use crate::rewrite::traced;
-use crate::{BackendProgram, Interpreter, Result, Tensor};
+use crate::{BackendProgram, Interpreter, Result, Specialized, Tensor, evaluate};
 
 /// A bound below this fraction of an element's size, or of 1, still tells right from wrong.
 const TIGHT: f64 = 1.0 / 16.0;
@@ -32,14 +31,16 @@ impl AddAssign for Tally {
 }
 
 impl Expectation {
-    /// Interprets `program`, which has no pending transform, and carries error bounds through it.
+    /// Interprets `program`, which has no pending transform, and carries error bounds through it and its loops.
     pub fn of(program: &BackendProgram, inputs: &[Tensor], interpret: Interpreter) -> Self {
-        // Specializing writes composites out, so only primitives need bounds.
         let types: Vec<_> = inputs.iter().map(|input| (input.dtype(), input.shape())).collect();
-        Self(program.specialize(&types).and_then(|specialized| {
-            let program = specialized.program();
-            let enclosures = bounds::propagate(program, interpret(&traced(program), inputs)?, interpret);
-            Ok(program.outputs().iter().map(|output| enclosures[output.index()].clone()).collect())
+        let exact: Vec<Enclosure> = inputs.iter().map(Enclosure::exact).collect();
+        let enclose = |program: &Specialized| {
+            evaluate(program.program(), &exact, &mut |op, operands, _| bounds::enclose(op, operands, interpret))
+        };
+        Self(program.specialize(&types).and_then(|trimmed| {
+            // What fails may be a result of a loop that nothing reads, and that is no error.
+            enclose(trimmed.with_composites()).or_else(|_| interpret(program, inputs).and_then(|_| enclose(&trimmed)))
         }))
     }
 

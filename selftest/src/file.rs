@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use crate::case::{Case, Input, Setup};
 use crate::guarded::Edge;
-use crate::{BackendProgram, Constant, DType, Error, ErrorKind, Op, Result, Specialized, Value};
+use crate::{BackendProgram, Constant, DType, Error, ErrorKind, Instruction, Op, Result, Specialized};
 
 /// Keeps a mistyped number from asking for all the machine's memory.
 const MOST_ELEMENTS: usize = 1 << 26;
@@ -15,8 +15,7 @@ impl Case {
     pub fn parse(text: &str, file: &str) -> Result<Self> {
         let specialized = Specialized::of(BackendProgram::parse_named(text, file)?)?;
         let program = specialized.program().clone();
-        let is_large = |&value: &Value| specialized.shape(value).iter().product::<usize>() > MOST_ELEMENTS;
-        if let Some(value) = program.instructions().map(|(value, _)| value).find(is_large) {
+        if let Some((value, _)) = program.instructions().find(|(_, instruction)| is_large(instruction)) {
             return Err(program.locate(value, Error::new(ErrorKind::Value, too_large())));
         }
         let plain = |&input| Input::plain(specialized.dtype(input), specialized.shape(input));
@@ -115,6 +114,15 @@ impl fmt::Display for Case {
         settings.iter().flatten().try_for_each(|setting| writeln!(f, "#: {setting}"))?;
         f.write_str(&self.rerun_hint())
     }
+}
+
+/// Whether it, or anything in its body, has too many elements or steps.
+fn is_large(instruction: &Instruction) -> bool {
+    let Op::Loop(repeated) = &instruction.op else {
+        return instruction.ty.shape().is_none_or(|shape| shape.iter().product::<usize>() > MOST_ELEMENTS);
+    };
+    crate::stepwise::steps(instruction) > MOST_ELEMENTS
+        || repeated.body().instructions().any(|(_, each)| is_large(each))
 }
 
 /// A `bool` may be any byte.

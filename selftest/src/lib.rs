@@ -19,6 +19,7 @@ mod guarded;
 pub mod rewrite;
 mod schedules;
 mod shrink;
+mod stepwise;
 
 use einjit_ir::*;
 use einjit_runtime::Tensor;
@@ -32,6 +33,7 @@ pub use generate::Scope;
 pub use guarded::{Edge, Guarded};
 pub use schedules::PROGRAMS;
 pub use shrink::shrink;
+pub use stepwise::{Operation, evaluate};
 
 /// What runs a program as the oracle. The caller brings it, because the `einjit` crate depends on this one.
 pub type Interpreter = fn(&BackendProgram, &[Tensor]) -> Result<Vec<Tensor>>;

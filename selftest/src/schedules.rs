@@ -81,4 +81,26 @@ pub const PROGRAMS: &[(&str, &str)] = &[
         "a scatter into partial results",
         "input x: f32[5, 4]\ninput indices: i64[2, 4500]\ninput v: f32[2, 4500, 4]\ny = scatter_add(x, indices, v, axis=0)\noutput y",
     ),
+    (
+        "a scan of small steps, with totals over more than one run of chunks",
+        "input table: f32[5, 4]\ninput indices: i64[4171]\ninput w: f32[4, 4]\ninput start: f32[4]
+         def step(state, index):
+             state = einsum('i,ij->j', state, w, semiring='max') - max(state) + take(table, index, axis=0)
+             return state, (argmax(state), state)
+         last, (best, total) = scan(step, start, indices, summed=1)\noutput last, best, total",
+    ),
+    (
+        "a scan of large steps, whose batch is cut into blocks",
+        "input x: f32[11, 301, 24]\ninput w: f32[24, 24]\ninput start: f32[301, 24]
+         def step(h, row):
+             h = tanh(einsum('bi,ij->bj', h, w) / 100 + row)
+             return h, (sum(h, axis=1), einsum('bi,bj->ij', h, row))
+         last, (sums, total) = scan(step, start, x, reverse=True, summed=1)\noutput last, sums, total",
+    ),
+    (
+        "a scan within a while loop",
+        "input x: f64[19, 5]\ndef goes_on(carry):\ncount, y = carry\nreturn count < 3
+         def step(carry):\ncount, y = carry\nreturn count + 1, cumsum(y, axis=0) / 2
+         count, y = while_loop(goes_on, step, (0, x))\noutput count, y",
+    ),
 ];

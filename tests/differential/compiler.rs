@@ -5,6 +5,8 @@ use std::cell::RefCell;
 use einjit::DType;
 use einjit::internal::selftest::{Case, Tally, check_and_shrink, report_crashes};
 
+use crate::search::with_operation;
+
 /// Compares what `make` makes of `count` strings of choices, and gives each case's tally. An element whose bound says
 /// nothing passes whatever it holds, so this also asserts that most were really compared. `None` if one case was asked
 /// for.
@@ -46,11 +48,18 @@ fn any_case_agrees_with_the_interpreter() {
 }
 
 #[test]
+fn loops_agree_with_the_interpreter() {
+    for (name, count) in [("scan", 100), ("while_loop", 20)] {
+        agrees_on(count, |choices| Some(Case::any(&with_operation(name, choices, Case::any))));
+    }
+}
+
+#[test]
 fn sliced_programs_agree_with_the_interpreter() {
     let tallies = agrees_on(400, |choices| {
         let mut case = Case::generate(choices, DType::ALL);
         case.setup.memory.get_or_insert(0);
-        let has_einsum = case.program.instructions().any(|(_, instruction)| instruction.op.name() == "einsum");
+        let has_einsum = case.program.nested_instructions().any(|instruction| instruction.op.name() == "einsum");
         has_einsum.then_some(case)
     });
     assert!(tallies.is_none_or(|tallies| tallies.iter().any(|tally| tally.sliced > 0)));

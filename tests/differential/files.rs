@@ -76,6 +76,34 @@ fn a_failure_shrinks_to_what_it_needs() {
     assert!(faulty(&Case::parse(&small, "small.ein").unwrap()).is_err());
 }
 
+/// Stands for a compiler whose reversed scans of more than 8 steps go wrong if their body has a `tanh`.
+fn faulty_in_loops(case: &Case) -> Result<Tally, String> {
+    let is_wrong = |instruction: &einjit::Instruction| match &instruction.op {
+        Op::Loop(scan) if scan.is_reversed() && instruction.ty.shape().unwrap()[0] > 8 => {
+            scan.body().nested_instructions().any(|each| each.op.name() == "tanh")
+        }
+        _ => false,
+    };
+    if case.program.nested_instructions().any(is_wrong) { Err("wrong".into()) } else { Ok(Tally::default()) }
+}
+
+#[test]
+fn a_failure_within_a_loop_shrinks_too() {
+    let text = "input x: f32[70, 6]\ninput w: f32[6, 6]\ninput h: f32[6]
+        def step(carry, row):
+            h, top = carry
+            h = tanh(einsum('i,ij->j', h, w) + exp(row))
+            return (h, maximum(top, max(h))), cumsum(h)
+        (h, top), sums = scan(step, (h, 0.0), x, reverse=True)
+        output top, sum(sums) + h";
+    let small = shrink(&Case::parse(text, "large.ein").unwrap(), "wrong", INTERPRETER, &faulty_in_loops);
+    let case = Case::parse(&small, "small.ein").unwrap();
+    assert!(faulty_in_loops(&case).is_err());
+    let computed = case.program.nested_instructions().filter(|instruction| !instruction.operands.is_empty());
+    assert_eq!(Vec::from_iter(computed.map(|each| each.op.name())), ["scan", "result", "tanh"], "{small}");
+    assert!(case.inputs().iter().all(|input| input.len() <= 9), "{small}");
+}
+
 #[test]
 fn a_crash_in_a_child_process_is_a_failure() {
     assert_eq!(in_child_process(|| std::process::abort()).unwrap_err(), "it crashes with signal 6");

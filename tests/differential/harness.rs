@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use einjit::internal::selftest::{Case, Expectation, INTERPRETER, Tally};
+use einjit::internal::selftest::{self, Case, Expectation, INTERPRETER, Tally};
 use einjit::{
     BackendFunctions, BinaryOp, CompareOp, DType, Op, ReduceOp, ReferenceFunctions, Result, Semiring, Subscripts,
     Tensor, UnaryOp,
@@ -15,17 +15,9 @@ type Implementation<'a> = &'a dyn Fn(&Op, &[Tensor], DType) -> Result<Tensor>;
 
 /// Runs `case` with `implementation` for each operation.
 fn evaluate(case: &Case, implementation: Implementation<'_>) -> Result<Vec<Tensor>> {
-    let (inputs, mut values) = (case.inputs(), Vec::<Tensor>::new());
-    for (_, instruction) in case.program.instructions() {
-        let operands: Vec<Tensor> =
-            instruction.operands.iter().map(|operand| values[operand.index()].clone()).collect();
-        values.push(match instruction.op {
-            Op::Input { position, .. } => inputs[position].clone(),
-            _ => implementation(&instruction.op, &operands, instruction.ty.dtype)?,
-        });
-    }
-    let outputs = case.program.outputs().iter();
-    outputs.map(|&output| cast(&values[output.index()], case.program.instruction(output).ty.dtype)).collect()
+    let outputs = selftest::evaluate(&case.program, &case.inputs(), &mut |op, x, dtype| implementation(op, x, dtype))?;
+    let dtypes = case.program.outputs().iter().map(|&output| case.program.instruction(output).ty.dtype);
+    outputs.iter().zip(dtypes).map(|(output, dtype)| cast(output, dtype)).collect()
 }
 
 fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
@@ -47,7 +39,7 @@ fn the_generator_reaches_everything_and_most_elements_are_decided() {
     let reach = |name: &str| _ = reached.borrow_mut().insert(name.to_owned());
     crate::search::search(500, 0, |choices| {
         let case = Case::generate(choices, DType::ALL);
-        for (_, instruction) in case.program.instructions() {
+        for instruction in case.program.nested_instructions() {
             reach(instruction.op.name());
             reach(instruction.ty.dtype.name());
             if let Op::Einsum { semiring, path, subscripts } = &instruction.op {
@@ -76,7 +68,7 @@ fn the_generator_reaches_everything_and_most_elements_are_decided() {
     .unwrap_or_else(|failure| panic!("{failure}"));
 
     let others = "einsum, where, cast, softmax, reshape, broadcast_to, transpose, stack, concat, take, take_along_axis, \
-        scatter_add, select, slice, non_negative, sum semiring, log semiring, max semiring, path, high rank, empty, \
+        scatter_add, select, slice, non_negative, argmax, argmin, sum semiring, log semiring, max semiring, path, high rank, empty, \
         large, repeated, reversed, unaligned, error";
     let wanted = (others.split(", "))
         .chain(UnaryOp::ALL.iter().map(|op| op.name()))

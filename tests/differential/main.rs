@@ -4,6 +4,7 @@
 mod compiler;
 mod files;
 mod harness;
+mod loops;
 mod mutations;
 mod search;
 #[path = "../common/settings.rs"]

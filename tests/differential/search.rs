@@ -1,6 +1,7 @@
 //! Seeded runs of many cases.
 
-use einjit::internal::selftest::CHOICES;
+use einjit::internal::selftest::rewrite::pruned;
+use einjit::internal::selftest::{CHOICES, Case, Random};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
 
@@ -29,4 +30,13 @@ pub fn search(count: u32, shrinks: u32, check: impl Fn(&[u8]) -> Result<(), Stri
             Err(format!("{reason}\n# EINJIT_TEST_SEED={seed}"))
         }
     }
+}
+
+/// The first of `choices` and the strings that follow from them whose case needs an operation of this `name`.
+pub fn with_operation(name: &str, choices: &[u8], make: impl Fn(&[u8]) -> Case) -> Vec<u8> {
+    let mut random = Random(choices.iter().fold(0, |seed: u64, &byte| seed.rotate_left(5) ^ u64::from(byte)));
+    let has_it = |choices: &Vec<u8>| {
+        pruned(&make(choices).program).nested_instructions().any(|instruction| instruction.op.name() == name)
+    };
+    [choices.to_vec()].into_iter().chain(std::iter::repeat_with(|| random.choices())).find(has_it).unwrap()
 }

@@ -7,7 +7,7 @@ use crate::settings::{cases, seed};
 
 const INPUTS: &str = "input x: T[a, b]; input y: T[a, c]; input w: T[b, c]; input v: T[d]; input i: i64[d]";
 
-const EXPRESSIONS: [&str; 27] = [
+const EXPRESSIONS: [&str; 31] = [
     "einsum('ab,ac->bc', x, y)",
     "einsum('ab,ac,d->bcd', x, y, v)",
     "einsum('ab,ac,bc->', x, y, w)",
@@ -35,6 +35,10 @@ const EXPRESSIONS: [&str; 27] = [
     "scatter_add(x, broadcast_to(i, (c, d)), 1, axis=0)",
     "where(x > 0, cast(x, 'f64'), 1)",
     "sum(cast(slice(x, 0, 9, axis=1), 'f64'), axis=0)",
+    "argmax(x, axis=0)",
+    "cumsum(x, axis=0)",
+    "logcumsumexp(x, axis=1)",
+    "cummax(cumprod(x), axis=0)",
 ];
 
 const TRANSFORMS: [&[&str]; 4] =

@@ -12,7 +12,13 @@ mod format;
 mod real;
 mod reductions;
 
-use crate::{BackendProgram, Builder, DType, Interpreter, Op, ReduceOp, Result, Semiring, Tensor, TensorType, UnaryOp};
+use std::borrow::Borrow;
+use std::sync::Arc;
+
+use crate::{
+    BackendProgram, Builder, DType, Interpreter, Op, ReduceOp, Result, Semiring, Specialized, Tensor, TensorType,
+    UnaryOp, evaluate,
+};
 use num_complex::Complex64;
 
 use format::Format;
@@ -64,16 +70,27 @@ impl Ball {
 #[derive(Clone)]
 pub struct Enclosure {
     pub tensor: Tensor,
-    pub balls: Vec<Ball>,
+    pub balls: Arc<[Ball]>,
+}
+
+impl Borrow<Tensor> for Enclosure {
+    fn borrow(&self) -> &Tensor {
+        &self.tensor
+    }
 }
 
 impl Enclosure {
+    pub fn exact(tensor: &Tensor) -> Self {
+        let balls = complex_elements(tensor).into_iter().map(|center| Ball { center, radius: 0.0 }).collect();
+        Self { tensor: tensor.clone(), balls }
+    }
+
     /// An `f64` array of one number per element.
     fn map(&self, number: impl Fn(Ball) -> f64) -> Tensor {
         Tensor::from_vec(self.balls.iter().map(|&ball| number(ball)).collect(), self.tensor.shape()).unwrap()
     }
 
-    fn broadcast_to(&self, shape: &[usize]) -> Vec<Ball> {
+    fn broadcast_to(&self, shape: &[usize]) -> Arc<[Ball]> {
         if shape == self.tensor.shape() {
             return self.balls.clone();
         }
@@ -83,29 +100,34 @@ impl Enclosure {
     }
 }
 
-/// Encloses each of `values`, which are the interpreter's results for every instruction of `program`.
-pub fn propagate(program: &BackendProgram, values: Vec<Tensor>, interpret: Interpreter) -> Vec<Enclosure> {
-    let mut enclosures: Vec<Enclosure> = Vec::new();
-    for ((_, instruction), tensor) in program.instructions().zip(values) {
-        let operands: Vec<_> = instruction.operands.iter().map(|operand| &enclosures[operand.index()]).collect();
-        let centers = complex_elements(&tensor);
-        let radii =
-            Site { op: &instruction.op, operands: &operands, result: &tensor, centers: &centers, interpret }.radii();
-        assert_eq!(radii.len(), centers.len());
-        let settle = |(center, radius): (Complex64, f64)| {
-            let holds = radius == 0.0 || (radius > 0.0 && center.is_finite());
-            Ball { center, radius: if holds { radius } else { UNKNOWN } }
-        };
-        let balls = centers.into_iter().zip(radii).map(settle).collect();
-        enclosures.push(Enclosure { tensor, balls });
+/// Encloses the result of one operation, which is no loop.
+pub fn enclose(op: &Op, operands: &[Enclosure], interpret: Interpreter) -> Result<Enclosure> {
+    let tensors: Vec<Tensor> = operands.iter().map(|operand| operand.tensor.clone()).collect();
+    if let Op::Composite(_) = op {
+        // Specializing writes it out, so only primitives need bounds.
+        let written_out = Specialized::of(program_of(op, &tensors)?)?;
+        return Ok(evaluate(written_out.program(), operands, &mut |op, x, _| enclose(op, x, interpret))?.remove(0));
     }
-    enclosures
+    let tensor = apply(op, &tensors, interpret)?;
+    if let Op::Select { axis: 0, index } = *op {
+        // A scan asks for every row, so this must not go through all the others.
+        let balls = operands[0].balls[index as usize * tensor.len()..][..tensor.len()].into();
+        return Ok(Enclosure { tensor, balls });
+    }
+    let centers = complex_elements(&tensor);
+    let radii = Site { op, operands, result: &tensor, centers: &centers, interpret }.radii();
+    assert_eq!(radii.len(), centers.len());
+    let settle = |(center, radius): (Complex64, f64)| {
+        let holds = radius == 0.0 || (radius > 0.0 && center.is_finite());
+        Ball { center, radius: if holds { radius } else { UNKNOWN } }
+    };
+    Ok(Enclosure { balls: centers.into_iter().zip(radii).map(settle).collect(), tensor })
 }
 
 /// One instruction, with what is known of its operands and the interpreter's result.
 struct Site<'a> {
     op: &'a Op,
-    operands: &'a [&'a Enclosure],
+    operands: &'a [Enclosure],
     result: &'a Tensor,
     centers: &'a [Complex64],
     interpret: Interpreter,
@@ -119,7 +141,7 @@ impl Site<'_> {
             return vec![UNKNOWN; self.centers.len()];
         }
         match (self.op, format) {
-            (Op::Input { .. } | Op::Constant(_), _) => vec![0.0; self.centers.len()],
+            (Op::Constant(_), _) => vec![0.0; self.centers.len()],
             (Op::Unary(UnaryOp::Negate | UnaryOp::Conj | UnaryOp::StopGradient) | Op::NonNegative { .. }, _) => {
                 self.each(|[x], _| x.radius)
             }
@@ -143,6 +165,7 @@ impl Site<'_> {
                 Some(format),
             ) => self.sum_of_products(format),
             (Op::Einsum { .. } | Op::Reduce { .. }, Some(format)) => self.monotonic(format),
+            (Op::Position { axis, .. }, _) => self.position(*axis),
             (Op::Softmax { axes }, Some(format)) => self.softmax(axes, format),
             (
                 Op::Reshape { .. }
@@ -168,7 +191,7 @@ impl Site<'_> {
     /// The operands other than indices.
     fn arrays(&self) -> impl Iterator<Item = &Enclosure> + Clone {
         let arrays = self.operands.iter().enumerate().filter(|&(position, _)| Some(position) != self.steering());
-        arrays.map(|(_, &array)| array)
+        arrays.map(|(_, array)| array)
     }
 
     fn any(&self, test: impl Fn(Ball) -> bool) -> bool {
@@ -183,7 +206,7 @@ impl Site<'_> {
 
     /// The operation, in `f64`, on one number per element of its operands.
     fn run(&self, number: impl Fn(Ball) -> f64) -> Vec<f64> {
-        let convert = |(position, operand): (usize, &&Enclosure)| {
+        let convert = |(position, operand): (usize, &Enclosure)| {
             if Some(position) == self.steering() { operand.tensor.clone() } else { operand.map(&number) }
         };
         let operands: Vec<_> = self.operands.iter().enumerate().map(convert).collect();
@@ -221,13 +244,17 @@ fn cast(x: Ball, result: Complex64, dtype: DType) -> f64 {
 
 /// Interprets one operation.
 pub fn apply(op: &Op, operands: &[Tensor], interpret: Interpreter) -> Result<Tensor> {
+    Ok(interpret(&program_of(op, operands)?, operands)?.remove(0))
+}
+
+fn program_of(op: &Op, operands: &[Tensor]) -> Result<BackendProgram> {
     let mut builder = Builder::new();
     let mut values = Vec::new();
     for (position, operand) in operands.iter().enumerate() {
         values.push(builder.input(format!("x{position}"), TensorType::new(operand.dtype(), operand.shape()))?);
     }
     let result = builder.push(op.clone(), &values)?;
-    Ok(interpret(&builder.finish(&[result])?, operands)?.remove(0))
+    builder.finish(&[result])
 }
 
 pub fn complex_elements(tensor: &Tensor) -> Vec<Complex64> {

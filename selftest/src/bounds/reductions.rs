@@ -6,7 +6,7 @@ use crate::{Op, ReduceOp, Semiring};
 
 use super::format::{FUNCTION_ULPS, Format};
 use super::real::spread;
-use super::{Ball, Enclosure, Site, UNKNOWN, apply};
+use super::{Ball, Enclosure, Site, UNKNOWN, apply, compare};
 
 /// The largest size that a ball allows, or 0 if it is not finite.
 fn reach(ball: Ball) -> f64 {
@@ -121,6 +121,18 @@ impl Site<'_> {
             }
         };
         (0..self.centers.len()).map(radius).collect()
+    }
+
+    /// A position is certain if the element there can be compared with each other one of its fibre.
+    pub(super) fn position(&self, axis: usize) -> Vec<f64> {
+        let Enclosure { tensor, balls } = &self.operands[0];
+        let (extent, inner) = (tensor.shape()[axis], tensor.shape()[axis + 1..].iter().product::<usize>());
+        let radius = |(at, found): (usize, &num_complex::Complex64)| {
+            let ball = |index: usize| balls[(at / inner * extent + index) * inner + at % inner];
+            let found = found.re as usize;
+            (0..extent).filter(|&other| other != found).map(|other| compare(ball(found), ball(other))).sum()
+        };
+        self.centers.iter().enumerate().map(radius).collect()
     }
 
     /// An absolute error in a row becomes twice that relative error in its results.

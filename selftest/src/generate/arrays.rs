@@ -20,9 +20,30 @@ pub enum Data {
     Edges,
 }
 
+/// An array that a step needs.
+#[derive(Clone)]
+pub struct Wanted {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub content: Content,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Content {
+    Any,
+    /// Integers from the first up to the second.
+    Indices(i64, i64),
+}
+
+impl Wanted {
+    pub fn any(dtype: DType, shape: &[usize]) -> Self {
+        Self { dtype, shape: shape.to_vec(), content: Content::Any }
+    }
+}
+
 impl Generator<'_> {
     pub(super) fn input(&mut self, dtype: DType, shape: &[usize]) -> Value {
-        self.array(dtype, shape, |generator, count| generator.elements(dtype, count))
+        self.array(Wanted::any(dtype, shape))
     }
 
     /// Valid indices for an axis of `extent`, which is not 0.
@@ -32,10 +53,7 @@ impl Generator<'_> {
             std::iter::once(DType::I64).chain(self.dtypes.iter().copied().filter(holds_extent)).collect();
         let dtype = self.choices.pick(&dtypes);
         let lowest = if dtype.is_signed() && self.choices.one_in(2) { -(extent as i64) } else { 0 };
-        self.array(dtype, shape, |generator, count| {
-            let index = |_| lowest + generator.random.below((extent as i64 - lowest) as usize) as i64;
-            converted(&Tensor::from_vec((0..count).map(index).collect(), &[count]).unwrap(), dtype)
-        })
+        self.array(Wanted { dtype, shape: shape.to_vec(), content: Content::Indices(lowest, extent as i64) })
     }
 
     pub(super) fn input_of_integers(&mut self, integers: &[i64]) -> Value {
@@ -43,17 +61,32 @@ impl Generator<'_> {
         self.declare(Input { bytes, ..Input::plain(DType::I64, &[integers.len()]) })
     }
 
-    fn array(&mut self, dtype: DType, shape: &[usize], fill: impl FnOnce(&mut Self, usize) -> Vec<u8>) -> Value {
-        let count: usize = shape.iter().product();
+    pub(super) fn array(&mut self, wanted: Wanted) -> Value {
+        let (dtype, count) = (wanted.dtype, wanted.shape.iter().product());
         if count <= 64 && self.choices.one_in(8) {
-            let bytes = fill(self, count);
-            return self.builder.constant(Constant::new(dtype, shape, bytes).unwrap());
+            let bytes = self.fill(&wanted, count);
+            return self.builder.constant(Constant::new(dtype, &wanted.shape, bytes).unwrap());
+        } else if self.wanted.is_some() {
+            return self.stand_in(wanted);
         }
-        let strides = self.strides(shape);
+        let strides = self.strides(&wanted.shape);
         let shift = if self.choices.one_in(8) { self.choices.below(dtype.size()) } else { 0 };
-        let mut input = Input { dtype, shape: shape.to_vec(), strides, shift, bytes: Vec::new() };
-        input.bytes = fill(self, input.offset_and_span().1);
+        let mut input = Input { dtype, shape: wanted.shape.clone(), strides, shift, bytes: Vec::new() };
+        input.bytes = self.fill(&wanted, input.offset_and_span().1);
         self.declare(input)
+    }
+
+    /// An input of the body that is being built.
+    pub(super) fn stand_in(&mut self, wanted: Wanted) -> Value {
+        let (all, ty) = (self.wanted.as_mut().expect("a body is open"), TensorType::new(wanted.dtype, &wanted.shape));
+        all.push(wanted);
+        self.builder.input(format!("y{}", all.len()), ty).unwrap()
+    }
+
+    fn fill(&mut self, wanted: &Wanted, count: usize) -> Vec<u8> {
+        let Content::Indices(lowest, end) = wanted.content else { return self.elements(wanted.dtype, count) };
+        let index = |_| lowest + self.random.below((end - lowest) as usize) as i64;
+        converted(&Tensor::from_vec((0..count).map(index).collect(), &[count]).unwrap(), wanted.dtype)
     }
 
     fn declare(&mut self, input: Input) -> Value {

@@ -1,17 +1,19 @@
 //! From a string of bytes to a valid program and its inputs.
 
 mod arrays;
+mod carries;
 mod einsum;
+mod loops;
 mod patterns;
 mod steps;
 mod transformed;
 
-use crate::{BackendProgram, Builder, DType, Stability, Value};
+use crate::{BackendProgram, Builder, DType, Op, Stability, Value};
 
 use crate::case::{Case, Input, Setup};
 use crate::choices::{Choices, Random};
 use crate::guarded::Edge;
-use arrays::Data;
+use arrays::{Data, Wanted};
 
 /// Around the widths of vectors, tiles and blocks, and a few primes.
 const EXTENTS: &[usize] = &[
@@ -25,18 +27,22 @@ struct Budget {
     elements: usize,
     products: usize,
     steps: usize,
+    /// The steps of a loop, times those of the loops within it.
+    turns: usize,
 }
 
-const TINY: Budget = Budget { elements: 80, products: 800, steps: 12 };
-const SMALL: Budget = Budget { elements: 2_500, products: 40_000, steps: 40 };
-const MEDIUM: Budget = Budget { elements: 70_000, products: 1_500_000, steps: 8 };
-const LARGE: Budget = Budget { elements: 1_100_000, products: 30_000_000, steps: 2 };
+const TINY: Budget = Budget { elements: 80, products: 800, steps: 12, turns: 8 };
+const SMALL: Budget = Budget { elements: 2_500, products: 40_000, steps: 40, turns: 130 };
+const MEDIUM: Budget = Budget { elements: 70_000, products: 1_500_000, steps: 8, turns: 130 };
+const LARGE: Budget = Budget { elements: 1_100_000, products: 30_000_000, steps: 2, turns: 130 };
 
 struct Generator<'a> {
     choices: Choices<'a>,
     random: Random,
     builder: Builder,
     inputs: Vec<Input>,
+    /// Within the body of a loop, its inputs so far.
+    wanted: Option<Vec<Wanted>>,
     /// The results of the steps so far.
     pool: Vec<Value>,
     budget: Budget,
@@ -46,6 +52,8 @@ struct Generator<'a> {
     data: Data,
     /// Whether no input or constant may be negative, indices apart.
     positive: bool,
+    /// Whether `stop_gradient` follows each `while_loop`, since no gradient can pass back through one.
+    for_gradients: bool,
 }
 
 /// Which cases to draw from, for checks that cost many runs of a program or make it much longer.
@@ -57,6 +65,17 @@ pub struct Scope<'a> {
     pub tiny: bool,
     /// Whether no input or constant may be negative, indices apart.
     pub positive: bool,
+    /// Whether the program must have gradients, which a `while_loop` would refuse.
+    pub for_gradients: bool,
+    /// Another number gives other elements, and changes nothing else.
+    pub draw: u64,
+}
+
+impl<'a> Scope<'a> {
+    /// Arrays of tens of elements and of any sign, in programs that have gradients.
+    pub fn tiny(dtypes: &'a [DType]) -> Self {
+        Self { dtypes, tiny: true, positive: false, for_gradients: true, draw: 0 }
+    }
 }
 
 impl Case {
@@ -92,6 +111,7 @@ impl Case {
     pub fn within(choices: &[u8], scope: Scope) -> Self {
         let mut generator = Generator::new(choices, scope.dtypes);
         (generator.budget, generator.positive) = (if scope.tiny { TINY } else { SMALL }, scope.positive);
+        (generator.for_gradients, generator.random.0) = (scope.for_gradients, generator.random.0 + 256 * scope.draw);
         if scope.tiny {
             generator.data = Data::Moderate;
         }
@@ -148,22 +168,25 @@ impl<'a> Generator<'a> {
             random,
             builder: Builder::new(),
             inputs: Vec::new(),
+            wanted: None,
             pool: Vec::new(),
             budget,
             dtypes,
             dtype,
             data,
             positive: false,
+            for_gradients: false,
         }
     }
 
     /// Builds the program, and gives its outputs.
     fn program(&mut self) -> Vec<Value> {
-        let family = self.choices.below(8);
+        let family = self.choices.below(9);
         let first = match family {
             0..4 => Ok(self.fresh()),
             4..7 => self.einsum(None),
-            _ => self.layers(),
+            7 => self.layers(),
+            _ => self.recurrence(),
         };
         let first = first.unwrap_or_else(|_| self.fresh());
         self.pool.push(first);
@@ -182,6 +205,9 @@ impl<'a> Generator<'a> {
         while outputs.len() < 4 && self.choices.one_in(3) {
             outputs.push(self.earlier());
         }
+        // Otherwise most of a loop would be dead.
+        let is_of_loop = |&&value: &&Value| matches!(self.builder.instruction(value).op, Op::LoopResult { .. });
+        outputs.extend(self.pool.iter().filter(is_of_loop).filter(|_| !self.choices.one_in(3)));
         outputs
     }
 
@@ -217,7 +243,7 @@ impl<'a> Generator<'a> {
     }
 
     fn is_tiny(&self) -> bool {
-        self.budget.elements == TINY.elements
+        self.budget.elements <= TINY.elements
     }
 
     /// An input of any shape.

@@ -1,6 +1,6 @@
 //! Whole pieces of a program that single steps would seldom make.
 
-use crate::{DType, Op, ReduceOp, Result, Value};
+use crate::{Builder, CompareOp, DType, Op, ReduceOp, Result, ScanOptions, Value};
 
 use super::{Data, Generator, SMALL};
 
@@ -85,7 +85,7 @@ impl Generator<'_> {
         if self.choices.one_in(2) { self.step(total) } else { Ok(total) }
     }
 
-    /// A value that fails at run time, for one reason only.
+    /// A value that fails at run time, for one reason only, unless it is in a loop of no steps.
     pub(super) fn failure(&mut self) -> Result<Value> {
         let (extent, count) = (self.choices.between(1, 40), self.choices.between(1, 40));
         let mut indices = vec![0; count];
@@ -97,11 +97,31 @@ impl Generator<'_> {
             indices.iter_mut().for_each(|index| *index = -index.abs());
         }
         let indices = self.input_of_integers(&indices);
-        match kind {
-            0 => self.builder.take(x, indices, 0),
-            1 => self.builder.take_along_axis(x, indices, 0),
-            2 => self.builder.scatter_add(x, indices, 1.0, 0),
-            _ => self.builder.push(Op::NonNegative { name: "weights".into() }, &[indices]),
-        }
+        let use_of = |builder: &mut Builder, x, indices| match kind {
+            0 => builder.take(x, indices, 0),
+            1 => builder.take_along_axis(x, indices, 0),
+            2 => builder.scatter_add(x, indices, 1.0, 0),
+            _ => builder.push(Op::NonNegative { name: "weights".into() }, &[indices]),
+        };
+        // In a body, the indices are its rows or the same at each step, and may wait for the carry.
+        let (place, waits) = (self.choices.below(4), self.choices.one_in(2));
+        let (xs, options) = match place {
+            0 | 1 => return use_of(&mut self.builder, x, indices),
+            2 => (vec![self.builder.reshape(indices, [count, 1])?], ScanOptions::default()),
+            _ => (Vec::new(), ScanOptions::default().length(self.choices.pick(&[9, 0, 1, 70]))),
+        };
+        let (last, _) = self.builder.scan(&[x], &xs, options, |builder, carry, row| {
+            let mut indices = row.first().copied().unwrap_or(indices);
+            if waits {
+                let top = builder.max(carry[0], None, false)?;
+                let is_any = builder.compare(CompareOp::Equal, top, top)?;
+                indices = builder.where_(is_any, indices, indices)?;
+            }
+            let used = use_of(builder, if waits { carry[0] } else { x }, indices)?;
+            let used = builder.cast(used, DType::F32)?;
+            let top = builder.max(used, None, false)?;
+            Ok((vec![builder.minimum(carry[0], top)?], Vec::new()))
+        })?;
+        Ok(last[0])
     }
 }

@@ -1,12 +1,12 @@
 //! One random operation on a value.
 
-use crate::{BinaryOp, CompareOp, Composite, DType, Op, Operand, ReduceOp, Result, UnaryOp, Value};
+use crate::{BinaryOp, Builder, CompareOp, Composite, DType, Op, Operand, ReduceOp, Result, UnaryOp, Value};
 
 use super::Generator;
 
 impl Generator<'_> {
     pub(super) fn step(&mut self, x: Value) -> Result<Value> {
-        match self.choices.below(20) {
+        match self.choices.below(22) {
             0..4 => self.binary(x),
             4..7 => self.unary(x),
             7..10 => self.reduce(x),
@@ -15,6 +15,7 @@ impl Generator<'_> {
             15 => self.join(x),
             16 | 17 => self.index(x),
             18 => self.condition(x),
+            20 | 21 => self.repetition(x),
             _ => {
                 let dtype = self.choices.pick(self.dtypes);
                 self.builder.cast(x, dtype)
@@ -104,6 +105,9 @@ impl Generator<'_> {
         axes.truncate(self.choices.pick(&[1, 1, 1, 2, rank, 1, 1, 0]));
         if self.choices.one_in(5) {
             return self.builder.softmax(x, &axes);
+        } else if self.choices.one_in(6) {
+            let position = self.choices.pick(&[Builder::argmax, Builder::argmin]);
+            return position(&mut self.builder, x, axes.first().copied(), self.choices.one_in(2));
         }
         let op = if self.choices.one_in(4) { ReduceOp::Sum } else { self.choices.pick(ReduceOp::ALL) };
         let keepdims = self.choices.one_in(2);

@@ -15,6 +15,10 @@ impl Case {
         if mode != Stability::Unstable || generator.budget.elements > MEDIUM.elements {
             generator.budget = SMALL;
         }
+        if mode != Stability::Unstable {
+            generator.budget.turns = 20;
+        }
+        generator.for_gradients = differentiates;
         generator.positive = matches!(mode, Stability::LogspaceMin | Stability::LogspaceMax);
         let results = generator.program();
         let mut random = Random(generator.random.bits());

@@ -1,13 +1,13 @@
 //! Each mode in `f32`, on values far outside its range, against the program as written in `f64`.
 
-use einjit::internal::selftest::rewrite::{outputs, pruned, real_inputs, replay, traced};
+use einjit::internal::selftest::rewrite::{pruned, real_inputs, replay_within, traced};
 use einjit::internal::selftest::{Case, Random, Scope};
 use einjit::{
     BackendProgram, BinaryOp, Builder, DType, Op, ReduceOp, Semiring, Stability, Tensor, TensorType, UnaryOp,
 };
 
 use super::modes::{compare, sensitivity};
-use super::numbers::{BACKENDS, all_numbers, cast, cotangent, interpret, map, numbers, run, seeded};
+use super::numbers::{BACKENDS, all_numbers, cast, cotangent, interpret, map, numbers, run, seeded, unrolled};
 use super::{MODES, holds, pullback};
 
 /// The rounding of an `f32` logarithm of a few hundred.
@@ -17,16 +17,16 @@ const NOISE: f64 = 3e-5;
 /// that modes carry, and gives logarithms of magnitudes.
 fn circuit(program: &BackendProgram, dtype: DType, has_signs: bool, has_zeros: bool) -> BackendProgram {
     let mut builder = Builder::new();
-    let values = replay(&mut builder, program, |builder, value, x| {
-        let instruction = program.instruction(value);
+    let declare = |(name, &input): (&str, _)| {
+        let ty = &program.instruction(input).ty;
+        let own = TensorType::new(if ty.dtype.is_float() { dtype } else { ty.dtype }, ty.extents.clone());
+        let input = builder.input(name, own).unwrap();
+        if ty.dtype.is_float() { builder.exp(input).unwrap() } else { input }
+    };
+    let inputs: Vec<_> = program.input_names().zip(program.inputs()).map(declare).collect();
+    let outputs = replay_within(&mut builder, program, &inputs, &mut |builder, instruction, x| {
         let is_real = instruction.ty.dtype.is_float();
         let op = match instruction.op.clone() {
-            Op::Input { .. } => {
-                let own = if is_real { dtype } else { instruction.ty.dtype };
-                let ty = TensorType::new(own, instruction.ty.extents.clone());
-                let input = builder.input(program.name(value).unwrap(), ty)?;
-                return if is_real { builder.exp(input) } else { Ok(input) };
-            }
             Op::Constant(constant) if is_real => {
                 let constant = builder.constant(constant);
                 let constant = builder.cast(constant, dtype)?;
@@ -68,7 +68,7 @@ fn circuit(program: &BackendProgram, dtype: DType, has_signs: bool, has_zeros: b
         let size = builder.abs(y).unwrap();
         builder.log(size).unwrap()
     };
-    let logs: Vec<_> = outputs(program, &values).into_iter().map(log_of_size).collect();
+    let logs: Vec<_> = outputs.unwrap().into_iter().map(log_of_size).collect();
     builder.finish(&logs).unwrap()
 }
 
@@ -97,9 +97,9 @@ fn widest_fibre(array: &Tensor) -> f64 {
 }
 
 fn check(choices: &[u8], mode: Stability) -> Result<Option<BackendProgram>, String> {
-    let case = Case::within(choices, Scope { dtypes: &[DType::F64], tiny: true, positive: false });
+    let case = Case::within(choices, Scope::tiny(&[DType::F64]));
     let (structure, mut random, is_scaled) = (pruned(&case.program), seeded(choices), mode != Stability::LogspaceMax);
-    if structure.instructions().any(|(_, x)| x.ty.dtype == DType::F16) || real_inputs(&structure).is_empty() {
+    if structure.nested_instructions().any(|x| x.ty.dtype == DType::F16) || real_inputs(&structure).is_empty() {
         return Ok(None);
     }
     let (has_signs, has_zeros) = (random.below(2) == 0, random.below(2) == 0);
@@ -109,8 +109,9 @@ fn check(choices: &[u8], mode: Stability) -> Result<Option<BackendProgram>, Stri
     let draw = |x: Tensor| if x.dtype().is_float() { logarithms(&x, distances, has_zeros, &mut random) } else { x };
     let mut inputs: Vec<Tensor> = case.inputs().into_iter().map(draw).collect();
 
-    let steps = interpret(&traced(&wide), &inputs);
-    let is_in_range = wide.instructions().zip(&steps).all(|((_, instruction), array)| {
+    let straight = unrolled(&wide, &inputs);
+    let steps = interpret(&traced(&straight), &inputs);
+    let is_in_range = straight.instructions().zip(&steps).all(|((_, instruction), array)| {
         let fits = |x: &f64| *x == 0.0 || (1e-150..1e150).contains(&x.abs());
         matches!(instruction.op, Op::Input { .. } | Op::Unary(UnaryOp::Log))
             || (numbers(array).iter().all(fits) && (!is_scaled || widest_fibre(array) < 1e15))
@@ -119,7 +120,7 @@ fn check(choices: &[u8], mode: Stability) -> Result<Option<BackendProgram>, Stri
     let tamed: Vec<Tensor> =
         inputs.iter().map(|x| if x.dtype().is_float() { map(x, |x| x / 10.0) } else { x.clone() }).collect();
     let zeros = |steps: &[Tensor]| all_numbers(steps).iter().filter(|&&x| x == 0.0).count();
-    if !is_in_range || zeros(&steps) != zeros(&interpret(&traced(&wide), &tamed)) {
+    if !is_in_range || zeros(&steps) != zeros(&interpret(&traced(&straight), &tamed)) {
         return Ok(None);
     }
 

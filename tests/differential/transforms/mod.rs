@@ -1,5 +1,6 @@
-//! Gradients and stability modes, on random programs.
+//! Derivatives, stability modes and batches, on random programs.
 
+mod batches;
 mod compiled;
 mod far;
 mod gradients;
@@ -29,7 +30,7 @@ fn holds(
         *cases += 1.0;
         if let Some(program) = decided {
             *decisive += 1.0;
-            seen.extend(program.instructions().map(|(_, instruction)| match instruction.op {
+            seen.extend(program.nested_instructions().map(|instruction| match instruction.op {
                 Op::Einsum { semiring, .. } => ["sum einsum", "log einsum", "max einsum"][semiring as usize],
                 ref op => op.name(),
             }));

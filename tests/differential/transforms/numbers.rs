@@ -1,6 +1,6 @@
 //! Arrays as lists of numbers, and ways to run a program on them.
 
-use einjit::internal::selftest::Random;
+use einjit::internal::selftest::{INTERPRETER, Random, rewrite};
 use einjit::{BackendFunctions, BackendProgram, DType, Options, ReferenceFunctions, Tensor};
 
 pub const BACKENDS: [&str; 2] = ["interpreter", "jit"];
@@ -13,6 +13,11 @@ pub fn run(backend: &str, program: &BackendProgram, inputs: &[Tensor]) -> Result
 
 pub fn interpret(program: &BackendProgram, inputs: &[Tensor]) -> Vec<Tensor> {
     einjit::run_program(&ReferenceFunctions, program, inputs).unwrap()
+}
+
+/// `program` with the steps that its loops take on `inputs` written out.
+pub fn unrolled(program: &BackendProgram, inputs: &[Tensor]) -> BackendProgram {
+    rewrite::unrolled(program, inputs, INTERPRETER).unwrap()
 }
 
 pub fn cast(tensor: &Tensor, dtype: DType) -> Tensor {
