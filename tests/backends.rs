@@ -256,6 +256,18 @@ fn interpreting_drops_dead_values_and_skips_unused_ones() {
 }
 
 #[test]
+fn the_required_functions_run_a_scan() {
+    let program = "input x: f64[n]\ndef step(s, row): return 2 * s + row, (s, s * row)
+        last, (before, total) = scan(step, 1, x, reverse=True, summed=1)\noutput last, before, total, cumsum(x)";
+    let run = |len| {
+        let outputs = run_program(&Minimal::<7>::correct(), &program.parse().unwrap(), &vector(len)).unwrap();
+        Vec::from_iter(outputs.iter().map(|output| output.0.to_vec::<f64>().unwrap()))
+    };
+    assert_eq!(run(3), [&[18.5][..], &[8.5, 3.5, 1.0], &[19.5], &[1.5, 3.0, 4.5]]);
+    assert_eq!(run(0), [&[1.0][..], &[], &[0.0], &[]]);
+}
+
+#[test]
 fn the_default_compiler_checks_its_inputs() {
     let compiled = DefaultCompiler::new(Minimal::<6>::correct()).compile(&doubling(), &vector(2)).unwrap();
     assert_eq!(compiled.run(&vector(3)).unwrap_err().kind(), ErrorKind::Value);

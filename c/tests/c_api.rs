@@ -74,10 +74,14 @@ struct Handle(*mut Compiled);
 
 impl Handle {
     fn compile(layouts: &[Layout], options: &Options) -> Result<Self, Status> {
+        Self::compile_text(GATHER, layouts, options)
+    }
+
+    fn compile_text(text: &CStr, layouts: &[Layout], options: &Options) -> Result<Self, Status> {
         let (mut program, mut compiled) = (null_mut(), std::ptr::dangling_mut());
         // SAFETY: the tests' layouts and options point to constants, or are null.
         let status = unsafe {
-            assert_eq!(einjit_parse(GATHER.as_ptr(), &mut program), Status::Ok);
+            assert_eq!(einjit_parse(text.as_ptr(), &mut program), Status::Ok);
             let status = einjit_compile(program, layouts.as_ptr(), layouts.len(), options, &mut compiled);
             einjit_free_program(program);
             status
@@ -123,6 +127,17 @@ fn a_bad_call_is_named_and_writes_nothing() {
     let no_indices = Handle::compile(&[PAIR, Layout { shape: &0, ..PAIR }], &OPTIONS).unwrap();
     assert_eq!(no_indices.run(&mut memory, &[Some(2), None], &[None, Some(4)]), Status::Ok);
     assert_eq!(memory[4..6], [-10, -20]);
+}
+
+#[test]
+fn a_scan_runs_and_names_a_bad_index_of_any_step() {
+    let text = c"input x: i32[n]\ninput i: i32[m]\ndef step(s, at): s = 10 * s + take(x, at, axis=0); return s, s
+        _, y = scan(step, 0, i)\noutput y";
+    let (scan, mut memory) = (Handle::compile_text(text, &[PAIR; 2], &OPTIONS).unwrap(), [4, 7, 1, 0, 2, 0, 0, 0]);
+    assert_eq!(scan.run(&mut memory, &[Some(0), Some(2)], &[Some(6)]), Status::Ok);
+    assert_eq!(memory[6..], [7, 74]);
+    fails(scan.run(&mut memory, &[Some(0), Some(3)], &[Some(6)]), Status::Index, "out of range");
+    assert_eq!(memory[6..], [7, 74]);
 }
 
 #[test]

@@ -135,6 +135,38 @@ fn names_stay_text_and_two_objects_link_together() {
 }
 
 #[test]
+fn an_object_runs_loops() {
+    let folder = Folder::new();
+    let text = "input x: f64[n]\ndef step(s, row): return row - s, s * row\nlast, total = scan(step, 0, x, summed=1)
+        def is_large(y): return y > 10\ndef halve(y): return y / 2\noutput total, while_loop(is_large, halve, last)";
+    folder.write("loops.ein", text);
+    folder.write(
+        "main.c",
+        r#"
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include "loops.h"
+        int main(void) {
+            static double x[5003], y[2];
+            const void *inputs[] = {x};
+            void *outputs[] = {y, y + 1};
+            char *memory = (char *)malloc(LOOPS_SCRATCH_BYTES + 64);
+            for (int i = 0; i < 5003; i++) x[i] = i;
+            puts(loops_status_text(loops_run(inputs, outputs, memory + 64 - (size_t)memory % 64)));
+            return printf("%.0f %.8f\n", y[0], y[1]) < 0;
+        }
+        "#,
+    );
+    // Row `i` meets the carry `i / 2`, so the last is 2,501, which is halved 8 times.
+    let total: u64 = (0..5003).map(|row| row * (row / 2)).sum();
+    for isa in Isa::available() {
+        folder.succeeds(&format!("build loops.ein --set n=5003 --isa {isa} -o loops.o"));
+        folder.tool(&format!("cc -std=c99 {STRICT} main.c loops.o -o main"));
+        assert_eq!(folder.tool("./main"), format!("success\n{total} 9.76953125\n"));
+    }
+}
+
+#[test]
 fn builds_repeat_and_a_failure_leaves_both_files_whole() {
     let folder = Folder::new();
     folder.write("model.ein", MODEL);

@@ -100,7 +100,7 @@ fn bench_times_every_kernel_of_the_plan() {
 #[test]
 fn the_table_merges_equal_kernels_and_can_be_left_out() {
     let folder = Folder::new();
-    folder.write("hmm.ein", include_str!("../../examples/hmm.ein"));
+    folder.write("hmm.ein", include_str!("unrolled.ein"));
     let table = folder.succeeds("bench hmm.ein --seconds 0.01 --top 100");
     assert!(table.contains("einsum(bi,ij->bj) f32[16, 8, 8 reduced], line 14, and 4 alike\n"), "{table}");
     assert!(table.contains("GFLOP/s") && table.contains("limit: copying in main memory"), "{table}");
