@@ -2,6 +2,8 @@
 //!
 //! A `def` only notes where its statements are. Each use reads them again, with the parameters bound.
 
+use rustc_hash::FxHashSet;
+
 use super::item::{Item, ItemKind};
 use super::lexer::TokenKind;
 use super::limits::MAX_CALL_DEPTH;
@@ -28,6 +30,11 @@ impl Parser<'_> {
         let name = self.name("the name of the function")?;
         self.expect("(")?;
         let parameters = self.list_until(")", |parser| parser.name("the name of a parameter"))?;
+        let mut seen = FxHashSet::default();
+        if let Some(&again) = parameters.iter().find(|&&parameter| !seen.insert(self.text(parameter))) {
+            let message = format!("the parameter `{}` is listed twice", self.text(again));
+            return Err(self.error(ErrorKind::Syntax, again, message));
+        }
         self.expect(":")?;
         let definition = Definition { name, parameters, body: self.position, scopes: self.scopes.len() };
         let mut open = 1;
@@ -39,8 +46,10 @@ impl Parser<'_> {
                     format!("`{}` has no `return` to end it", self.text(name)),
                 ));
             }
-            open += i32::from(self.at_keyword("def")) - i32::from(self.at_keyword("return"));
-            while !self.at_end_of_statement() {
+            let is_def = self.at_keyword("def");
+            open += i32::from(is_def) - i32::from(self.at_keyword("return"));
+            // A statement may follow a `def` on its line.
+            while !(self.at_end_of_statement() || (is_def && self.eat(":"))) {
                 self.advance();
             }
             self.position += usize::from(open > 0 && self.peek().kind == TokenKind::Break);
