@@ -147,7 +147,7 @@ impl Builder {
     ///
     /// A loop brings its results with it, and pushing one of those gives the value that is there already.
     pub fn push(&mut self, op: Op, operands: &[Value]) -> Result<Value> {
-        self.check_values(operands)?;
+        if let Op::LoopResult { .. } = op { self.check_known(operands) } else { self.check_values(operands) }?;
         if let Op::Reshape { extents } | Op::BroadcastTo { extents } = &op {
             self.located(extents.iter().try_for_each(|extent| self.check_declared(extent)))?;
         }
@@ -164,7 +164,7 @@ impl Builder {
 
     /// Names `value` for errors and for printing, unless it has a name already.
     pub fn set_name(&mut self, value: Value, name: &str) -> Result<()> {
-        self.check_values(&[value])?;
+        self.check_known(&[value])?;
         self.located(check_name(name))?;
         self.program.origins[value.index()].name.get_or_insert_with(|| name.into());
         Ok(())
@@ -232,6 +232,14 @@ impl Builder {
     }
 
     fn check_values(&self, values: &[Value]) -> Result<()> {
+        self.check_known(values)?;
+        if values.iter().any(|&value| matches!(self.instruction(value).op, Op::Loop(_))) {
+            bail!(Value, "a loop is no array; use one of its results");
+        }
+        Ok(())
+    }
+
+    fn check_known(&self, values: &[Value]) -> Result<()> {
         if values.iter().any(|value| value.index() >= self.program.instructions.len()) {
             bail!(Value, "a value comes from another builder");
         }
