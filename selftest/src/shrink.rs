@@ -43,7 +43,9 @@ fn arrays(case: &Case) -> impl DoubleEndedIterator<Item = (Value, &Instruction)>
 /// The earliest values come first, since they leave the shortest program.
 fn fewer_outputs(case: &Case) -> Vec<Edit> {
     let outputs = case.program.outputs();
-    let singles = arrays(case).map(|(value, _)| vec![value]).filter(|single| single != outputs);
+    // A later result of the same loop would be no progress.
+    let singles =
+        arrays(case).filter(|(value, _)| outputs.len() > 1 || *value < outputs[0]).map(|(value, _)| vec![value]);
     let others =
         (0..outputs.len()).filter(|_| outputs.len() > 2).map(|at| [&outputs[..at], &outputs[at + 1..]].concat());
     singles.chain(others).map(Edit::Outputs).collect()

@@ -98,7 +98,7 @@ fn any_cotangent_passes_back_through_a_scan() {
     // `before` is [0, x0, a x0 + x1], and `last` is a^2 x0 + a x1 + x2.
     let inputs = [vector(F64, &[1.0, 2.0, 3.0]), Tensor::scalar(5.0)];
     let (forward, backward) = specialized(&program, &inputs).forward_backward(&["x", "a"]).unwrap();
-    let saved = try_run("jit", &forward, &inputs).unwrap().split_off(2);
+    let saved = try_run("interpreter", &forward, &inputs).unwrap().split_off(2);
     let cotangents = [Tensor::scalar(1.0), vector(F64, &[7.0, 100.0, 1000.0])];
     gives(&backward, &[&inputs[..], &saved, &cotangents].concat(), &[&[5125.0, 1005.0, 1.0], &[1012.0]]);
 }
