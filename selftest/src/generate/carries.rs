@@ -120,7 +120,8 @@ impl Generator<'_> {
 
     /// The elements of `x`, cut or repeated to the shape and the type of `like`.
     fn fitted(&mut self, x: Value, like: Value) -> Result<Value> {
-        let (x, shape) = (self.builder.cast(x, self.builder.ty(like).dtype)?, self.shape(like));
+        let (dtype, shape) = (self.builder.ty(like).dtype, self.shape(like));
+        let x = if self.builder.ty(x).dtype == dtype { x } else { self.builder.cast(x, dtype)? };
         let (given, wanted): (usize, usize) = (self.shape(x).iter().product(), shape.iter().product());
         if self.shape(x) == shape {
             return Ok(x);
