@@ -129,3 +129,11 @@ fn running_products_totals_and_while_loops_are_carried_too() {
     }
     modes().for_each(|mode| gives_within(1e-6, &program.stabilize(mode), &inputs, &expected));
 }
+
+#[test]
+fn a_tiny_number_does_not_tie_with_zero() {
+    let program =
+        parse("input logs: f32[4]\nx = exp(logs)\noutput argmin(x + x), argmax(-x), argmax(x + x), argmin(-x)");
+    let inputs = [vector(F32, &[-900.0, -500.0, -INF, -INF])];
+    modes().for_each(|mode| gives_within(0.0, &program.stabilize(mode), &inputs, &[[2.0], [2.0], [1.0], [1.0]]));
+}

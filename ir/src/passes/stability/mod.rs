@@ -27,7 +27,7 @@ use demands::{Demand, Demands, Use};
 use form::Form;
 use rules::{Rule, Step, can_carry, data_positions, is_carried};
 use scaled::{Grouping, Scaled, at_common_scale, last_axis};
-use scaled_steps::{Scaling, at_winning_scale};
+use scaled_steps::{Scaling, contenders};
 
 pub(super) fn stabilize(program: Specialized, mode: Stability) -> Result<Specialized> {
     let is_logspace = match mode {
@@ -169,7 +169,7 @@ impl Pass<'_> {
             Rule::Position(op, axis) => {
                 let in_order = match x[0].log {
                     Some(log) => log,
-                    None => x[0].entries(w).and_then(|scaled| at_winning_scale(w, op, scaled, &[axis]))?.digits,
+                    None => x[0].entries(w).and_then(|scaled| contenders(w, op, scaled, axis))?,
                 };
                 w.push(site.op.clone(), &[in_order]).map(Form::plain)
             }

@@ -155,9 +155,18 @@ fn extreme_of_two(w: &mut Rewriter, op: BinaryOp, x: Scaled, y: Scaled) -> Resul
     Ok(Scaled::new(digits, Some(scale)))
 }
 
+/// Numbers whose maximum or minimum along `axis` is at the same positions as that of `x`.
+pub(super) fn contenders(w: &mut Rewriter, op: ReduceOp, x: Scaled, axis: usize) -> Result<Value> {
+    let digits = at_winning_scale(w, op, x, &[axis])?.digits;
+    // What underflows at that scale has lost, and must not tie with a 0 that wins.
+    let (is_zero, was_not) = (w.is(digits, CompareOp::Equal, 0.0)?, w.is(x.digits, CompareOp::NotEqual, 0.0)?);
+    let has_lost = w.binary(Multiply, is_zero, was_not)?;
+    w.replace(has_lost, if op == ReduceOp::Max { f64::NEG_INFINITY } else { f64::INFINITY }, digits)
+}
+
 /// `x` at the scale of the entry that wins a maximum or minimum over `axes`: the largest of the right sign if there is
 /// one, and else the smallest.
-pub(super) fn at_winning_scale(w: &mut Rewriter, op: ReduceOp, x: Scaled, axes: &[usize]) -> Result<Scaled> {
+fn at_winning_scale(w: &mut Rewriter, op: ReduceOp, x: Scaled, axes: &[usize]) -> Result<Scaled> {
     if axes == last_axis(w, x.digits) && x.is_grouped(w) {
         return Ok(x);
     }
