@@ -40,6 +40,9 @@ impl Scaled {
     /// `exp(log)`, with a scale for each fibre.
     pub fn fibres_of_exp(w: &mut Rewriter, log: Value) -> Result<Self> {
         let scale = scale_of_fibres(w, log, log)?;
+        // The cotangent of a 0 can overflow among large digits, and must not come back as NaN.
+        let is_impossible = w.is(log, CompareOp::Equal, f64::NEG_INFINITY)?;
+        let log = w.replace(is_impossible, f64::NEG_INFINITY, log)?;
         Ok(Self { digits: w.exp_from(log, scale)?, scale: Some(scale), is_ready: true })
     }
 
