@@ -122,3 +122,16 @@ fn a_while_loop_that_no_gradient_needs_is_no_obstacle() {
     );
     gives(&program.value_and_grad(&["x"]).unwrap(), &[Tensor::scalar(3.0)], &[&[960.0], &[320.0]]);
 }
+
+#[test]
+fn a_carry_that_the_loss_does_not_read_passes_nothing_back() {
+    let program = parse(
+        "input x: f64[2]\ndef is_low(y): return sum(y) < 9\ndef double(y): return 2 * y
+         def step(carry, _):
+             kept, overflowing, doubled = carry
+             overflowing = einsum('i,i,i->i', overflowing, overflowing, x)
+             return (kept + x * (overflowing > 1), overflowing, while_loop(is_low, double, doubled)), None
+         (kept, _, _), _ = scan(step, (x, x, x), length=20)\noutput sum(kept)",
+    );
+    gives(&program.value_and_grad(&["x"]).unwrap(), &[vector(F64, &[0.5, 3.0])], &[&[63.5], &[1.0, 21.0]]);
+}

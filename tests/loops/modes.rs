@@ -137,3 +137,21 @@ fn a_tiny_number_does_not_tie_with_zero() {
     let inputs = [vector(F32, &[-900.0, -500.0, -INF, -INF])];
     modes().for_each(|mode| gives_within(0.0, &program.stabilize(mode), &inputs, &[[2.0], [2.0], [1.0], [1.0]]));
 }
+
+#[test]
+fn an_impossible_entry_among_large_ones_has_no_gradient() {
+    let program = parse(
+        "input a: f32[2, 1]\ninput b: f32[2, 1]\ninput c: f32[2, 2]
+         output log(sum(einsum('ij,ik,il->jkl', exp(a), exp(b), exp(c), path=[(0, 1), (0, 1)])))",
+    );
+    let [a, b] = [[-INF, -100.0], [40.0, 0.0]].map(|logs| array(F32, &[2, 1], &logs));
+    let (inputs, value) = ([a, b, array(F32, &[2, 2], &[40.0, 40.0, 0.0, 0.0])], std::f64::consts::LN_2 - 100.0);
+    for mode in modes() {
+        gives_within(
+            1e-5,
+            &program.stabilize(mode).value_and_grad(&["a"]).unwrap(),
+            &inputs,
+            &[&[value][..], &[0.0, 1.0]],
+        );
+    }
+}

@@ -62,6 +62,14 @@ impl<'a> Tape<'a> {
             return Err(self.w.builder.program.locate(whole, Error::new(ErrorKind::Value, message)));
         }
 
+        // A cotangent that stays 0 would be wasted work, and NaN where it meets an infinity.
+        let reaches_a_seed = |carry: usize| {
+            let (inputs, results) = old.spread((0..operands.len()).map(|at| at == carry).collect(), flows);
+            let mut all = results.iter().zip(&seeds).chain(inputs.iter().zip(&seeds_of_saved));
+            all.any(|(&is_reached, seed)| is_reached && seed.is_some())
+        };
+        let matters = |at: usize| at >= old.carries || seeds[at].is_some() || reaches_a_seed(at);
+        let is_active = &Vec::from_iter((0..operands.len()).map(|at| is_active[at] && matters(at)));
         let carried: Vec<usize> = (0..old.carries).filter(|&carry| is_active[carry]).collect();
         let last = |&carry: &usize| {
             seeds[carry].map_or_else(|| self.w.zeros(operands[carry], &self.w.shape(operands[carry])), Ok)
