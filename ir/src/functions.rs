@@ -64,6 +64,10 @@ impl Argument {
         if let Self::Operand(operand) = *self { operand } else { unreachable!("the table asks for no operand here") }
     }
 
+    fn operand_or_zero(&self) -> Operand {
+        if let Self::Operand(operand) = *self { operand } else { crate::Literal::Bool(false).into() }
+    }
+
     fn array(&self) -> Value {
         if let Operand::Value(value) = self.operand() { value } else { unreachable!("the table allows a number here") }
     }
@@ -146,6 +150,7 @@ const fn row(name: &'static str, parameters: &'static [Parameter], build: Build)
 }
 
 const X: Parameter = required("x", Kind::Array);
+const A: Parameter = required("a", Kind::Array);
 const PAIR: [Parameter; 2] = [required("x", Kind::Operand), required("y", Kind::Operand)];
 const INDICES: Parameter = required("indices", Kind::Array);
 const AXIS: Parameter = required("axis", Kind::Integer);
@@ -156,6 +161,9 @@ const REDUCTION: &[Parameter] = &[X, optional("axis", Kind::Integers), optional(
 const POSITION: &[Parameter] = &[X, JOIN[1], REDUCTION[2]];
 const CUMULATIVE: &[Parameter] = &[X, JOIN[1]];
 const SUM: &[Parameter] = &[X, REDUCTION[1], REDUCTION[2], optional("dtype", Kind::DType)];
+const VAR: &[Parameter] = &[X, REDUCTION[1], REDUCTION[2], optional("correction", Kind::Operand)];
+const PAD: &[Parameter] =
+    &[X, required("before", Kind::Integer), required("after", Kind::Integer), AXIS, optional("value", Kind::Operand)];
 const EINSUM: &[Parameter] = &[
     required("subscripts", Kind::Text),
     required("operands", Kind::Rest),
@@ -182,10 +190,23 @@ const FUNCTIONS: &[Function] = &[
     }),
     row("sum", SUM, |b, a| b.sum_in(a[0].array(), a[1].integers(), a[2].flag(), a[3].dtype())),
     row("mean", REDUCTION, |b, a| b.mean(a[0].array(), a[1].integers(), a[2].flag())),
+    row("prod", REDUCTION, |b, a| b.prod(a[0].array(), a[1].integers(), a[2].flag())),
+    row("var", VAR, |b, a| b.var(a[0].array(), a[1].integers(), a[2].flag(), a[3].operand_or_zero())),
+    row("log_softmax", &[X, AXES], |b, a| b.log_softmax(a[0].array(), a[1].integers().unwrap_or_default())),
+    row("pad", PAD, |b, a| b.pad(a[0].array(), a[1].integer(), a[2].integer(), a[3].integer(), a[4].operand_or_zero())),
+    row("roll", &[X, required("shift", Kind::Integer), AXIS], |b, a| {
+        b.roll(a[0].array(), a[1].integer(), a[2].integer())
+    }),
     row("argmax", POSITION, |b, a| b.argmax(a[0].array(), a[1].any_integer(), a[2].flag())),
     row("argmin", POSITION, |b, a| b.argmin(a[0].array(), a[1].any_integer(), a[2].flag())),
     row("softmax", &[X, AXES], |b, a| b.softmax(a[0].array(), a[1].integers().unwrap_or_default())),
     row("matmul", &[X, required("y", Kind::Array)], |b, a| b.matmul(a[0].array(), a[1].array())),
+    row("solve", &[A, required("b", Kind::Array)], |b, a| b.solve(a[0].array(), a[1].array())),
+    row("inv", &[A], |b, a| b.inv(a[0].array())),
+    row("cholesky", &[A], |b, a| b.cholesky(a[0].array())),
+    row("det", &[A], |b, a| b.det(a[0].array())),
+    row("logabsdet", &[A], |b, a| b.logabsdet(a[0].array())),
+    row("det_sign", &[A], |b, a| b.det_sign(a[0].array())),
     row("reshape", &[X, SHAPE], |b, a| b.reshape(a[0].array(), a[1].shape())),
     row("broadcast_to", &[X, SHAPE], |b, a| b.broadcast_to(a[0].array(), a[1].shape())),
     row("transpose", &[X, optional("axes", Kind::Integers)], |b, a| match a[1].integers() {

@@ -2,7 +2,7 @@
 
 use super::Builder;
 use crate::op::Cumulative;
-use crate::{Axes, Constant, DType, Error, ErrorKind, Extent, Literal, Op, ReduceOp, Result, ScanOptions, Value};
+use crate::{Axes, Constant, DType, Error, ErrorKind, Extent, Literal, Op, Result, ScanOptions, Value};
 
 impl Builder {
     /// The running sum along `axis`, or along all elements for `None`. That of integers or `bool` has 64 bits.
@@ -74,12 +74,12 @@ impl Builder {
         self.shape(x).map_or(Extent::Inferred, |shape| Extent::Known(shape.iter().product()))
     }
 
-    fn permuted(&mut self, x: Value, axes: Axes) -> Result<Value> {
+    pub(super) fn permuted(&mut self, x: Value, axes: Axes) -> Result<Value> {
         if axes.is_sorted() { Ok(x) } else { self.push(Op::Transpose { axes }, &[x]) }
     }
 
     /// What `op` leaves unchanged, in the shape of one of `rows`.
-    fn neutral_row(&mut self, op: Cumulative, rows: Value, dtype: DType) -> Result<Value> {
+    pub(super) fn neutral_row(&mut self, op: Cumulative, rows: Value, dtype: DType) -> Result<Value> {
         let neutral = match op {
             // Adding a positive zero would lose the sign of a negative one.
             Cumulative::Sum => -0.0,
@@ -93,10 +93,7 @@ impl Builder {
         if !extents.contains(&Extent::Inferred) {
             return self.broadcast_to(neutral, extents);
         }
-        // No shape can name such an extent, but the sum of no rows has it.
-        let none = self.slice(rows, 0, 0, 0)?;
-        let none = self.convert(none, DType::Bool)?;
-        let blank = self.push(Op::Reduce { op: ReduceOp::Sum, axes: [0][..].into(), keepdims: false }, &[none])?;
+        let blank = self.blank_without(rows, &[0], false)?;
         self.where_(blank, neutral, neutral)
     }
 }

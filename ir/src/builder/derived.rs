@@ -2,7 +2,7 @@
 
 use super::{Builder, Operand};
 use crate::infer::Operands;
-use crate::{BinaryOp, DType, Error, ErrorKind, Extent, Literal, Op, ReduceOp, Result, Value};
+use crate::{BinaryOp, DType, Error, ErrorKind, Literal, Op, ReduceOp, Result, Value};
 
 /// Multiplying out a higher power of a real float would round too often.
 const MOST_FLOAT_FACTORS: i128 = 4;
@@ -53,23 +53,6 @@ impl Builder {
             }
         }
         self.convert(result, dtype)
-    }
-
-    /// The mean over some axes, or over all for `None`. That of integers is `f64`.
-    pub fn mean(&mut self, x: Value, axes: Option<&[i64]>, keepdims: bool) -> Result<Value> {
-        let (reduced, dtype) = (self.axis_set(x, axes)?, BinaryOp::Divide.domain().promote(self.ty(x).dtype));
-        let extents: Vec<Extent> = reduced.iter().map(|&axis| self.ty(x).extents[axis].clone()).collect();
-        let total = self.sum_in(x, axes, keepdims, Some(dtype.working()))?;
-        let count: Operand = match extents.iter().map(|extent| Some(extent.known()? as f64)).product::<Option<f64>>() {
-            Some(count) => count.into(),
-            None => {
-                let one = self.scalar(1.0, dtype.working());
-                let ones = self.broadcast_to(one, extents)?;
-                self.sum(ones, None, false)?.into()
-            }
-        };
-        let mean = self.divide(total, count)?;
-        self.convert(mean, dtype)
     }
 
     /// NumPy's `x @ y`.

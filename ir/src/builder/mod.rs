@@ -3,7 +3,11 @@
 mod arithmetic;
 mod cumulative;
 mod derived;
+mod extents;
+mod linalg;
 mod loops;
+mod shifts;
+mod statistics;
 mod structure;
 mod tracing;
 
