@@ -68,7 +68,7 @@ fn the_generator_reaches_everything_and_most_elements_are_decided() {
     .unwrap_or_else(|failure| panic!("{failure}"));
 
     let others = "einsum, where, cast, softmax, reshape, broadcast_to, transpose, stack, concat, take, take_along_axis, \
-        scatter_add, select, slice, non_negative, argmax, argmin, sum semiring, log semiring, max semiring, path, high rank, empty, \
+        scatter_add, select, slice, sliding_window_view, bitcast, non_negative, argmax, argmin, sum semiring, log semiring, max semiring, path, high rank, empty, \
         large, repeated, reversed, unaligned, error";
     let wanted = (others.split(", "))
         .chain(UnaryOp::ALL.iter().map(|op| op.name()))
@@ -86,6 +86,14 @@ fn the_generator_reaches_everything_and_most_elements_are_decided() {
 #[test]
 fn more_precision_is_accepted() {
     accepts(300, &|op, operands, dtype| {
+        if let (Op::Bitcast(to), [x]) = (op, operands) {
+            let from = match (x.dtype(), to) {
+                (DType::C128, DType::F32) => DType::C64,
+                (DType::F64, DType::C64 | DType::I32 | DType::U32) => DType::F32,
+                (from, _) => from,
+            };
+            return apply(op, &[cast(x, from)?]);
+        }
         let widen = |x: &Tensor| match x.dtype() {
             dtype if dtype.is_complex() => cast(x, DType::C128),
             dtype if dtype.is_float() => cast(x, DType::F64),

@@ -91,7 +91,10 @@ impl Registers {
             Isa::Avx2 => (32, 16),
             Isa::Avx512 => (64, 32),
         };
-        match kernel_lane_size(kernel) {
+        // Their reduction in lanes needs fused multiply-adds.
+        let is_circular =
+            |(node, _): &(Node, DType)| matches!(node, Node::Unary(Unary::Sin | Unary::Cos | Unary::Tan, _));
+        match kernel_lane_size(kernel).filter(|_| bytes > 16 || !kernel.body.nodes().iter().any(is_circular)) {
             Some(size) => Self { lanes: bytes / size, size, count },
             None => Self { lanes: 1, size: kernel.body.dtype().size(), count: 10 },
         }
@@ -125,7 +128,6 @@ fn lane_size(body: &Body) -> Option<usize> {
     let size = body.dtype().size();
     let fits = |&(node, dtype): &(Node, DType)| match node {
         Node::Read(_) => dtype.size() == size,
-        Node::Unary(Unary::Sin | Unary::Cos | Unary::Tan, _) => false,
         Node::Compare(_, x, _) => body.nodes()[x].1.is_float(),
         Node::Cast(_) | Node::Binary(Binary::Fmod, ..) => false,
         _ if dtype == DType::Bool => true,

@@ -122,7 +122,7 @@ impl Body {
         let cost = |&(node, _): &(Node, DType)| match node {
             Node::Read(_) | Node::Constant(_) | Node::Unary(Unary::Bits, _) => 0,
             Node::Binary(Binary::Fmod, ..) => 80,
-            Node::Unary(Unary::Sin | Unary::Cos | Unary::Tan, _) => 80,
+            Node::Unary(Unary::Sin | Unary::Cos | Unary::Tan, _) => 32,
             Node::Unary(Unary::Exp, _) => 16,
             Node::Unary(Unary::Log | Unary::Tanh, _) => 30,
             Node::Unary(Unary::Sqrt, _) | Node::Binary(Binary::Divide, ..) => 8,

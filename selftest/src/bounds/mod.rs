@@ -154,6 +154,15 @@ impl Site<'_> {
             (Op::Compare(_), _) => self.each(|[x, y], _| compare(x, y)),
             (Op::Where, _) => self.each(|[c, x, y], _| c.radius + if c.center.re != 0.0 { x } else { y }.radius),
             (Op::Cast(dtype), _) => self.each(|[x], y| cast(x, y, *dtype)),
+            (Op::Bitcast(_), _) if complex => self.operands[0].balls.iter().flat_map(|ball| [ball.radius; 2]).collect(),
+            (Op::Bitcast(dtype), _) if dtype.is_complex() => {
+                self.operands[0].balls.chunks(2).map(|parts| parts[0].radius + parts[1].radius).collect()
+            }
+            // Neither the sign of a zero nor the bits of a NaN are tracked.
+            (Op::Bitcast(_), _) => {
+                let is_float = self.operands[0].tensor.dtype().is_float();
+                self.each(|[x], _| if x.is_exact() && (!is_float || x.size() > 0.0) { 0.0 } else { UNKNOWN })
+            }
             (Op::Einsum { .. } | Op::Reduce { .. } | Op::ScatterAdd { .. }, None) => {
                 let touched = self.touched_by(|ball| !ball.is_known());
                 touched.into_iter().map(|touched| if touched { UNKNOWN } else { 0.0 }).collect()
@@ -176,6 +185,8 @@ impl Site<'_> {
                 | Op::Take { .. }
                 | Op::TakeAlongAxis { .. }
                 | Op::Select { .. }
+                | Op::Stride { .. }
+                | Op::Windows { .. }
                 | Op::Slice { .. },
                 _,
             ) => self.run(|ball| ball.radius),

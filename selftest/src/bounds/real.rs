@@ -52,6 +52,17 @@ pub fn binary(op: BinaryOp, x: Ball, y: Ball, result: f64, format: Format) -> f6
     if op == BinaryOp::Power {
         return power(x, y, result, format);
     }
+    if matches!(op, BinaryOp::FloorDivide | BinaryOp::Remainder | BinaryOp::Fmod) {
+        // These jump, and the sign of a zero divisor is not tracked.
+        return match op {
+            _ if !x.is_exact() || !y.is_exact() || is_zero(y) => UNKNOWN,
+            BinaryOp::Fmod => 0.0,
+            _ if !result.is_finite() => UNKNOWN,
+            BinaryOp::FloorDivide if format.holds_integers_to(4.0 * result.abs()) => 0.0,
+            BinaryOp::FloorDivide => format.round(result, 1.0, 2.0),
+            _ => format.round(result, 0.0, 1.0),
+        };
+    }
     let divides = matches!(op, BinaryOp::Divide | BinaryOp::ChainDivide);
     let function: fn(f64, f64) -> f64 = match op {
         BinaryOp::Add => |a, b| a + b,

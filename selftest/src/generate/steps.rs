@@ -16,11 +16,29 @@ impl Generator<'_> {
             16 | 17 => self.index(x),
             18 => self.condition(x),
             20 | 21 => self.repetition(x),
+            _ if self.choices.one_in(4) => self.bitcast(x),
             _ => {
                 let dtype = self.choices.pick(self.dtypes);
                 self.builder.cast(x, dtype)
             }
         }
+    }
+
+    fn bitcast(&mut self, x: Value) -> Result<Value> {
+        let from = self.builder.ty(x).dtype;
+        if from.is_complex() {
+            return self.builder.imag(x);
+        }
+        let fits =
+            |to: &DType| to.size() == from.size() && to.is_integer() != from.is_integer() && from.working() == from;
+        let others: Vec<DType> = self.dtypes.iter().copied().filter(fits).collect();
+        if others.is_empty() || (self.dtypes.contains(&DType::C64) && self.choices.one_in(3)) {
+            let imaginary = self.partner(x);
+            let number = self.builder.complex(x, imaginary)?;
+            return if self.dtypes.contains(&DType::C64) { Ok(number) } else { self.builder.imag(number) };
+        }
+        let to = self.choices.pick(&others);
+        self.builder.bitcast(x, to)
     }
 
     pub(super) fn elementwise(&mut self, x: Value) -> Result<Value> {
@@ -119,7 +137,13 @@ impl Generator<'_> {
         let mut shape = self.shape(x);
         let axis = self.choices.below(shape.len());
         let extent = shape.get(axis).map_or(1, |&extent| extent);
-        match self.choices.below(6) {
+        match self.choices.below(8) {
+            6 => self.builder.slice_by(x, None, None, self.choices.pick(&[-1, 2, 3, -2, 100]), axis as i64),
+            7 => {
+                let short = self.choices.between(1, extent.min(self.room(&shape)).clamp(1, 5));
+                let size = if self.choices.one_in(4) { (extent + 1).saturating_sub(short) } else { short };
+                self.builder.sliding_window_view(x, size as i64, axis as i64)
+            }
             0 => {
                 let mut axes: Vec<i64> = (0..shape.len() as i64).rev().collect();
                 self.choices.shuffle(&mut axes);

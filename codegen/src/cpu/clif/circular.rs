@@ -3,10 +3,12 @@
 use std::f64::consts::{FRAC_PI_2, FRAC_PI_4};
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::types::{F64, I64};
-use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
+use cranelift_codegen::ir::types::{F32, F64, I64};
+use cranelift_codegen::ir::{Function, InstBuilder, MemFlagsData, Value};
+use einjit_ir::{DType, Result};
 
-use super::Writer;
+use super::{Writer, function, signature, target};
+use crate::cpu::leaf::circular::Fit;
 use crate::kernel::Unary;
 
 /// The bits of `2 / pi`, from the word before its binary point.
@@ -33,31 +35,28 @@ const TWO_OVER_PI: [u64; 20] = [
     0x56033046fc7b6bab,
 ];
 
-/// What `FRAC_PI_2` lacks.
-const HALF_PI_TAIL: f64 = 6.123233995736766e-17;
-
-/// `(sin(r) / r - 1) / r^2` and `(cos(r) - 1) / r^2`, in powers of `r^2`, for `|r| <= pi / 4`.
-const SINE: [f64; 7] = [
-    -0.16666666666666666,
-    0.008333333333333331,
-    -0.0001984126984126504,
-    2.755731921932058e-6,
-    -2.50521062259944e-8,
-    1.6058530596645953e-10,
-    -7.586636882825159e-13,
-];
-const COSINE: [f64; 7] = [
-    -0.5,
-    0.041666666666666664,
-    -0.0013888888888887389,
-    2.48015872987544e-5,
-    -2.755731726587808e-7,
-    2.087614504941318e-9,
-    -1.138254464534925e-11,
-];
+/// `(lanes)`: replaces the value of each lane whose argument is large. The values lie `gap` bytes after the arguments.
+pub(in crate::cpu) fn of_large_lanes(op: Unary, dtype: DType, lanes: usize, gap: i32) -> Result<Function> {
+    function(signature(&target()?, 1), |w, parameters| {
+        let (end, is_single) = (w.plus(parameters[0], (lanes * dtype.size()) as i64), dtype == DType::F32);
+        w.walk(parameters[0], end, |w, lane| {
+            let x = w.b.ins().load(if is_single { F32 } else { F64 }, MemFlagsData::trusted(), lane, 0);
+            let x = if is_single { w.b.ins().fpromote(F64, x) } else { x };
+            let (size, limit) = (w.b.ins().fabs(x), w.b.ins().f64const(Fit::of(dtype).limit));
+            let is_large = w.b.ins().fcmp(FloatCC::GreaterThan, size, limit);
+            let after = w.begin_if(is_large);
+            let value = emit(w, op, x);
+            let value = if is_single { w.b.ins().fdemote(F32, value) } else { value };
+            w.b.ins().store(MemFlagsData::trusted(), value, lane, gap);
+            w.go_on(after);
+            w.plus(lane, dtype.size() as i64)
+        });
+        Vec::new()
+    })
+}
 
 pub(super) fn emit(w: &mut Writer, op: Unary, x: Value) -> Value {
-    let size = w.b.ins().fabs(x);
+    let (size, fit) = (w.b.ins().fabs(x), Fit::of(DType::F64));
     let (quadrant, r) = (w.b.declare_var(I64), w.b.declare_var(F64));
     let (zero, limit) = (w.word(0), w.b.ins().f64const(FRAC_PI_4));
     w.b.def_var(quadrant, zero);
@@ -71,7 +70,7 @@ pub(super) fn emit(w: &mut Writer, op: Unary, x: Value) -> Value {
 
     let (quadrant, r) = (w.b.use_var(quadrant), w.b.use_var(r));
     let (square, one) = (w.b.ins().fmul(r, r), w.b.ins().f64const(1.0));
-    let [sine, cosine] = [(r, SINE), (one, COSINE)].map(|(first, coefficients)| {
+    let [sine, cosine] = [(r, fit.sine), (one, fit.cosine)].map(|(first, coefficients)| {
         let highest = w.b.ins().f64const(coefficients[6]);
         let tail = coefficients[..6].iter().rfold(highest, |sum, &coefficient| {
             let (product, coefficient) = (w.b.ins().fmul(sum, square), w.b.ins().f64const(coefficient));
@@ -159,7 +158,7 @@ fn reduce(w: &mut Writer, x: Value) -> (Value, Value) {
     let lost = w.b.ins().fadd(lost, second);
     let tail = w.b.ins().fadd(lost, third);
     let (main, from_tail, from_pi) =
-        (times(w, head, FRAC_PI_2), times(w, tail, FRAC_PI_2), times(w, head, HALF_PI_TAIL));
+        (times(w, head, FRAC_PI_2), times(w, tail, FRAC_PI_2), times(w, head, Fit::of(DType::F64).half_pi[1]));
     let small = w.b.ins().fadd(from_tail, from_pi);
     (quadrant, w.b.ins().fadd(main, small))
 }

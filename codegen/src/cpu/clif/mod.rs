@@ -1,6 +1,6 @@
 //! Everything that Cranelift generates: loops over patches, the walk through a program's steps, and portable leaves.
 
-mod circular;
+pub(super) mod circular;
 mod driver;
 mod fmod;
 pub(super) mod portable;

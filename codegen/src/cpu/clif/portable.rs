@@ -193,7 +193,9 @@ impl Emitter<'_, '_> {
                 );
                 self.w.b.ins().bitselect(mask, y, x)
             }
-            Op::Permute(..) | Op::Choose(..) | Op::KeepNan(..) => unreachable!("128-bit vectors have no masks"),
+            Op::Permute(..) | Op::Choose(..) | Op::KeepNan(..) | Op::Repair(..) => {
+                unreachable!("only wider vectors have these")
+            }
             Op::Interleave { x, y, lanes, odd } => {
                 let group = lanes * size;
                 let from: [u8; 16] = std::array::from_fn(|byte| {

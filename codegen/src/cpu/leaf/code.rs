@@ -88,6 +88,8 @@ pub(in crate::cpu) enum Op {
     Convert(Reg, DType),
     /// A sine, cosine or tangent of an `f64`. Scalar code only.
     Circular(Unary, Reg),
+    /// The third, but that function of the second where the first, a mask, says that it is large. AVX2 and AVX-512 only.
+    Repair(Unary, [Reg; 3]),
 }
 
 impl Op {
@@ -105,6 +107,7 @@ impl Op {
             Self::Compare(op, x, y) => Self::Compare(op, f(x), f(y)),
             Self::Select(mask, x, y) => Self::Select(f(mask), f(x), f(y)),
             Self::Choose(op, arguments) => Self::Choose(op, arguments.map(f)),
+            Self::Repair(op, arguments) => Self::Repair(op, arguments.map(f)),
             Self::KeepNan(x, y) => Self::KeepNan(f(x), f(y)),
             Self::Convert(x, from) => Self::Convert(f(x), from),
             Self::Circular(op, x) => Self::Circular(op, f(x)),

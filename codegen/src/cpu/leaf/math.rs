@@ -78,23 +78,23 @@ fn format(dtype: DType) -> &'static Format {
 }
 
 impl Recipe {
-    fn with(&mut self, t: DType, op: super::code::Arithmetic, x: Reg, constant: f64) -> Reg {
+    pub(super) fn with(&mut self, t: DType, op: super::code::Arithmetic, x: Reg, constant: f64) -> Reg {
         let constant = self.number(t, constant);
         self.apply(t, op, x, constant)
     }
 
     /// `x * factor + y`
-    fn scale_add(&mut self, t: DType, x: Reg, factor: f64, y: Reg) -> Reg {
+    pub(super) fn scale_add(&mut self, t: DType, x: Reg, factor: f64, y: Reg) -> Reg {
         let factor = self.number(t, factor);
         self.op(t, Op::MultiplyAdd(x, factor, y))
     }
 
-    fn is(&mut self, t: DType, x: Reg, op: CompareOp, constant: f64) -> Reg {
+    pub(super) fn is(&mut self, t: DType, x: Reg, op: CompareOp, constant: f64) -> Reg {
         let constant = self.number(t, constant);
         self.op(t, Op::Compare(op, x, constant))
     }
 
-    fn polynomial(&mut self, t: DType, x: Reg, coefficients: &[f64]) -> Reg {
+    pub(super) fn polynomial(&mut self, t: DType, x: Reg, coefficients: &[f64]) -> Reg {
         let (&highest, lower) = coefficients.split_last().expect("a polynomial has a term");
         let start = self.number(t, highest);
         lower.iter().rfold(start, |sum, &coefficient| {

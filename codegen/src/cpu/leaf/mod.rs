@@ -1,5 +1,6 @@
 //! Leaves: the functions that do a patch's arithmetic, as code that both the x86 and the Cranelift emitter take.
 
+pub(super) mod circular;
 pub(super) mod code;
 mod form;
 mod forward;

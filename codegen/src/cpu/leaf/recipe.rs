@@ -185,11 +185,7 @@ impl Recipe {
             Unary::Exp => self.exp(dtype, x),
             Unary::Log => self.log(dtype, x),
             Unary::Tanh => self.tanh(dtype, x),
-            Unary::Sin | Unary::Cos | Unary::Tan => {
-                let wide = self.cast(x, dtype, DType::F64);
-                let value = self.op(DType::F64, Op::Circular(op, wide));
-                self.cast(value, DType::F64, dtype)
-            }
+            Unary::Sin | Unary::Cos | Unary::Tan => self.circular(op, dtype, x),
         }
     }
 

@@ -44,7 +44,10 @@ impl Code {
                         ensure!((1..=width).contains(&lanes), "{position} loads {lanes} lanes");
                         addresses.push(address);
                     }
-                    ensure!(!matches!(op, Op::Permute(..)) || width * self.registers.size > 16, "{position} permutes");
+                    ensure!(
+                        !matches!(op, Op::Permute(..) | Op::Repair(..)) || width * self.registers.size > 16,
+                        "{position} needs wide vectors"
+                    );
                     ensure!(
                         !matches!(op, Op::Choose(..) | Op::KeepNan(..)) || self.registers.has_masks(),
                         "{position} needs masks"

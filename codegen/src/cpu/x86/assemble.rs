@@ -94,8 +94,8 @@ impl Assembler {
         self.last_start + self.encoder.get_constant_offsets().displacement_offset()
     }
 
-    /// Appends `fragment`, with each value added to the four bytes at its position.
-    pub fn append(&mut self, fragment: &Fragment, values: impl Iterator<Item = (usize, i32)>) {
+    /// Appends `fragment`, with each value added to the four bytes at its position. Gives where it starts.
+    pub fn append(&mut self, fragment: &Fragment, values: impl Iterator<Item = (usize, i32)>) -> usize {
         self.label(fragment.has_hot_loop);
         let (start, mut code) = (self.position as usize, self.encoder.take_buffer());
         code.extend(&fragment.code);
@@ -111,6 +111,12 @@ impl Assembler {
         }
         self.position = code.len() as u64;
         self.encoder.set_buffer(code);
+        start
+    }
+
+    pub fn put_bytes(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.encoder.write_u8(byte));
+        self.position += bytes.len() as u64;
     }
 
     pub fn fill(&mut self, blank: Blank, value: i32) {
@@ -141,8 +147,7 @@ impl Assembler {
                 2.. => &[0x66, 0x90],
                 _ => &[0x90],
             };
-            padding.iter().for_each(|&byte| self.encoder.write_u8(byte));
-            self.position += padding.len() as u64;
+            self.put_bytes(padding);
         }
         Label(self.position)
     }

@@ -7,6 +7,7 @@ mod assemble;
 mod detect;
 mod encodings;
 mod masks;
+mod repair;
 mod stencil;
 mod transfer;
 mod vector;
@@ -18,7 +19,7 @@ use super::leaf::Numbers;
 use super::leaf::code::{Address, Code, Inst};
 use super::schedule::Piece;
 use super::target::Registers;
-use crate::kernel::MAX_OPERANDS;
+use crate::kernel::{MAX_OPERANDS, Unary};
 use allocate::{Allocator, SLOT_BYTES};
 pub(super) use assemble::disassemble;
 use assemble::{Assembler, Label};
@@ -49,6 +50,7 @@ struct Emitter<'a> {
     width: usize,
     is_form: bool,
     holes: Vec<(usize, Hole)>,
+    repairs: Vec<(usize, Unary)>,
     /// The hole of the next instruction that reads or writes an operand.
     open: Option<Hole>,
 }
@@ -74,9 +76,11 @@ pub(super) fn emit(pieces: &[Piece], registers: Registers, is_chain: bool) -> Re
         assembler.put(Instruction::with2(X::And_rm64_imm8, Register::RSP, -SLOT_BYTES));
         assembler.put(Instruction::with2(X::Mov_rm64_r64, stack(frame_bytes), SPARE));
     }
+    let mut repairs = Vec::new();
     for (stencil, values) in &stencils {
         let filled = stencil.holes.iter().zip(values).map(|(&(position, _), &value)| (position, value));
-        assembler.append(&stencil.fragment, filled);
+        let start = assembler.append(&stencil.fragment, filled);
+        repairs.extend(stencil.repairs.iter().map(|&(call, op)| (start + call, op)));
     }
     if frame_bytes > 0 {
         assembler.put(Instruction::with2(X::Mov_r64_rm64, Register::RSP, stack(frame_bytes)));
@@ -85,6 +89,7 @@ pub(super) fn emit(pieces: &[Piece], registers: Registers, is_chain: bool) -> Re
     // Cranelift's code uses legacy SSE, which is slow while the upper halves are dirty.
     assembler.put(Ok(Instruction::with(X::VEX_Vzeroupper)));
     assembler.put(Ok(Instruction::with(X::Retnq)));
+    repair::append_routines(&mut assembler, repairs, registers)?;
     assembler.finish()
 }
 
@@ -92,12 +97,21 @@ pub(super) fn emit(pieces: &[Piece], registers: Registers, is_chain: bool) -> Re
 fn emit_piece(code: &Code, is_form: bool) -> Result<Stencil> {
     let width = code.registers.lanes * code.registers.size;
     let (assembler, allocator) = (Assembler::new(width), Allocator::new(code));
-    let mut emitter =
-        Emitter { code, assembler, allocator, masks: Masks::default(), width, is_form, holes: Vec::new(), open: None };
+    let mut emitter = Emitter {
+        code,
+        assembler,
+        allocator,
+        masks: Masks::default(),
+        width,
+        is_form,
+        holes: Vec::new(),
+        repairs: Vec::new(),
+        open: None,
+    };
     emitter.body();
-    let Emitter { assembler, allocator, holes, open, .. } = emitter;
+    let Emitter { assembler, allocator, holes, repairs, open, .. } = emitter;
     assert!(open.is_none(), "each operand is used");
-    Ok(Stencil { fragment: assembler.into_fragment()?, holes, frame_bytes: allocator.frame_bytes() })
+    Ok(Stencil { fragment: assembler.into_fragment()?, holes, repairs, frame_bytes: allocator.frame_bytes() })
 }
 
 impl Emitter<'_> {

@@ -18,6 +18,8 @@ pub(in crate::cpu) struct Stencil {
     pub(super) fragment: Fragment,
     /// Each is four bytes, at this position.
     pub(super) holes: Vec<(usize, Hole)>,
+    /// The position of each call of a routine that repairs lanes.
+    pub(super) repairs: Vec<(usize, crate::kernel::Unary)>,
     pub(super) frame_bytes: i32,
 }
 

@@ -237,6 +237,7 @@ impl Emitter<'_> {
                 }
             }
             Op::Select(mask, x, y) => self.select(target, mask, x, y),
+            Op::Repair(op, arguments) => self.repair(target, op, arguments),
             Op::Choose(op, arguments) => self.choose(target, dtype, op, arguments),
             Op::KeepNan(x, y) => {
                 self.find(x);

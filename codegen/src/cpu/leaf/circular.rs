@@ -1,0 +1,110 @@
+//! `sin`, `cos` and `tan` in vector lanes, with fused multiply-adds. The rare lanes whose arguments are too large for this
+//! short reduction are computed again, one by one.
+
+use std::f64::consts::{FRAC_2_PI, FRAC_PI_2};
+
+use einjit_ir::{CompareOp, DType};
+
+use super::code::Arithmetic::{Add, And, Divide, Multiply, Or, Subtract, Xor};
+use super::code::{Op, Reg};
+use super::recipe::{Emit, Recipe, bits_type};
+use crate::kernel::{Unary, float_bits};
+
+pub(in crate::cpu) struct Fit {
+    /// The largest argument that the lanes reduce.
+    pub limit: f64,
+    pub half_pi: [f64; 3],
+    /// `(sin(r) / r - 1) / r^2` and `(cos(r) - 1) / r^2`, in powers of `r^2`, for `|r| <= pi / 4`.
+    pub sine: &'static [f64],
+    pub cosine: &'static [f64],
+}
+
+const SINGLE: Fit = Fit {
+    limit: 131_072.0,
+    half_pi: [FRAC_PI_2, -4.371138828673793e-8, -1.7151245100058819e-15],
+    sine: &[-0.1666665486863261, 0.008332157981877234, -0.00019513350360761606],
+    cosine: &[-0.5, 0.041666649388356125, -0.0013887454533274858, 2.444545984045482e-5],
+};
+
+const DOUBLE: Fit = Fit {
+    limit: 1_073_741_824.0,
+    half_pi: [FRAC_PI_2, 6.123233995736766e-17, -1.4973849048591698e-33],
+    sine: &[
+        -0.16666666666666666,
+        0.008333333333333331,
+        -0.0001984126984126504,
+        2.755731921932058e-6,
+        -2.50521062259944e-8,
+        1.6058530596645953e-10,
+        -7.586636882825159e-13,
+    ],
+    cosine: &[
+        -0.5,
+        0.041666666666666664,
+        -0.0013888888888887389,
+        2.48015872987544e-5,
+        -2.755731726587808e-7,
+        2.087614504941318e-9,
+        -1.138254464534925e-11,
+    ],
+};
+
+impl Fit {
+    pub fn of(dtype: DType) -> &'static Self {
+        if dtype == DType::F32 { &SINGLE } else { &DOUBLE }
+    }
+}
+
+impl Recipe {
+    pub(super) fn circular(&mut self, op: Unary, t: DType, x: Reg) -> Reg {
+        if self.registers().lanes == 1 {
+            let wide = self.cast(x, t, DType::F64);
+            let value = self.op(DType::F64, Op::Circular(op, wide));
+            return self.cast(value, DType::F64, t);
+        }
+        let (fit, bits, sign_bit) = (Fit::of(t), bits_type(t.size()), float_bits(-0.0, t));
+        let size = self.bitwise(t, And, x, sign_bit - 1);
+
+        // size = n pi / 2 + r + low. The lowest bits of `turns` count quarter turns, and a cosine is one ahead.
+        let epsilon = if t == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
+        let rounder = 1.5 / epsilon + f64::from(op == Unary::Cos);
+        let magic = self.number(t, rounder);
+        let turns = self.scale_add(t, size, FRAC_2_PI, magic);
+        let n = self.with(t, Subtract, turns, rounder);
+        let exact = self.scale_add(t, n, -fit.half_pi[0], size);
+        let r = self.scale_add(t, n, -fit.half_pi[1], exact);
+        let moved = self.apply(t, Subtract, exact, r);
+        let low = fit.half_pi[1..].iter().fold(moved, |low, part| self.scale_add(t, n, -part, low));
+
+        let square = self.apply(t, Multiply, r, r);
+        let (cube, tail) = (self.apply(t, Multiply, square, r), self.polynomial(t, square, fit.sine));
+        let small = self.op(t, Op::MultiplyAdd(cube, tail, low));
+        let sine = self.apply(t, Add, r, small);
+        let (tail, one) = (self.polynomial(t, square, fit.cosine), self.number(t, 1.0));
+        let cosine = if op == Unary::Tan {
+            let slip = self.apply(t, Multiply, r, low);
+            let slip = self.bitwise(t, Xor, slip, sign_bit);
+            let small = self.op(t, Op::MultiplyAdd(tail, square, slip));
+            self.apply(t, Add, small, one)
+        } else {
+            self.op(t, Op::MultiplyAdd(tail, square, one))
+        };
+
+        let top = 8 * t.size() as u32 - 1;
+        let odd = self.op(bits, Op::ShiftLeft(turns, top));
+        let unit = self.bitwise(t, Or, odd, float_bits(1.0, t));
+        let is_odd = self.is(t, unit, CompareOp::Less, 0.0);
+        let value = self.select(t, is_odd, cosine, sine);
+        let (value, flips) = if op == Unary::Tan {
+            let divisor = self.select(t, is_odd, sine, cosine);
+            (self.apply(t, Divide, value, divisor), odd)
+        } else {
+            (value, self.op(bits, Op::ShiftLeft(turns, top - 1)))
+        };
+        let flips = if op == Unary::Cos { flips } else { self.apply(bits, Xor, flips, x) };
+        let sign = self.bitwise(t, And, flips, sign_bit);
+        let value = self.apply(bits, Xor, value, sign);
+        let is_large = self.is(t, size, CompareOp::Greater, fit.limit);
+        self.op(t, Op::Repair(op, [is_large, x, value]))
+    }
+}
