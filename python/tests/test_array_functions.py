@@ -1,4 +1,4 @@
-"""`prod`, `var`, `log_softmax`, `pad` and `roll` in a program's text, with extents that are known, named or inferred."""
+"""`prod`, `var`, `log_softmax`, `pad` and `roll` in a program's text, with known, named or inferred extents."""
 
 import numpy as np
 import pytest

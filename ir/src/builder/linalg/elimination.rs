@@ -1,26 +1,23 @@
 //! Gaussian elimination with partial pivoting, and solving with its factors.
 
 use super::grid::{Grid, Unused};
-use crate::{Builder, CompareOp, Extent, Result, ScanOptions, Value};
-
-/// The determinant puts off a column whose entries are all this many times smaller than some other entry.
-const NEGLIGIBLE: f64 = 256.0;
+use crate::{Builder, CompareOp, Result, ScanOptions, Value};
 
 /// What one step of the elimination finds.
-struct Step {
+pub(super) struct Step {
     position: Value,
     row: Value,
-    pivot: Value,
+    pub pivot: Value,
     /// What its row gives the sign of the permutation.
-    sign: Value,
+    pub sign: Value,
     /// The column over the pivot, or over 1 if that is 0.
     multipliers: Value,
-    marks: Value,
+    pub marks: Value,
 }
 
 impl Step {
     /// Finds a pivot in the column `at` of `rest`, among the rows that `marks` leave.
-    fn in_column(b: &mut Builder, grid: &Grid, rest: Value, marks: Value, at: Value) -> Result<Self> {
+    pub fn in_column(b: &mut Builder, grid: &Grid, rest: Value, marks: Value, at: Value) -> Result<Self> {
         let (column, unused) = (grid.column(b, rest, at)?, Unused { marks, positions: grid.rows, axis: 0 });
         let sizes = b.abs(column)?;
         let position = unused.best(b, sizes)?;
@@ -32,7 +29,7 @@ impl Step {
     }
 
     /// What is left of `rest`, with zeros in the pivot's row.
-    fn eliminate(&self, b: &mut Builder, grid: &Grid, rest: Value) -> Result<Value> {
+    pub fn eliminate(&self, b: &mut Builder, grid: &Grid, rest: Value) -> Result<Value> {
         let outer = b.multiply(self.multipliers, self.row)?;
         let (is_used, rest) = (b.compare(CompareOp::Equal, grid.rows, self.position)?, b.subtract(rest, outer)?);
         b.where_(is_used, 0, rest)
@@ -52,7 +49,7 @@ pub(super) struct Factors {
 impl Factors {
     pub fn of(b: &mut Builder, grid: &Grid, a: Value) -> Result<Self> {
         let marks = Unused::first_marks(b, a, 0)?;
-        let (_, found) = b.scan(&[a, marks], &grid.steps, ScanOptions::default(), |b, carry, at| {
+        let (_, found) = b.scan(&[a, marks], &[grid.steps], ScanOptions::default(), |b, carry, at| {
             let step = Step::in_column(b, grid, carry[0], carry[1], at[0])?;
             let next = vec![step.eliminate(b, grid, carry[0])?, step.marks];
             Ok((next, vec![b.multiply(step.pivot, step.sign)?, step.pivot, step.position, step.multipliers, step.row]))
@@ -71,7 +68,7 @@ impl Factors {
         let forward = [self.positions, self.multipliers, b.positions(right, 0, b.ty(grid.rows).dtype)?];
         let middle = substitute(b, grid, right, &forward, false)?;
         let columns = b.permuted(self.rows, [2, 0, 1].into_iter().chain(3..b.ty(self.rows).rank()).collect())?;
-        let solution = substitute(b, grid, middle, &[grid.steps[0], columns, self.pivots], true)?;
+        let solution = substitute(b, grid, middle, &[grid.steps, columns, self.pivots], true)?;
         let are_regular = b.compare(CompareOp::NotEqual, self.pivots, 0)?;
         b.nan_unless_all(are_regular, solution)
     }
@@ -87,40 +84,4 @@ fn substitute(b: &mut Builder, grid: &Grid, right: Value, steps: &[Value; 3], is
         Ok((vec![b.subtract(rest[0], outer)?], vec![row]))
     })?;
     b.select(rows[0], 1, 0)
-}
-
-/// Numbers whose product is the determinant, and has its first two derivatives whatever the rank of `a`.
-///
-/// No derivative passes a division by 0, and a second one is lost in a division by nearly 0. So small columns wait, and
-/// a pivot is 0 only when all that is left is. From there on the steps do not divide, which is exact for two rows. With
-/// more rows of zeros, the first two derivatives are 0 either way.
-pub(super) fn determinant_factors(b: &mut Builder, grid: &Grid, a: Value) -> Result<Value> {
-    if b.ty(a).extents[..2].contains(&Extent::Known(0)) {
-        return Ok(Factors::of(b, grid, a)?.signed_pivots);
-    }
-    let first = [a, Unused::first_marks(b, a, 0)?, Unused::first_marks(b, a, 1)?];
-    let (_, factors) = b.scan(&first, &grid.steps, ScanOptions::default(), |b, carry, _| {
-        let (rest, columns) = (carry[0], Unused { marks: carry[2], positions: grid.columns, axis: 1 });
-        let sizes = b.abs(rest)?;
-        let sizes = b.max(sizes, Some(&[0]), true)?;
-        let (favoured, largest) = (b.multiply(sizes, NEGLIGIBLE)?, b.max(sizes, Some(&[1]), true)?);
-        let scores = b.minimum(favoured, largest)?;
-        let at = columns.best(b, scores)?;
-        let (step, (sign, marks)) = (Step::in_column(b, grid, rest, carry[1], at)?, columns.take(b, at)?);
-
-        let (is_zero, is_left) =
-            (b.compare(CompareOp::Equal, step.pivot, 0)?, b.compare(CompareOp::NotEqual, marks, 0)?);
-        let scale = b.where_(is_zero, step.pivot, 1)?;
-        let rest = b.multiply(rest, scale)?;
-        let rest = step.eliminate(b, grid, rest)?;
-        let rest = b.where_(is_left, rest, 0)?;
-
-        let left = b.abs(marks)?;
-        let left = b.max(left, Some(&[1]), true)?;
-        let is_not_last = b.compare(CompareOp::Greater, left, 0)?;
-        let is_passed_on = b.multiply(is_zero, is_not_last)?;
-        let (factor, sign) = (b.where_(is_passed_on, 1, step.pivot)?, b.multiply(sign, step.sign)?);
-        Ok((vec![rest, step.marks, marks], vec![b.multiply(factor, sign)?]))
-    })?;
-    Ok(factors[0])
 }

@@ -6,8 +6,8 @@
 use crate::{Builder, CompareOp, Extent, Result, Value};
 
 pub(super) struct Grid {
-    /// The positions of the rows and of the columns, each as a vector. A scan over both checks that they are as many.
-    pub steps: [Value; 2],
+    /// The positions as a vector, which gives a scan its steps.
+    pub steps: Value,
     /// The same, on their axes of the matrices.
     pub rows: Value,
     pub columns: Value,
@@ -16,13 +16,9 @@ pub(super) struct Grid {
 impl Grid {
     pub fn of(b: &mut Builder, a: Value) -> Result<Self> {
         let (dtype, rank) = (b.ty(a).dtype.real(), b.ty(a).rank());
-        let mut along = |axis: usize| -> Result<_> {
-            let positions = b.positions(a, axis, dtype)?;
-            let mut others = (0..rank).filter(|&other| other != axis);
-            Ok((positions, others.try_fold(positions, |x, other| b.with_unit_axis(x, other))?))
-        };
-        let (rows, columns) = (along(0)?, along(1)?);
-        Ok(Self { steps: [rows.0, columns.0], rows: rows.1, columns: columns.1 })
+        let steps = b.positions(a, 0, dtype)?;
+        let rows = (1..rank).try_fold(steps, |x, axis| b.with_unit_axis(x, axis))?;
+        Ok(Self { steps, rows, columns: b.swap_axes(rows, 0, 1)? })
     }
 
     /// One row of each matrix of `x`. The axis stays.

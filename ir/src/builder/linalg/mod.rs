@@ -2,13 +2,14 @@
 //!
 //! Derivatives pass through the elimination itself, so they need no rules of their own and are right to any order.
 
+mod determinant;
 mod elimination;
 mod grid;
 
 use super::Builder;
 use crate::op::Domain;
-use crate::{CompareOp, DType, Extent, Result, ScanOptions, Value};
-use elimination::{Factors, determinant_factors};
+use crate::{Axes, CompareOp, DType, Extent, Result, ScanOptions, Value};
+use elimination::Factors;
 use grid::Grid;
 
 impl Builder {
@@ -48,7 +49,7 @@ impl Builder {
     /// definite. It reads only the lower triangle of `a`, and only the real part of the diagonal.
     pub fn cholesky(&mut self, a: Value) -> Result<Value> {
         let (a, grid, dtype) = self.matrices("cholesky", a)?;
-        let (_, found) = self.scan(&[a], &grid.steps, ScanOptions::default(), |b, rest, step| {
+        let (_, found) = self.scan(&[a], &[grid.steps], ScanOptions::default(), |b, rest, step| {
             let (rest, step) = (rest[0], step[0]);
             let column = grid.column(b, rest, step)?;
             let square = grid.row(b, column, step)?;
@@ -69,46 +70,15 @@ impl Builder {
         self.stack_first(lower, dtype)
     }
 
-    /// The determinant of each matrix. Its first two derivatives are right at singular matrices too.
-    pub fn det(&mut self, a: Value) -> Result<Value> {
-        let (a, grid, dtype) = self.matrices("det", a)?;
-        let factors = determinant_factors(self, &grid, a)?;
-        let det = self.prod(factors, Some(PIVOT_AXES), false)?;
-        // A singular matrix would otherwise give zeros of either sign.
-        let det = self.add(det, 0)?;
-        self.convert(det, dtype)
-    }
-
-    /// `log(abs(det(a)))` without overflow, which is `-inf` for a singular matrix.
-    pub fn logabsdet(&mut self, a: Value) -> Result<Value> {
-        let (a, grid, dtype) = self.matrices("logabsdet", a)?;
-        let pivots = Factors::of(self, &grid, a)?.signed_pivots;
-        // At 0, the slope of `abs` would hide that the logarithm's is infinite.
-        let (is_zero, zero) = (self.compare(CompareOp::Equal, pivots, 0)?, self.cast(pivots, dtype.working().real())?);
-        let sizes = self.abs(pivots)?;
-        let sizes = self.where_(is_zero, zero, sizes)?;
-        let logs = self.log(sizes)?;
-        let total = self.sum(logs, Some(PIVOT_AXES), false)?;
-        self.convert(total, dtype.real())
-    }
-
-    /// `det(a) / abs(det(a))` without overflow, or 0 for a singular matrix. It shares the work of [`Self::logabsdet`].
-    pub fn det_sign(&mut self, a: Value) -> Result<Value> {
-        let (a, grid, dtype) = self.matrices("det_sign", a)?;
-        let pivots = Factors::of(self, &grid, a)?.signed_pivots;
-        let sizes = self.abs(pivots)?;
-        let signs = self.binary(crate::BinaryOp::ChainDivide, pivots, sizes)?;
-        let sign = self.prod(signs, Some(PIVOT_AXES), false)?;
-        let sign = self.add(sign, 0)?;
-        self.convert(sign, dtype)
-    }
-
     /// The type of the results of `function`, if `a` is a stack of square matrices.
-    fn square(&self, function: &str, a: Value) -> Result<DType> {
+    fn square(&mut self, function: &str, a: Value) -> Result<DType> {
         match &self.checked_ty(a)?.extents[..] {
-            [.., rows, columns] if !differ(rows, columns) => Ok(Domain::Quotients.promote(self.ty(a).dtype)),
-            _ => self.refuse(&[a], format!("`{function}` takes square matrices, in the last two axes")),
+            [.., Extent::Known(rows), Extent::Known(columns)] if rows == columns => {}
+            // Nothing reads the diagonal, but specializing checks that there is one.
+            [.., rows, columns] if !differ(rows, columns) => _ = self.einsum("...ii->...i", &[a])?,
+            _ => return self.refuse(&[a], format!("`{function}` takes square matrices, in the last two axes")),
         }
+        Ok(Domain::Quotients.promote(self.ty(a).dtype))
     }
 
     /// `a` as the elimination wants it, its grid, and the type of the results.
@@ -131,7 +101,7 @@ impl Builder {
     }
 
     fn swap_axes(&mut self, x: Value, first: usize, second: usize) -> Result<Value> {
-        let mut axes = crate::Axes::from_iter(0..self.ty(x).rank());
+        let mut axes = Axes::from_iter(0..self.ty(x).rank());
         axes.swap(first, second);
         self.permuted(x, axes)
     }
@@ -145,9 +115,6 @@ impl Builder {
         self.multiply(x, factor)
     }
 }
-
-/// Those of the steps, and of each step's one row and one column.
-const PIVOT_AXES: &[i64] = &[0, 1, 2];
 
 fn differ(a: &Extent, b: &Extent) -> bool {
     a.known().zip(b.known()).is_some_and(|(a, b)| a != b)
