@@ -234,7 +234,9 @@ const FUNCTIONS: &[Function] = &[
         b.bitcast(a[0].array(), a[1].dtype().expect("it is required"))
     }),
     row("imag", &[X], |b, a| b.imag(a[0].array())),
-    row("complex", &PAIR, |b, a| b.complex(a[0].operand(), a[1].operand())),
+    row("complex", &[required("real", Kind::Operand), required("imag", Kind::Operand)], |b, a| {
+        b.complex(a[0].operand(), a[1].operand())
+    }),
     row("non_negative", &[X, required("name", Kind::Text)], |b, a| {
         b.push(Op::NonNegative { name: a[1].text().into() }, &[a[0].array()])
     }),

@@ -14,7 +14,7 @@ impl fmt::Display for Plan<'_> {
         let description = self.0;
         let is_cut = !description.stages.is_empty();
         if is_cut {
-            writeln!(f, "cut to fit the memory limit, {} bytes of scratch", description.scratch_bytes)?;
+            writeln!(f, "in parts, with {} bytes of scratch", description.scratch_bytes)?;
             description.stages.iter().try_for_each(|stage| writeln!(f, "  {stage}"))?;
         }
         writeln!(f, "{}\n{}", work_summary(description), memory_summary(description))?;

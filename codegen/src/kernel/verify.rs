@@ -8,7 +8,7 @@
 
 use einjit_ir::DType;
 
-use super::{Kernel, MAX_OPERANDS, Node, RESULT, Role};
+use super::{Kernel, MAX_OPERANDS, Node, RESULT, Role, Unary};
 
 /// Returns the message as an error unless the condition holds.
 macro_rules! ensure {
@@ -50,6 +50,7 @@ impl Kernel {
                     dtype == self.dtype_of(operand)
                 }
                 Node::Constant(_) | Node::Cast(_) => true,
+                Node::Unary(Unary::Bits, x) => type_of(x).size() == dtype.size(),
                 Node::Unary(_, x) => is_working(dtype) && type_of(x) == dtype,
                 Node::Binary(_, x, y) => is_working(dtype) && [type_of(x), type_of(y)] == [dtype; 2],
                 Node::Compare(_, x, y) => is_working(type_of(x)) && type_of(x) == type_of(y) && dtype == DType::Bool,

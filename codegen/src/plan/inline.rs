@@ -2,10 +2,12 @@
 
 use super::locate::locate;
 use super::{Graph, Target};
-use crate::kernel::{Access, BodyBuilder, Gather, Kernel, MAX_OPERANDS, Node, Storage, row_major};
+use crate::kernel::{Access, BodyBuilder, Buffer, Gather, Kernel, MAX_OPERANDS, Node, Storage, row_major};
 
 /// Longer bodies spill registers, and would make fusing a long chain quadratic.
-const MAX_NODES: usize = 48;
+pub(super) const MAX_NODES: usize = 48;
+/// Within one formula, whose values have several readers, a spill still costs less than a kernel for each value.
+const MAX_FORMULA_NODES: usize = 160;
 
 /// Up to this many instructions, computing a value again is cheaper than storing and loading it.
 const RECOMPUTE_COST: u32 = 4;
@@ -42,7 +44,7 @@ pub(super) fn inline_producers(graph: &mut Graph, target: &Target) {
             let (producer, consumer) = (&graph.kernels[producer], &graph.kernels[index]);
             let is_reused = consumer.footprint(&read) < consumer.points();
             if (!is_reused || is_free(producer) || (target.absorbs)(producer, consumer, &read))
-                && let Some(fused) = fuse(producer, consumer, &read)
+                && let Some(fused) = fuse(producer, consumer, &read, MAX_NODES)
                 && (target.keeps_speed)([producer, consumer], &fused)
             {
                 graph.kernels[index] = Kernel { origin: graph.provenance.fuse(producer.origin, fused.origin), ..fused };
@@ -51,13 +53,9 @@ pub(super) fn inline_producers(graph: &mut Graph, target: &Target) {
         let kernel = &graph.kernels[index];
         let id = kernel.result().buffer;
         let (buffer, usage) = (graph.buffer(id), usage[id.index()]);
-        let fills_buffer = kernel.axes.iter().map(|axis| axis.extent).eq(buffer.shape.iter().copied())
-            && kernel.result().strides == row_major(&buffer.shape);
         // Whether a sole reader that reuses the value takes it is for the target to say, above.
-        if buffer.storage == Storage::Shared
+        if is_whole_temporary(kernel, buffer)
             && usage.writers == 1
-            && kernel.is_map()
-            && fills_buffer
             && (usage.readers == 1
                 || usage.evaluations <= kernel.points()
                 || is_free(kernel)
@@ -68,8 +66,52 @@ pub(super) fn inline_producers(graph: &mut Graph, target: &Target) {
     }
 }
 
+/// Fuses each value that had several readers, once those have become one kernel. So it goes from the last to the first.
+pub(super) fn inline_shared_producers(graph: &mut Graph, target: &Target) {
+    let (mut readers, mut writers) = (vec![0; graph.buffers.len()], vec![(0, 0); graph.buffers.len()]);
+    for (index, kernel) in graph.kernels.iter().enumerate() {
+        writers[kernel.result().buffer.index()] = (writers[kernel.result().buffer.index()].0 + 1, index);
+        kernel.reads().iter().for_each(|read| readers[read.buffer.index()] += 1);
+    }
+    let mut is_fused = vec![false; graph.kernels.len()];
+    for index in (0..graph.kernels.len()).rev() {
+        // Producers from this one on have been tried.
+        let mut tried = if is_fused[index] { 0 } else { index };
+        loop {
+            let consumer = &graph.kernels[index];
+            let producer = |read: &Access| {
+                let (count, writer) = writers[read.buffer.index()];
+                let is_alone = count == 1 && writer < tried && readers[read.buffer.index()] == 1;
+                let is_whole = || is_whole_temporary(&graph.kernels[writer], graph.buffer(read.buffer));
+                (is_alone && is_whole() && consumer.footprint(read) == consumer.points()).then_some(writer)
+            };
+            let latest =
+                consumer.reads().iter().filter_map(|read| Some((producer(read)?, read))).max_by_key(|pair| pair.0);
+            let Some((writer, read)) = latest else { break };
+            tried = writer;
+            let producer = &graph.kernels[writer];
+            let fused = fuse(producer, consumer, read, MAX_FORMULA_NODES);
+            let Some(fused) = fused.filter(|fused| (target.keeps_speed)([producer, consumer], fused)) else { continue };
+            producer.reads().iter().chain(consumer.reads()).for_each(|read| readers[read.buffer.index()] -= 1);
+            fused.reads().iter().for_each(|read| readers[read.buffer.index()] += 1);
+            graph.kernels[index] = Kernel { origin: graph.provenance.fuse(producer.origin, fused.origin), ..fused };
+            is_fused[writer] = true;
+        }
+    }
+    let mut is_fused = is_fused.into_iter();
+    graph.kernels.retain(|_| is_fused.next() == Some(false));
+}
+
+/// Whether `kernel` gives each element of `buffer` in order, and nothing outside the plan sees those.
+fn is_whole_temporary(kernel: &Kernel, buffer: &Buffer) -> bool {
+    buffer.storage == Storage::Shared
+        && kernel.is_map()
+        && kernel.axes.iter().map(|axis| axis.extent).eq(buffer.shape.iter().copied())
+        && kernel.result().strides == row_major(&buffer.shape)
+}
+
 /// A constant or a view.
-fn is_free(kernel: &Kernel) -> bool {
+pub(super) fn is_free(kernel: &Kernel) -> bool {
     kernel.body.cost() == 0 && kernel.operands.len() <= 2
 }
 
@@ -80,7 +122,7 @@ fn is_cheap(kernel: &Kernel) -> bool {
 }
 
 /// `consumer`, computing what it reads through `read` instead.
-fn fuse(producer: &Kernel, consumer: &Kernel, read: &Access) -> Option<Kernel> {
+pub(super) fn fuse(producer: &Kernel, consumer: &Kernel, read: &Access, most_nodes: usize) -> Option<Kernel> {
     let replaced = 1 + consumer.reads().iter().position(|other| other == read)?;
     if read.gather.is_some() || consumer.is_index(replaced) || consumer.guard == Some(replaced) {
         return None;
@@ -115,7 +157,7 @@ fn fuse(producer: &Kernel, consumer: &Kernel, read: &Access) -> Option<Kernel> {
     let guard = consumer.guard.map(|guard| intern(&mut operands, &consumer.operands, guard));
     let body = builder.finish(value).with_operands(|operand| intern(&mut operands, &all, operand));
 
-    let fits = operands.len() <= MAX_OPERANDS && body.nodes().len() <= MAX_NODES;
+    let fits = operands.len() <= MAX_OPERANDS && body.nodes().len() <= most_nodes;
     fits.then(|| Kernel { axes: consumer.axes.clone(), operands, body, guard, ..*consumer })
 }
 

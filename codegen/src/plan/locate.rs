@@ -61,6 +61,15 @@ impl Location {
         Some(strides)
     }
 
+    /// If it is a box: the axis that walks each dimension, if any, and its first corner.
+    pub fn as_box(&self, axes: &[Axis]) -> Option<(Vec<Option<usize>>, Strides)> {
+        let mut walkers = vec![None; self.start.len()];
+        for axis in (0..axes.len()).filter(|&axis| axes[axis].extent > 1) {
+            walkers[self.walked_by(axis)?.0] = Some(axis);
+        }
+        self.gather.is_none().then(|| (walkers, self.start.clone()))
+    }
+
     /// The dimension that `axis` alone walks, one element at a time, and where along it that starts.
     pub fn walked_by(&self, axis: usize) -> Option<(usize, usize)> {
         let step = &self.steps[axis];

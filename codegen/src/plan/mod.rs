@@ -13,6 +13,7 @@ mod loops;
 mod lower;
 mod memory;
 mod operations;
+mod pieces;
 mod provenance;
 mod recompute;
 pub(crate) mod recurrence;
@@ -332,6 +333,8 @@ fn finish(mut graph: Graph, target: &Target) -> Result<Outline> {
 fn fuse(graph: &mut Graph, target: &Target) -> Result<Vec<Group>> {
     inline::inline_producers(graph, target);
     graph.remove_dead_kernels();
+    inline::inline_shared_producers(graph, target);
+    pieces::cut_readers(graph, target);
     recompute::recompute_distant_values(graph, target);
     graph.remove_dead_kernels();
     split::split_deep_reductions(graph, target.partials)?;

@@ -47,7 +47,10 @@ impl Parser<'_> {
         if let Some(pair) = call.arguments.windows(2).find(|pair| pair[0].0.is_some() && pair[1].0.is_none()) {
             return Err(self.error(ErrorKind::Syntax, pair[1].1.span, "a positional argument cannot follow a keyword"));
         }
-        if call.function == "complex" {
+        let mut is_array = |item: &Item| {
+            matches!(self.resolved(item), Ok(Item { kind: ItemKind::Operand(crate::Operand::Value(_)), .. }))
+        };
+        if call.function == "complex" && !call.arguments.iter().any(|(_, item)| is_array(item)) {
             let parts = self.match_arguments(&call, &COMPLEX)?;
             let number = Literal::Complex(Complex64::new(self.real(parts[0][0])?, self.real(parts[1][0])?));
             return Ok(ItemKind::Operand(number.into()));
@@ -169,7 +172,7 @@ impl Parser<'_> {
                 suggest::unknown_name("function", call.function, []).with_hint(format_args!("use `{name}`"))
             }
             None => {
-                let known = Function::all().map(|function| function.name).chain(["complex", "scan", "while_loop"]);
+                let known = Function::all().map(|function| function.name).chain(["scan", "while_loop"]);
                 let defined =
                     self.scopes.iter().flatten().filter(|(_, item)| matches!(item.kind, ItemKind::Function(_)));
                 let known = known.chain(defined.map(|(name, _)| *name));

@@ -65,9 +65,9 @@ impl Code {
                     for (run, lane) in runs.iter().flat_map(|run| (0..run.lanes).map(move |lane| (run, lane))) {
                         match element(run.address, lane) {
                             Some(element) if is_held[*value as usize] => {
-                                drop(stored.insert(element, (*value, run.first + lane)))
+                                stored.insert(element, (*value, run.first + lane));
                             }
-                            Some(element) => drop(stored.remove(&element)),
+                            Some(element) => _ = stored.remove(&element),
                             None => stored.clear(),
                         }
                     }
