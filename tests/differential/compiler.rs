@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use einjit::DType;
-use einjit::internal::selftest::{Case, Tally, check_and_shrink, report_crashes};
+use einjit::internal::selftest::{CHOICES, Case, Tally, check_and_shrink, report_crashes};
 
 use crate::search::with_operation;
 
@@ -49,9 +49,10 @@ fn any_case_agrees_with_the_interpreter() {
 
 #[test]
 fn loops_agree_with_the_interpreter() {
-    for (name, count) in [("scan", 100), ("while_loop", 20)] {
-        agrees_on(count, |choices| Some(Case::any(&with_operation(name, choices, Case::any))));
-    }
+    agrees_on(120, |choices| {
+        let name = if choices.get(CHOICES - 1).is_some_and(|byte| byte % 6 == 0) { "while_loop" } else { "scan" };
+        Some(Case::any(&with_operation(name, choices, Case::any)))
+    });
 }
 
 #[test]
