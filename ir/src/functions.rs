@@ -182,6 +182,7 @@ const SLICE: &[Parameter] = &[
 const FUNCTIONS: &[Function] = &[
     row("einsum", EINSUM, |b, a| b.einsum_with(a[0].text(), a[1].arrays(), a[2].semiring(), a[3].path())),
     row("pow", &PAIR, |b, a| b.pow(a[0].operand(), a[1].operand())),
+    row("angle", &[X], |b, a| b.angle(a[0].array())),
     row("where", &[required("condition", Kind::Array), PAIR[0], PAIR[1]], |b, a| {
         b.where_(a[0].array(), a[1].operand(), a[2].operand())
     }),
@@ -247,12 +248,13 @@ impl Function {
     pub fn all() -> impl Iterator<Item = Self> {
         let function = |name, parameters, action| Self { name, parameters, action };
         let unary_name = |op: UnaryOp| if op == UnaryOp::Negate { "negative" } else { op.name() };
+        let operands = |op: Composite| if op.arity() == 1 { &[X][..] } else { &PAIR };
         (FUNCTIONS.iter().copied())
             .chain(UnaryOp::ALL.iter().map(move |&op| function(unary_name(op), &[X], Action::Unary(op))))
             .chain(BinaryOp::ALL.iter().map(move |&op| function(op.name(), &PAIR, Action::Binary(op))))
             .chain(CompareOp::ALL.iter().map(move |&op| function(op.name(), &PAIR, Action::Compare(op))))
             .chain(ReduceOp::ALL.iter().map(move |&op| function(op.name(), REDUCTION, Action::Reduce(op))))
-            .chain(Composite::ALL.iter().map(move |&op| function(op.name(), &[X], Action::Composite(op))))
+            .chain(Composite::ALL.iter().map(move |&op| function(op.name(), operands(op), Action::Composite(op))))
             .chain(Cumulative::ALL.iter().map(move |&op| function(op.name(), CUMULATIVE, Action::Cumulative(op))))
     }
 
@@ -267,7 +269,7 @@ impl Function {
             Action::Binary(op) => builder.binary(op, a[0].operand(), a[1].operand()),
             Action::Compare(op) => builder.compare(op, a[0].operand(), a[1].operand()),
             Action::Reduce(op) => builder.reduce(op, a[0].array(), a[1].integers(), a[2].flag()),
-            Action::Composite(op) => builder.composite(op, a[0].array()),
+            Action::Composite(op) => builder.composite(op, &Vec::from_iter(a.iter().map(Argument::operand))),
             Action::Cumulative(op) => builder.cumulative(op, a[0].array(), a[1].any_integer()),
             Action::Build(build) => build(builder, a),
         }

@@ -8,8 +8,7 @@ use super::Builder;
 use crate::infer::Operands;
 use crate::op::Domain;
 use crate::{
-    BinaryOp, CompareOp, Composite, Constant, DType, Literal, Op, ReduceOp, Result, Semiring, Subscripts, UnaryOp,
-    Value,
+    BinaryOp, CompareOp, Constant, DType, Literal, Op, ReduceOp, Result, Semiring, Subscripts, UnaryOp, Value,
 };
 
 /// An array, or a bare number that takes its type from the other operand.
@@ -105,12 +104,6 @@ impl Builder {
     pub fn unary(&mut self, op: UnaryOp, x: Value) -> Result<Value> {
         let x = self.convert(x, op.domain().promote(self.checked_ty(x)?.dtype))?;
         self.push(Op::Unary(op), &[x])
-    }
-
-    /// A function such as `erf`. Integers become `f64`.
-    pub fn composite(&mut self, op: Composite, x: Value) -> Result<Value> {
-        let x = self.convert(x, op.domain().promote(self.checked_ty(x)?.dtype))?;
-        self.push(Op::Composite(op), &[x])
     }
 
     /// An elementwise function of two arrays, which broadcast.

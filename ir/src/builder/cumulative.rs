@@ -50,10 +50,7 @@ impl Builder {
                 Cumulative::Product => b.multiply(total, term)?,
                 Cumulative::Max => b.maximum(total, term)?,
                 Cumulative::Min => b.minimum(total, term)?,
-                Cumulative::LogSumExp => {
-                    let pair = b.stack(&[total, term], 0)?;
-                    b.logsumexp(pair, Some(&[0]), false)?
-                }
+                Cumulative::LogSumExp => b.logaddexp(total, term)?,
             };
             Ok((vec![next], vec![b.convert(next, dtype)?]))
         })?;

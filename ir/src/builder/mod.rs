@@ -1,6 +1,7 @@
 //! Making a program, one instruction at a time.
 
 mod arithmetic;
+mod composites;
 mod cumulative;
 mod derived;
 mod extents;

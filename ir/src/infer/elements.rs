@@ -38,6 +38,7 @@ pub(super) fn result_dtype(op: &Op, operands: Operands) -> Result<DType> {
         }
         (_, Some(wanted)) => bail!(Type, "`{}` takes {wanted}, not {dtype}", op.name()),
         (Op::Compare(_), None) => Ok(DType::Bool),
+        (Op::Composite(op), None) if op.is_predicate() => Ok(DType::Bool),
         (Op::Position { .. }, None) => Ok(DType::I64),
         (Op::Unary(UnaryOp::Abs), None) => Ok(dtype.real()),
         (_, None) => Ok(dtype),

@@ -35,13 +35,8 @@ pub(super) fn result_extents(op: &Op, operands: Operands) -> Result<Extents> {
             let count = x[*axis].known().map_or(Inferred, |length| Known(length - size + 1));
             replace_axis(x, *axis, &[count]).into_iter().chain([Known(*size)]).collect()
         }
-        Op::Input { .. }
-        | Op::Unary(_)
-        | Op::Composite(_)
-        | Op::Cast(_)
-        | Op::Softmax { .. }
-        | Op::NonNegative { .. } => x.into(),
-        Op::Binary(_) | Op::Compare(_) | Op::Where => broadcast(operands)?,
+        Op::Input { .. } | Op::Unary(_) | Op::Cast(_) | Op::Softmax { .. } | Op::NonNegative { .. } => x.into(),
+        Op::Binary(_) | Op::Compare(_) | Op::Composite(_) | Op::Where => broadcast(operands)?,
         Op::Reduce { op, axes, keepdims } => {
             if matches!(op, ReduceOp::Max | ReduceOp::Min)
                 && let Some(axis) = axes.iter().find(|&&axis| x[axis] == Known(0))

@@ -1,5 +1,6 @@
 //! The operations of a program.
 
+mod composites;
 mod loops;
 mod table;
 
@@ -9,9 +10,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+pub use composites::Composite;
 pub(crate) use loops::Repetition;
 pub use loops::{Loop, ScanOptions};
-pub use table::{BinaryOp, CompareOp, Composite, ReduceOp, UnaryOp};
+pub use table::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
 pub(crate) use table::{Cumulative, Domain};
 
 use crate::{Constant, DType, Error, Extent, Result, Subscripts, suggest};
@@ -76,7 +78,7 @@ pub enum Op {
     Windows { axis: usize, size: usize },
     /// `(x)`, unchanged. A negative entry is a run-time error that quotes `name`.
     NonNegative { name: Arc<str> },
-    /// `(x)`
+    /// `(x)` or `(x, y)`
     Composite(Composite),
     /// `(x)`, giving as `i64` the first position along `axis` of a NaN, or else of the maximum or the minimum. Like a
     /// composite, it is replaced when the program is specialized.
@@ -154,7 +156,7 @@ impl Op {
             Self::Input { .. } | Self::Constant(_) => (Some(0), Domain::Any),
             Self::Einsum { subscripts, semiring, .. } => (Some(subscripts.inputs.len()), semiring.domain()),
             Self::Unary(op) => (Some(1), op.domain()),
-            Self::Composite(op) => (Some(1), op.domain()),
+            Self::Composite(op) => (Some(op.arity()), op.domain()),
             Self::Reduce { op, .. } => (Some(1), op.domain()),
             Self::Binary(op) => (Some(2), op.domain()),
             Self::Compare(op) => (Some(2), op.domain()),

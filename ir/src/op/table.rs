@@ -17,6 +17,8 @@ pub(crate) enum Domain {
     Quotients,
     /// Floats. An integer becomes `f64`.
     Floats,
+    /// Floats. An integer becomes the smallest float that holds it.
+    RealAnalytic,
     /// Integers and `bool`.
     Bits,
     /// Integers. A `bool` becomes `i8`.
@@ -29,7 +31,7 @@ impl Domain {
     /// The type that operands of `dtype` are cast to.
     pub fn promote(self, dtype: DType) -> DType {
         match self {
-            Self::Analytic => dtype.inexact(),
+            Self::Analytic | Self::RealAnalytic => dtype.inexact(),
             Self::Quotients | Self::Floats if !dtype.is_inexact() => DType::F64,
             Self::Integers | Self::Reals if dtype == DType::Bool => DType::I8,
             _ => dtype,
@@ -46,13 +48,13 @@ impl Domain {
             Self::Bits => dtype.is_inexact().then_some("integers or bool"),
             Self::Integers => (!dtype.is_integer()).then_some("integers"),
             Self::Reals => (!dtype.is_integer() && !dtype.is_float()).then_some("real numbers"),
-            Self::Floats => (!dtype.is_float()).then_some("real floating-point operands"),
+            Self::Floats | Self::RealAnalytic => (!dtype.is_float()).then_some("real floating-point operands"),
         }
     }
 }
 
 macro_rules! table {
-    ($(#[$doc:meta])* $kind:ident { $($(#[$row_doc:meta])* $variant:ident: $name:literal, $domain:ident;)* }) => {
+    ($(#[$doc:meta])* $kind:ident { $($(#[$row_doc:meta])* $variant:ident: $name:expr, $domain:ident;)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
@@ -80,6 +82,8 @@ macro_rules! table {
         }
     };
 }
+
+pub(super) use table;
 
 table! {
     /// An elementwise function of one array.
@@ -148,14 +152,6 @@ table! {
         Max: "max", Ordered;
         Min: "min", Ordered;
         LogSumExp: "logsumexp", Floats;
-    }
-}
-
-table! {
-    /// An elementwise function of one array that is written in terms of other operations. Gradients and stability
-    /// modes see it whole, and specializing then replaces it, so no backend meets one.
-    Composite {
-        Erf: "erf", Floats;
     }
 }
 

@@ -145,10 +145,8 @@ impl<'a> Pass<'a> {
         let ranked = |pass: &mut Self| x.iter().map(|&x| pass.ranked(x, shape.len())).collect::<Result<Vec<_>>>();
         let whole = |pass: &mut Self| x.iter().map(|&x| pass.whole(x)).collect::<Result<Vec<_>>>();
         let (op, operands) = match *op {
-            Op::Unary(_) | Op::Composite(_) | Op::Cast(_) | Op::Bitcast(_) | Op::NonNegative { .. } => {
-                (op.clone(), plain)
-            }
-            Op::Binary(_) | Op::Compare(_) | Op::Where => (op.clone(), ranked(self)?),
+            Op::Unary(_) | Op::Cast(_) | Op::Bitcast(_) | Op::NonNegative { .. } => (op.clone(), plain),
+            Op::Binary(_) | Op::Compare(_) | Op::Composite(_) | Op::Where => (op.clone(), ranked(self)?),
             Op::Einsum { ref subscripts, semiring, ref path } => {
                 let (mut batched, label) = (Subscripts::clone(subscripts), subscripts.fresh_labels().next());
                 let terms = batched.inputs.iter_mut().zip(x).filter(|(_, x)| x.differ).map(|(term, _)| term);

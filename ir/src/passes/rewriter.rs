@@ -196,6 +196,12 @@ impl<'a> Rewriter<'a> {
         self.push(Op::Constant(Constant::scalar(Literal::Float(number), self.dtype(like))), &[])
     }
 
+    /// The value of `x`, if it is a real constant of rank 0.
+    pub fn known_number(&self, x: Value) -> Option<f64> {
+        let Op::Constant(constant) = &self.builder.instruction(x).op else { return None };
+        constant.real_parts().next().filter(|_| constant.shape().is_empty() && constant.dtype().is_float())
+    }
+
     pub fn zeros(&mut self, like: Value, shape: &[usize]) -> Result<Value> {
         let zero = self.number(like, 0.0)?;
         self.broadcast(zero, shape)

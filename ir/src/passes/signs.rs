@@ -131,11 +131,22 @@ impl Signs {
                 | BinaryOp::LeftShift
                 | BinaryOp::RightShift,
             ) => ANY,
+            Op::Composite(op) => {
+                use Composite::*;
+                match op {
+                    Exp2 | Acos | Cosh | Acosh | Hypot | Erfc | Sigmoid | SignBit | IsNan | IsInf | IsFinite => {
+                        POSITIVE
+                    }
+                    Floor | Ceil | Trunc | Round | Sign | Log1p | Expm1 | Cbrt | Asin | Atan | Sinh | Asinh | Atanh
+                    | Erf => x(0),
+                    CopySign | NextAfter | Log2 | Log10 | Atan2 | LogAddExp | XLogY | Logit | LogSigmoid | Lgamma
+                    | Digamma => ANY,
+                }
+            }
             Op::Where => x(1).or(x(2)),
             Op::ScatterAdd { .. } => unless_it_wraps(x(0).or(x(2))),
             Op::Cast(_) | Op::Reduce { op: ReduceOp::Sum, .. } => unless_it_wraps(x(0)),
             Op::Unary(UnaryOp::Tanh | UnaryOp::Conj | UnaryOp::StopGradient)
-            | Op::Composite(Composite::Erf)
             | Op::Reduce { op: ReduceOp::Max | ReduceOp::Min, .. }
             | Op::Reshape { .. }
             | Op::BroadcastTo { .. }

@@ -56,7 +56,7 @@ impl Generator<'_> {
         }
         if self.choices.one_in(16) {
             let op = self.choices.pick(Composite::ALL);
-            return self.builder.composite(op, x);
+            return self.builder.composite(op, &[x.into(); 2][..op.arity()]);
         }
         let op = self.choices.pick(UnaryOp::ALL);
         // Otherwise half of the elements would be NaN from here on.

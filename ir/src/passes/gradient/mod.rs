@@ -47,6 +47,7 @@ struct Tape<'a> {
 fn flows(instruction: &Instruction) -> bool {
     instruction.ty.dtype.is_inexact()
         && !matches!(instruction.op, Op::Unary(UnaryOp::StopGradient) | Op::Binary(crate::BinaryOp::FloorDivide))
+        && !matches!(instruction.op, Op::Composite(op) if !op.has_slope(0))
 }
 
 impl<'a> Tape<'a> {

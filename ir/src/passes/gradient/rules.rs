@@ -28,10 +28,8 @@ impl Tape<'_> {
                     }
                 }
                 Op::Unary(op) => unary(w, op, x, y, g)?,
-                Op::Composite(op) => {
-                    let slope = op.derivative(w, x)?;
-                    w.binary(ChainMultiply, g, slope)?
-                }
+                Op::Composite(op) if op.has_slope(position) => op.chain(w, &operands, position, g)?,
+                Op::Composite(_) => continue,
                 Op::Binary(op) => binary(w, op, position, [operands[0], operands[1]], y, g)?,
                 Op::Where if position == 1 => w.keep(operands[0], g, 0.0)?,
                 Op::Where => w.replace(operands[0], 0.0, g)?,
@@ -158,7 +156,10 @@ pub(super) fn binary(
             w.unary(UnaryOp::Negate, quotient)
         }
         (Power, 0) => {
-            let lowered = w.with(Subtract, other, 1.0)?;
+            let lowered = match w.known_number(other) {
+                Some(exponent) => w.number(other, exponent - 1.0)?,
+                None => w.with(Subtract, other, 1.0)?,
+            };
             let power = w.binary(Power, own, lowered)?;
             let slope = w.binary(ChainMultiply, other, power)?;
             w.binary(ChainMultiply, g, slope)

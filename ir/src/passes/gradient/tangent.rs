@@ -97,10 +97,10 @@ fn rule(w: &mut Rewriter, op: &Op, x: &[Dual], y: Value) -> Result<Option<Value>
             vec![w.cast(along, w.dtype(y))?]
         }
         Op::Unary(op) => vec![rules::unary(w, op, plain[0], y, t())?],
-        Op::Composite(op) => {
-            let slope = op.derivative(w, plain[0])?;
-            vec![w.binary(ChainMultiply, t(), slope)?]
-        }
+        Op::Composite(op) => moving
+            .filter(|&(position, _)| op.has_slope(position))
+            .map(|(position, t)| op.chain(w, &plain, position, t))
+            .collect::<Result<_>>()?,
         Op::Binary(op) => moving
             .map(|(position, t)| rules::binary(w, op, position, [plain[0], plain[1]], y, t))
             .collect::<Result<_>>()?,

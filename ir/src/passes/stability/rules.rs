@@ -1,6 +1,6 @@
 //! What each operation means to a stability mode.
 
-use crate::{BinaryOp, CompareOp, Composite, DType, Op, ReduceOp, Semiring, Specialized, Subscripts, UnaryOp, Value};
+use crate::{BinaryOp, CompareOp, DType, Op, ReduceOp, Semiring, Specialized, Subscripts, UnaryOp, Value};
 
 #[derive(Clone, Copy)]
 pub(super) enum Rule<'a> {
@@ -62,7 +62,7 @@ impl<'a> Rule<'a> {
             | Op::Reduce { op: ReduceOp::LogSumExp, .. }
             | Op::Einsum { semiring: Semiring::Log | Semiring::Max, .. } => return Self::Absolute,
             Op::Unary(UnaryOp::Tanh | UnaryOp::Sin | UnaryOp::Tan)
-            | Op::Composite(Composite::Erf)
+            | Op::Composite(_)
             | Op::Binary(BinaryOp::ChainMultiply | BinaryOp::ChainDivide) => return Self::Unprotected,
             Op::Bitcast(_)
             | Op::Binary(
