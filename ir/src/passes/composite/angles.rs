@@ -37,11 +37,10 @@ pub fn acos(x: Expr) -> Expr {
 pub fn atan2<'a>(y: Expr<'a>, x: Expr<'a>) -> Expr<'a> {
     let (small, large) = (x.abs().min(y.abs()), x.abs().max(y.abs()));
     // The angle is measured from the nearest axis or diagonal. Scaling keeps the sum finite.
-    let (is_diagonal, scale) = ((small + small).gt(large) | small.is_infinite(), large.gt(1.0).pick(x.like(0.5), 1.0));
-    let rise = is_diagonal.pick((small - large) * scale, small);
-    let run = is_diagonal.pick(small * scale + large * scale, large);
-    let t = small.eq(large).pick(x.like(0.0), rise / run);
-    let (mut eighths, mut t) = (is_diagonal.pick(x.like(1.0), 0.0), t);
+    let (is_by_axis, scale) = ((large - small).ge(small), large.gt(1.0).pick(x.like(0.5), 1.0));
+    let rise = is_by_axis.pick(small, (small - large) * scale);
+    let run = is_by_axis.pick(large, small * scale + large * scale);
+    let (mut eighths, mut t) = (is_by_axis.pick(x.like(0.0), 1.0), small.eq(large).pick(x.like(0.0), rise / run));
     for (is_mirrored, mirror) in [(y.abs().gt(x.abs()), 2.0), (x.like(1.0).signed_as(x).lt(0.0), 4.0)] {
         (eighths, t) = (is_mirrored.pick(mirror - eighths, eighths), is_mirrored.pick(-t, t));
     }

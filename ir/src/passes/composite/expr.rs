@@ -69,7 +69,8 @@ impl<'a> Expr<'a> {
     methods! {
         abs: Abs, sqrt: Sqrt, exp: Exp, log: Log, sin: Sin, cos: Cos, tan: Tan;
         eq: Op::Compare(CompareOp::Equal), ne: Op::Compare(CompareOp::NotEqual), lt: Op::Compare(CompareOp::Less),
-        gt: Op::Compare(CompareOp::Greater), min: Op::Binary(BinaryOp::Minimum), max: Op::Binary(BinaryOp::Maximum),
+        gt: Op::Compare(CompareOp::Greater), ge: Op::Compare(CompareOp::GreaterEqual),
+        min: Op::Binary(BinaryOp::Minimum), max: Op::Binary(BinaryOp::Maximum),
         chain_divide: Op::Binary(BinaryOp::ChainDivide)
     }
 

@@ -44,7 +44,10 @@ impl Composite {
             Self::Acosh => 1.0 / (below().sqrt() * above().sqrt()),
             Self::Atanh => 1.0 / ((1.0 - x) * above()),
             // Two of `inf` share the derivative. Two of `-inf` pass none, as in `logsumexp`.
-            Self::LogAddExp => (x.eq(y) & x.is_infinite()).pick(x.min(0.0), own - other).whole(Self::Sigmoid, &[]),
+            Self::LogAddExp => {
+                let if_equal = x.is_infinite().pick(x.min(0.0), own - other);
+                x.eq(y).pick(if_equal, own - other).whole(Self::Sigmoid, &[])
+            }
             Self::Sigmoid => decay(x) / ((decay(x) + 1.0) * (decay(x) + 1.0)),
             Self::LogSigmoid => (-x).whole(Self::Sigmoid, &[]),
             Self::Logit => 1.0 / (x * (1.0 - x)),
