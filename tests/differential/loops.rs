@@ -26,7 +26,8 @@ fn traits(instruction: &Instruction) -> Vec<&'static str> {
     ];
     let own = scan_traits.into_iter().filter(|pair| pair.0 && repeated.flag().is_none()).map(|pair| pair.1);
     let carried = body.outputs()[..repeated.carries()].iter().map(|&carry| body.instruction(carry).ty.dtype.name());
-    own.chain(carried).chain(body.nested_instructions().map(|each| each.op.name())).collect()
+    let kind = |op: &Op| if matches!(op, Op::Composite(_)) { "composite" } else { op.name() };
+    own.chain(carried).chain(body.nested_instructions().map(|each| kind(&each.op))).collect()
 }
 
 #[test]
@@ -40,7 +41,7 @@ fn the_generator_reaches_every_kind_of_loop() {
     });
     outcome.unwrap();
     let wanted = "no step, one step, a chunk, long, reverse, carries, no rows, summed, stacked, outside, scan, \
-        while_loop, einsum, take, take_along_axis, scatter_add, concat, argmax, where, erf, non_negative";
+        while_loop, einsum, take, take_along_axis, scatter_add, concat, argmax, where, composite, non_negative";
     let wanted = wanted.split(", ").chain(DType::ALL.iter().map(|dtype| dtype.name()));
     assert_eq!(Vec::from_iter(wanted.filter(|name| !reached.borrow().contains(name))), [""; 0]);
 }

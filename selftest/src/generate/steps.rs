@@ -56,7 +56,8 @@ impl Generator<'_> {
         }
         if self.choices.one_in(16) {
             let op = self.choices.pick(Composite::ALL);
-            return self.builder.composite(op, &[x.into(); 2][..op.arity()]);
+            let y = if op.arity() == 2 { self.partner(x) } else { x.into() };
+            return self.builder.composite(op, &[x.into(), y][..op.arity()]);
         }
         let op = self.choices.pick(UnaryOp::ALL);
         // Otherwise half of the elements would be NaN from here on.
