@@ -317,6 +317,17 @@ def test_stability_modes_keep_values_and_signs(mode: str) -> None:
         np.testing.assert_allclose(got, einjit.compile(plain, [x])([x]), 1e-13, err_msg=name)
 
 
+@pytest.mark.parametrize("mode", ["scaled_max", "logspace_max"])
+@pytest.mark.parametrize(("name", "base"), [("log", np.e), ("log2", 2), ("log10", 10)])
+def test_stability_modes_carry_a_sigmoid_into_any_logarithm(name: str, base: float, mode: str) -> None:
+    x = np.array([-300, -200, -150], np.float32)
+    stable = program(f"{name}(einsum('i,i->', sigmoid(x), sigmoid(x)))", x).stabilize(mode).value_and_grad(["x"])
+    value, gradient = einjit.compile(stable, [x])([x])
+    np.testing.assert_allclose(value, -300 / np.log(base), 1e-6)
+    # The gradient is an exponential, so the rounding of a logarithm of this size is its relative error.
+    np.testing.assert_allclose(gradient, np.array([0, 0, 2]) / np.log(base), np.spacing(np.float32(300)), 1e-30)
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("text", ["pow(x, -1.5)", "pow(x, -0.5)", "pow(x, 1.5)", "pow(2, x)"])
 def test_powers_with_short_formulas(text: str, dtype: Any) -> None:

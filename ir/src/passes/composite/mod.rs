@@ -79,10 +79,14 @@ impl Composite {
     }
 
     fn write_out(self, w: &mut Rewriter, operands: &[Value], dtype: DType) -> Result<Value> {
-        write(w, operands, |x, y| match self {
-            Self::NextAfter => self.value(x, y),
-            _ if x.dtype.is_complex() => self.complex_value(x),
-            _ => self.value(x.widened(), y.widened()).cast(dtype),
+        write(w, operands, |x, y| {
+            if x.dtype.is_complex() {
+                self.complex_value(x)
+            } else if self == Self::NextAfter {
+                self.value(x, y)
+            } else {
+                self.value(x.widened(), y.widened()).cast(dtype)
+            }
         })
     }
 }

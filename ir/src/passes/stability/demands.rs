@@ -130,7 +130,7 @@ fn demands(old: &Specialized, [proved, assumed]: [&mut Signs; 2], varies: &[bool
         let (own, rule, operands) = (all[value.index()], Rule::of(&instruction.op), data_operands(old, value));
         let used = passed_on(rule, own.used, operands.clone().all(|operand| varies[operand.index()]));
         let mut grounds = Grounds::None;
-        if let Rule::Log | Rule::Carried(Step::Sqrt) = rule {
+        if let Rule::Log(_) | Rule::Carried(Step::Sqrt) = rule {
             grounds = Grounds::Logged;
         } else if let Rule::Carried(step) = rule
             && !own.is_non_negative
@@ -155,8 +155,10 @@ fn demands(old: &Specialized, [proved, assumed]: [&mut Signs; 2], varies: &[bool
 /// other, and not against a constant.
 fn passed_on(rule: Rule, own: Use, is_relative: bool) -> Use {
     match rule {
-        Rule::Source | Rule::Exp | Rule::Softmax(_) | Rule::Absolute | Rule::Unprotected => Use::Exponent,
-        Rule::Log | Rule::Position(..) => Use::Critical,
+        Rule::Source | Rule::Exp | Rule::Sigmoid | Rule::Softmax(_) | Rule::Absolute | Rule::Unprotected => {
+            Use::Exponent
+        }
+        Rule::Log(_) | Rule::Position(..) => Use::Critical,
         Rule::Compare(_) if is_relative => Use::Critical,
         Rule::Compare(_) => Use::Factor,
         Rule::Carried(_) if own == Use::Exponent => own,

@@ -22,7 +22,7 @@ use rustc_hash::FxHashSet;
 
 use super::pairwise::{Purpose, split_chosen_einsums};
 use super::rewriter::Rewriter;
-use crate::{CompareOp, Op, Result, Role, Specialized, Stability, UnaryOp, Value};
+use crate::{BinaryOp, CompareOp, Composite, Op, Result, Role, Specialized, Stability, UnaryOp, Value};
 use demands::{Demand, Demands, Use};
 use form::Form;
 use rules::{Rule, Step, can_carry, data_positions, is_carried};
@@ -134,7 +134,8 @@ impl Pass<'_> {
         let (w, x, rule, written) = (&mut self.w, site.operands, Rule::of(site.op), Form::plain(site.plain));
         let dtype = w.old.dtype(site.value);
         if !can_carry(w.old, site.value) {
-            let grows = matches!(rule, Rule::Exp) || matches!(rule, Rule::Carried(step) if step.is_product());
+            let grows =
+                matches!(rule, Rule::Exp | Rule::Sigmoid) || matches!(rule, Rule::Carried(step) if step.is_product());
             if grows && site.demand.used > Use::Exponent && dtype.is_inexact() && !is_carried(dtype) {
                 self.note(site, &format!("is {dtype}, and only f32 and f64 are carried"));
             }
@@ -150,14 +151,21 @@ impl Pass<'_> {
                 Ok(written)
             }
             Rule::Exp => self.exponential(site.plain, x[0].plain),
+            Rule::Sigmoid => {
+                let log = w.push(Op::Composite(Composite::LogSigmoid), &[x[0].plain])?;
+                self.exponential(site.plain, log)
+            }
             // Along the last axis alone, a softmax is normalized already.
             Rule::Softmax(axes) if !self.is_logspace && *axes == last_axis(w, site.plain) => Ok(written.ready()),
             Rule::Softmax(axes) => {
                 let log = logspace::log_softmax(w, x[0].plain, axes)?;
                 self.exponential(site.plain, log)
             }
-            Rule::Log => {
+            // This keeps whole results exact.
+            Rule::Log(factor) if factor != 1.0 && !site.has_carried_operand() => Ok(written),
+            Rule::Log(factor) => {
                 let log = x[0].logarithm(w, false)?;
+                let log = if factor == 1.0 { log } else { w.with(BinaryOp::Multiply, log, factor)? };
                 if x[0].log.is_none() {
                     return Ok(Form::plain(log));
                 }

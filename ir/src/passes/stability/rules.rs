@@ -1,6 +1,8 @@
 //! What each operation means to a stability mode.
 
-use crate::{BinaryOp, CompareOp, DType, Op, ReduceOp, Semiring, Specialized, Subscripts, UnaryOp, Value};
+use std::f64::consts::{LOG2_E, LOG10_E};
+
+use crate::{BinaryOp, CompareOp, Composite, DType, Op, ReduceOp, Semiring, Specialized, Subscripts, UnaryOp, Value};
 
 #[derive(Clone, Copy)]
 pub(super) enum Rule<'a> {
@@ -8,9 +10,10 @@ pub(super) enum Rule<'a> {
     Source,
     /// These start a carried value.
     Exp,
+    Sigmoid,
     Softmax(&'a [usize]),
-    /// These end one.
-    Log,
+    /// These end one. A logarithm is so many times the natural one.
+    Log(f64),
     Compare(CompareOp),
     Position(ReduceOp, usize),
     /// Its operands are exponents or angles, so a tiny one is as good as 0.
@@ -56,7 +59,10 @@ impl<'a> Rule<'a> {
             }
             Op::Unary(UnaryOp::Exp) => return Self::Exp,
             Op::Softmax { ref axes } => return Self::Softmax(axes),
-            Op::Unary(UnaryOp::Log) => return Self::Log,
+            Op::Unary(UnaryOp::Log) => return Self::Log(1.0),
+            Op::Composite(Composite::Log2) => return Self::Log(LOG2_E),
+            Op::Composite(Composite::Log10) => return Self::Log(LOG10_E),
+            Op::Composite(Composite::Sigmoid) => return Self::Sigmoid,
             Op::Compare(op) => return Self::Compare(op),
             Op::Unary(UnaryOp::Cos)
             | Op::Reduce { op: ReduceOp::LogSumExp, .. }
