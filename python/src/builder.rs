@@ -148,8 +148,9 @@ impl Builder {
         self.call(Call::Constant(Constant::new(dtype.parse().or_raise()?, &shape, elements).or_raise()?), &[])
     }
 
-    /// Adds a call of the function that a program's text calls `name`, with its arguments by position. Two more need no
-    /// extents: `respace` takes the old axis, or None, for each new one, and `broadcast_like` takes a second array.
+    /// Adds a call of the function that a program's text calls `name`, with its arguments by position. Four more need no
+    /// extents: `respace` takes the old axis, or None, for each new one, `broadcast_like` and `reshape_like` take a
+    /// second array, and `positions` counts along an axis.
     #[pyo3(signature = (name, *arguments))]
     fn apply(&mut self, name: &str, arguments: &Bound<'_, PyTuple>) -> PyResult<Value> {
         let unknown = || exception(ErrorKind::Internal, format!("there is no function `{name}`"));
@@ -161,9 +162,15 @@ impl Builder {
                 operands.push(x);
                 is_valid.then_some(Call::Respace(axes)).ok_or_else(unknown)?
             }
-            "broadcast_like" => {
+            "broadcast_like" | "reshape_like" => {
                 operands.extend(arguments.extract::<[Py<Value>; 2]>()?);
-                Call::BroadcastLike
+                if name == "reshape_like" { Call::ReshapeLike } else { Call::BroadcastLike }
+            }
+            "positions" => {
+                let (x, axis): (Py<Value>, usize) = arguments.extract()?;
+                let is_valid = axis < x.get().shape.len();
+                operands.push(x);
+                is_valid.then_some(Call::Positions(axis)).ok_or_else(unknown)?
             }
             _ => {
                 let (function, mut given) = (Function::named(name).ok_or_else(unknown)?, arguments.iter());

@@ -34,6 +34,10 @@ pub enum Call {
     Respace(Vec<Option<usize>>),
     /// Broadcasts the first operand to the shape of the second.
     BroadcastLike,
+    /// Reshapes the first operand to the shape of the second.
+    ReshapeLike,
+    /// The integers from 0 up to the extent of this axis of the operand.
+    Positions(usize),
     /// The program as it was traced, and where one for other shapes comes from if it needs another.
     Inline(Arc<BackendProgram>, Option<Arc<Source>>),
     /// The operands are the step's inputs: the carries, the arrays that have the rows, and what it reads whole.
@@ -112,6 +116,18 @@ impl Call {
             Self::BroadcastLike => {
                 let shape = shape_of(x[1])?;
                 builder.broadcast_to(x[0], &shape[..])?
+            }
+            Self::ReshapeLike => {
+                let shape = shape_of(x[1])?;
+                builder.reshape(x[0], &shape[..])?
+            }
+            Self::Positions(axis) => {
+                let extent = shape_of(x[0])?[*axis];
+                let mut bytes = Vec::new();
+                let too_many = |_| Error::new(ErrorKind::Value, format!("{extent} positions do not fit in memory"));
+                bytes.try_reserve_exact(extent.saturating_mul(size_of::<i64>())).map_err(too_many)?;
+                bytes.extend((0..extent as i64).flat_map(i64::to_ne_bytes));
+                builder.constant(Constant::new(DType::I64, &[extent], bytes)?)
             }
             Self::Inline(program, source) => {
                 let fits = |(&input, &value)| program.instruction(input).ty == *builder.ty(value);

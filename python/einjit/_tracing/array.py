@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -10,11 +11,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._arrays import dtype_name
-from .._errors import DTypeError, UnsupportedError
-from . import indexing, numpy_functions
+from .._errors import DTypeError, InputError, UnsupportedError
+from . import assignment, indexing
 from . import operations as ops
 from .bytecode import shape_seen_by
+from .selection import Selection
+from .spellings import dispatch, refusals
 from .symbols import Kind, Symbol
 from .trace import NUMBERS, current
 from .trees import is_array
@@ -26,11 +28,15 @@ class MissingAttributeError(UnsupportedError, AttributeError):
     """What a plain array has, and a traced one has not."""
 
 
+def _is_operand(x: Any) -> bool:
+    return isinstance(x, (Symbol, *NUMBERS, list, tuple)) or (not isinstance(x, Selection) and is_array(x))
+
+
 def _operator(compute: _Method, *, counts_truths: bool = False, reflected: bool = False) -> _Method:
     """With `counts_truths`, Python's own True and False are 1 and 0."""
 
     def operator(*operands: Any) -> Any:
-        if not all(isinstance(x, (Symbol, *NUMBERS, list, tuple)) or is_array(x) for x in operands):
+        if not all(map(_is_operand, operands)):
             return NotImplemented
         if reflected:
             operands[0]._reflect(operands[1])
@@ -51,15 +57,14 @@ def _in_place(operator: _Method) -> _Method:
         result = operator(x, other)
         # Where the plain operator would make a new array or raise, so does this make one.
         if (
-            result is NotImplemented
+            not isinstance(result, Symbol)
             or not result._held.has_shape_of(x._held)
             or not x._trace.dialect.can_update(x, result._held.dtype)
+            or x._is_read_only()
         ):
             return result
         if x._trace is not current():
-            raise UnsupportedError(
-                "this array is from outside a loop, vmap, derivative or stability mode; write `y = y + x`"
-            )
+            raise UnsupportedError(assignment.FROM_OUTSIDE)
         x._overwrite(ops.cast(result, x._held.dtype)._value)
         return x
 
@@ -76,11 +81,8 @@ def _arithmetic(name: str) -> tuple[_Method, _Method, _Method]:
     return _forms(partial(ops.elementwise, name), counts_truths=True)
 
 
-def _unsupported(what: str) -> _Method:
-    def refuse(*_: Any) -> NoReturn:
-        raise UnsupportedError(f"{what} does not take traced arrays")
-
-    return refuse
+def _bitwise(name: str) -> tuple[_Method, _Method, _Method]:
+    return _forms(partial(ops.bitwise, name))
 
 
 class TracedArray(Symbol):
@@ -88,6 +90,7 @@ class TracedArray(Symbol):
 
     __slots__ = ()
     _plain_class: type = np.ndarray
+    _members = dispatch.METHODS | dispatch.ATTRIBUTES
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -110,6 +113,11 @@ class TracedArray(Symbol):
         return math.prod(self.shape)
 
     @property
+    def device(self) -> Any:
+        """What NumPy's arrays say. The options of `jit` decide where the program runs."""
+        return "cpu"
+
+    @property
     def T(self) -> Any:
         return ops.transpose(self)
 
@@ -123,9 +131,13 @@ class TracedArray(Symbol):
     __truediv__, __rtruediv__, __itruediv__ = _arithmetic("/")
     __pow__, __rpow__, __ipow__ = _forms(ops.power, counts_truths=True)
     __matmul__, __rmatmul__, __imatmul__ = _arithmetic("matmul")
-    __and__, __rand__, __iand__ = _forms(partial(ops.logical, "*"))
-    __or__, __ror__, __ior__ = _forms(partial(ops.logical, "+"))
-    __xor__, __rxor__, __ixor__ = _forms(partial(ops.logical, "!="))
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic("floor_divide")
+    __mod__, __rmod__, __imod__ = _arithmetic("remainder")
+    __lshift__, __rlshift__, __ilshift__ = _arithmetic("left_shift")
+    __rshift__, __rrshift__, __irshift__ = _arithmetic("right_shift")
+    __and__, __rand__, __iand__ = _bitwise("bitwise_and")
+    __or__, __ror__, __ior__ = _bitwise("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _bitwise("bitwise_xor")
     __eq__ = _operator(partial(ops.elementwise, "=="))
     __ne__ = _operator(partial(ops.elementwise, "!="))
     __lt__ = _operator(partial(ops.elementwise, "<"))
@@ -135,60 +147,25 @@ class TracedArray(Symbol):
     __neg__ = _operator(partial(ops.elementwise, "negative"), counts_truths=True)
     __pos__ = _operator(lambda x: ops.rearrange("respace", [x], range(x.ndim)), counts_truths=True)
     __abs__ = _operator(partial(ops.elementwise, "abs"), counts_truths=True)
-    __invert__ = _operator(lambda x: ops.logical("!=", x, True), counts_truths=True)
-    __floordiv__ = __rfloordiv__ = _unsupported("`//`")
-    __mod__ = __rmod__ = _unsupported("`%`")
-    __lshift__ = __rlshift__ = _unsupported("`<<`")
-    __rshift__ = __rrshift__ = _unsupported("`>>`")
-    __getitem__ = indexing.index
+    __invert__ = _operator(ops.invert, counts_truths=True)
 
-    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
-        return ops.position("argmax", self, axis, keepdims=keepdims)
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
 
-    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
-        return ops.position("argmin", self, axis, keepdims=keepdims)
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
 
-    def astype(self, dtype: Any) -> Any:
-        return ops.cast(self, dtype_name(dtype))
+    def __getitem__(self, key: Any) -> Any:
+        return indexing.index(self, key)
 
-    def conj(self) -> Any:
-        return ops.elementwise("conj", self)
+    def __setitem__(self, key: Any, value: Any) -> None:
+        assignment.assign(self, key, value)
 
-    def cumprod(self, axis: int | None = None, dtype: Any = None) -> Any:
-        return ops.accumulate("cumprod", self, axis, dtype)
+    def __copy__(self) -> Any:
+        return self._copy()
 
-    def cumsum(self, axis: int | None = None, dtype: Any = None) -> Any:
-        return ops.accumulate("cumsum", self, axis, dtype)
-
-    def max(self, axis: ops.Axes | None = None, *, keepdims: bool = False) -> Any:
-        return ops.reduce("max", self, axis, keepdims=keepdims)
-
-    def mean(self, axis: ops.Axes | None = None, *, keepdims: bool = False) -> Any:
-        return ops.reduce("mean", self, axis, keepdims=keepdims)
-
-    def min(self, axis: ops.Axes | None = None, *, keepdims: bool = False) -> Any:
-        return ops.reduce("min", self, axis, keepdims=keepdims)
-
-    def ravel(self) -> Any:
-        return ops.reshape(self, -1)
-
-    def reshape(self, *shape: Any) -> Any:
-        return ops.reshape(self, shape[0] if len(shape) == 1 else shape)
-
-    def squeeze(self, axis: ops.Axes | None = None) -> Any:
-        return ops.squeeze(self, axis)
-
-    def sum(self, axis: ops.Axes | None = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-        return ops.total(self, axis, dtype, keepdims=keepdims)
-
-    def swapaxes(self, axis1: int, axis2: int) -> Any:
-        return ops.swapaxes(self, axis1, axis2)
-
-    def take(self, indices: Any, axis: int | None = None) -> Any:
-        return ops.take(self, indices, axis)
-
-    def transpose(self, *axes: Any) -> Any:
-        return ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+    def __deepcopy__(self, _: Any) -> Any:
+        return self._copy()
 
     def _reflect(self, left: Any) -> None:
         """Called when `left` has handed an operator over to this array."""
@@ -201,31 +178,38 @@ class TracedArray(Symbol):
     def __iter__(self) -> Iterator[Any]:
         return (self[position] for position in range(len(self)))
 
-    def __getattr__(self, name: str) -> NoReturn:
+    def __getattr__(self, name: str) -> Any:
+        if name in dispatch.ATTRIBUTES and name in self._members:
+            return dispatch.call_method(name, self)
+        if name in self._members:
+            return partial(dispatch.call_method, name, self)
         if name.startswith("_") or not hasattr(self._plain_class, name):
             raise AttributeError(f"a traced {self._plain_class.__name__} has no attribute {name!r}")
-        raise MissingAttributeError(f"`.{name}` does not work on traced arrays")
+        raise MissingAttributeError(f"`.{name}` does not work on traced arrays; {refusals.way_round(name)}")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        return numpy_functions.call(ufunc, args, kwargs, "" if method == "__call__" else f".{method}")
+        if method != "at" and any(isinstance(x, Selection) for x in args):
+            return NotImplemented
+        return dispatch.call_ufunc(ufunc, method, args, kwargs)
 
     def __array_function__(self, function: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return numpy_functions.call(function, args, kwargs)
+        if any(isinstance(x, Selection) for x in args):
+            return NotImplemented
+        return dispatch.call_function(function, args, kwargs)
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise DTypeError("a traced array cannot be changed by index; use `where`, `stack` or `scatter_add`")
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        namespace = importlib.import_module(f"{__package__}.spellings.namespace")
+        if api_version not in (None, *namespace.VERSIONS):
+            raise InputError(
+                f"traced arrays follow the array API of {', '.join(namespace.VERSIONS)}, not {api_version!r}"
+            )
+        return namespace.ARRAY_API
 
     def _refuse_value(self, *_: Any, **__: Any) -> NoReturn:
-        raise DTypeError(
-            "a traced array has no values yet, so Python cannot branch on it or convert it; "
-            "use `einjit.where` and einjit's other operations, or name the argument in `static=`"
-        )
+        raise refusals.of_value()
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        raise DTypeError(
-            "a traced array has no values yet, so NumPy cannot convert it or index a plain array with it; "
-            "use `einjit.take(array, indices, axis)` and einjit's other operations, or name the argument in `static=`"
-        )
+        raise refusals.of_conversion()
 
     __bool__ = __complex__ = __float__ = __index__ = __int__ = item = tolist = _refuse_value
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from .._native import Value
 from .array import TracedArray
-from .operations import ANALYTIC
 from .symbols import Kind, Symbol
 from .trace import Trace, Typing
 
@@ -17,10 +16,17 @@ _RANKS = {number: rank for rank, number in enumerate(_CATEGORIES.values())}
 # To these a Python number is an array of its own type.
 _ON_ARRAYS = ("stack", "concat", "einsum", "matmul")
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-_ANALYTIC = (*ANALYTIC, "softmax", "logsumexp", "logcumsumexp")
+# The results of these are floating-point numbers.
+_ANALYTIC = (
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("erf", "erfc", "sigmoid", "logit", "log_sigmoid", "lgamma", "digamma"),
+    *("softmax", "log_softmax", "logsumexp", "logcumsumexp"),
+)
+_ANALYTIC_PAIRS = ("/", "atan2", "hypot", "logaddexp", "copysign", "nextafter", "xlogy")
 # The function that PyTorch and JAX both have, and that types its result as each of the builder's should.
-_MODELS = {"/": "true_divide", "pow": "pow", "sum": "sum", "mean": "mean"} | dict.fromkeys(_ANALYTIC, "exp")
-_MODELS |= {"cumsum": "cumsum", "cumprod": "cumsum"}
+_MODELS = {"pow": "pow", "sum": "sum", "prod": "sum", "mean": "mean", "cumsum": "cumsum", "cumprod": "cumsum"}
+_MODELS |= dict.fromkeys(_ANALYTIC, "exp") | dict.fromkeys(_ANALYTIC_PAIRS, "true_divide")
 
 
 def category(dtype: str) -> type:
@@ -49,7 +55,7 @@ class NumPyDialect:
     def can_update(self, x: Symbol, dtype: str) -> bool:
         """Whether `x += ...` writes a result of `dtype` into `x`. NumPy's scalars do not change."""
         own = x._held.dtype
-        if x._kind is not Kind.NUMPY or not x._held.ndim:
+        if x._kind is not Kind.NUMPY or not (x._held.ndim or x._parent is not None):
             return False
         return is_within(dtype, own) if "bfloat16" in (dtype, own) else bool(np.can_cast(dtype, own, "same_kind"))
 

@@ -28,10 +28,8 @@ def _operation(record: Callable[_P, Any]) -> Callable[_P, Any]:
     @functools.wraps(record)
     def operation(*args: _P.args, **kwargs: _P.kwargs) -> Any:
         if current_trace.get() is not None:
-            result = call_as(lambda: f"einjit.{record.__name__}", record, args, kwargs)
             # Its result is a new array, as it is outside a trace.
-            result._held, result._view = result._value, None
-            return result
+            return call_as(lambda: f"einjit.{record.__name__}", record, args, kwargs)._copy()
         return alone()(*args, **kwargs)
 
     return operation
@@ -94,7 +92,13 @@ def erf(x: Any) -> Any:
 @_operation
 def sigmoid(x: Any) -> Any:
     """`1 / (1 + exp(-x))`, without overflow."""
-    return ops.sigmoid(x)
+    return ops.elementwise("sigmoid", x)
+
+
+@_operation
+def lgamma(x: Any) -> Any:
+    """The logarithm of the magnitude of the gamma function."""
+    return ops.elementwise("lgamma", x)
 
 
 @_operation
@@ -224,6 +228,18 @@ def softmax(x: Any, axis: Axes) -> Any:
 
 
 @_operation
+def log_softmax(x: Any, axis: Axes) -> Any:
+    """`log(softmax(x, axis))`, which stays finite where the softmax underflows."""
+    return current().apply("log_softmax", [x], ops.as_tuple(axis))
+
+
+@_operation
+def sliding_window_view(x: Any, window_shape: Axes, axis: Axes | None = None) -> Any:
+    """Every window of `window_shape` along `axis`, or along all axes. The windows' own axes come last."""
+    return ops.windows(x, window_shape, axis)
+
+
+@_operation
 def reshape(x: Any, shape: Axes) -> Any:
     """The same elements, row-major, in another shape. One extent may be -1."""
     return ops.reshape(x, shape)
@@ -272,6 +288,6 @@ def select(x: Any, axis: int, index: int) -> Any:
 
 
 @_operation
-def slice(x: Any, start: int | None, stop: int | None, axis: int) -> Any:
-    """The positions `start:stop` along `axis`, with Python's negative and clamped bounds."""
-    return ops.rearrange("slice", [x], start, stop, axis)
+def slice(x: Any, start: int | None, stop: int | None, axis: int, step: int = 1) -> Any:
+    """The positions `start:stop:step` along `axis`, with Python's negative and clamped bounds."""
+    return ops.rearrange("slice", [x], start, stop, axis, step)

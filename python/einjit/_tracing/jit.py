@@ -133,9 +133,9 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Unpack[Options
 
     From the third shape on, the function runs again only if it has looked at an extent that is now different.
 
-    Arrays and floats, also in lists, tuples and dicts, are read at each call. Integers, strings and the arguments
-    that `static` names are part of the program. `stability` is a mode of `Program.stabilize`, and `params` names the
-    arguments that it keeps linear. The other options are those of `compile`.
+    Arrays and floats, also in lists, tuples, dicts and dataclasses, are read at each call. Integers, strings and the
+    arguments that `static` names are part of the program. `stability` is a mode of `Program.stabilize`, and `params`
+    names the arguments that it keeps linear. The other options are those of `compile`.
     """
     return functools.partial(jit, **options) if function is None else Jitted(function, options)
 

@@ -7,14 +7,17 @@ import re
 import sys
 import traceback
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from .._errors import DTypeError, Error
 from .._native import Location
 
 # These only pass on what their callers asked for.
-_LIBRARIES = frozenset(["autoray", "cotengra", "einjit", "extended_einsum", "jax", "numpy", "opt_einsum", "torch"])
+_LIBRARIES = {"autoray", "cotengra", "einjit", "extended_einsum", "jax", "numpy", "opt_einsum", "torch"}
+_LIBRARIES |= {"array_api_compat", "array_api_extra", "einops", "scipy"}
 
 # The arguments of `BINARY_OP` for `+=` to `^=`.
 _AUGMENTED = range(13, 26)
@@ -31,6 +34,11 @@ def enter(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     except Error as error:
         error.args = (_located(error, str(error)),)
         raise
+    except ValueError as error:
+        # NumPy puts its own words about sequences over the reason why it could not store a traced number.
+        if not (isinstance(error.__cause__, Error) and "with a sequence" in str(error)):
+            raise
+        raise DTypeError(_located(error, str(error.__cause__))) from None
     except TypeError as error:
         if not re.search(r"Traced(Array|Tensor)", str(error)):
             raise
@@ -54,6 +62,30 @@ def call_as(
         raise
 
 
+def subscripting() -> str | None:
+    """Whether the user's expression is to "load" an item, or to "store" one, or neither."""
+    if (frame := _user_frame()) is None:
+        return None
+    now = next(each for each in dis.get_instructions(frame.f_code) if each.offset >= frame.f_lasti)
+    if now.opname in ("STORE_SUBSCR", "STORE_SLICE"):
+        return "store"
+    return "load" if now.opname in ("BINARY_SUBSCR", "BINARY_SLICE") or now.argrepr == "[]" else None
+
+
+def called() -> tuple[str, Any]:
+    """The dotted name that the user's expression calls, and what it means globally. The name is empty if it has none."""
+    if (frame := _user_frame()) is None:
+        return "", None
+    lines, start, _ = Locator().text(frame, frame.f_lasti)
+    if not (name := re.match(r"[\w.]+(?=\()", lines.encode()[start:].decode(errors="replace"))):
+        return "", None
+    first, *attributes = name[0].split(".")
+    found = frame.f_locals.get(first, frame.f_globals.get(first))
+    for attribute in attributes:
+        found = getattr(found, attribute, None) if isinstance(found, ModuleType | np.ufunc) else None
+    return name[0], found
+
+
 def is_augmenting() -> bool:
     """Whether the user's expression is an augmented assignment, such as `x += y`."""
     frame = _user_frame()
@@ -64,16 +96,9 @@ def is_augmenting() -> bool:
 
 def spelling(function: Any) -> str:
     """The name by which the user has just called `function`, or else the one that its library gives it."""
-    frame = _user_frame()
-    if frame is not None:
-        lines, start, _ = Locator().text(frame, frame.f_lasti)
-        if called := re.match(r"[\w.]+(?=\()", lines.encode()[start:].decode(errors="replace")):
-            first, *attributes = called[0].split(".")
-            found = frame.f_globals.get(first)
-            for attribute in attributes:
-                found = getattr(found, attribute, None)
-            if found is function:
-                return called[0]
+    name, found = called()
+    if found is function:
+        return name
     module = str(getattr(function, "__module__", None) or "").partition("._")[0]
     name = f"{module}.{getattr(function, '__name__', function)}".removeprefix(".")
     return re.sub(r"^numpy\.", "np.", name)

@@ -102,10 +102,10 @@ def _trace_step(step: Callable[[Any, Any], Any], init: Any, xs: Any) -> _Step:
             raise InputError(f"`{path}` has no axes, so a scan cannot take its rows")
     while True:
         with outer.nested() as inner:
-            stand_ins = [inner.declare(x, "carry") for _, x in carries]
+            stand_ins = [_own_copy(inner, x, "carry") for _, x in carries]
             # The step may update its stand-ins in place.
             before = [x._held for x in stand_ins]
-            row = refill(xs, [inner.declare(x, "row", without=0) for _, x in rows])
+            row = refill(xs, [_own_copy(inner, x, "row", without=0) for _, x in rows])
             carry, y = step(refill(init, stand_ins), row)
             after, ys = _next_carries(inner, init, carry), [x for _, x in _lift(inner, y, "y")]
         promoted = [(path, _promoted(first, new)) for (path, first), new in zip(carries, after, strict=True)]
@@ -116,6 +116,12 @@ def _trace_step(step: Callable[[Any, Any], Any], init: Any, xs: Any) -> _Step:
         after = [_fitted(path, old, new) for (path, _), old, new in zip(carries, before, after, strict=True)]
     kinds = [*(x._kind for _, x in carries), *(x._kind.of_stack for x in ys)]
     return _Step(inner.finish_body(after + ys), inner.sources, carries, y, kinds)
+
+
+def _own_copy(inner: Trace, x: Symbol, name: str, without: int | None = None) -> Symbol:
+    copy = inner.declare(x, name, without=without)
+    copy._argument = None
+    return copy
 
 
 def _lift(trace: Trace, tree: Any, name: str) -> _Named:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import DTypeError, UnsupportedError
-from .._native import Template
+from .._native import Template, Value
 from .dialects import NumPyDialect
 from .guards import Guards
 from .signature import Args, Kwargs
@@ -71,12 +71,13 @@ class _Attempt:
     def run(self) -> Recording:
         trace, guards, signature = self.trace, self._guards, self._traced.signature
         replay = _load("torch_replay").Replay(guards) if hasattr(sys.modules.get("torch"), "overrides") else None
-        declared: dict[str, Symbol] = {}
+        declared: dict[str, tuple[Symbol, Value]] = {}
         outputs: list[Any] = []
 
         def declare(source: Any, name: str, is_param: bool) -> Symbol:
-            declared[name] = trace.declare(source, name, is_param)
-            return declared[name]
+            x = trace.declare(source, name, is_param)
+            declared[name] = x, x._held
+            return x
 
         with trace:
             args, kwargs = signature.replace_inputs(*self._arguments, declare)
@@ -108,10 +109,10 @@ class _Attempt:
             self._guards.is_volatile |= not (is_followed or is_constant or id(x) in self._state.reached)
 
 
-def _warn_of_lost_updates(arguments: dict[str, Symbol], outputs: list[Symbol]) -> None:
-    returned = {id(x._view.writes) for x in outputs if x._view is not None}
-    for name, x in arguments.items():
-        if x._view is not None and x._view.writes and id(x._view.writes) not in returned:
+def _warn_of_lost_updates(arguments: dict[str, tuple[Symbol, Value]], outputs: list[Symbol]) -> None:
+    returned = {x._memory for x in outputs}
+    for name, (x, declared) in arguments.items():
+        if x._held is not declared and x._memory not in returned:
             message = f"the function changes `{name}` in place, but einjit never writes the caller's array; return it"
             warnings.warn(message, stacklevel=6)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 from .._errors import InputError
-from .trees import describe, describe_static, is_input, replace_leaves
+from .trees import describe, describe_static, fixed_parts, is_input, replace_leaves
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -52,12 +52,8 @@ class Signature:
         return replaced, {name: argument(name, arg) for name, arg in kwargs.items()}
 
     def static_leaves(self, args: Args, kwargs: Kwargs) -> list[Any]:
-        """Whatever in the arguments is neither an input nor a container."""
-        leaves: list[Any] = []
-        for name, arg in self._named(args, kwargs):
-            is_static = name in self._static
-            replace_leaves(arg, lambda leaf, _: leaves.append(leaf) if is_static or not is_input(leaf) else None)  # noqa: B023
-        return leaves
+        """What in the arguments is no input, and so belongs to the state that the function can read."""
+        return [part for name, arg in self._named(args, kwargs) for part in fixed_parts(arg, name in self._static)]
 
     def _named(self, args: Args, kwargs: Kwargs) -> list[tuple[str, Any]]:
         return [*[(self.name(at), arg) for at, arg in enumerate(args)], *kwargs.items()]

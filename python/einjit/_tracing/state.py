@@ -7,6 +7,7 @@ from its globals and cells and from every object that has been reached so far, a
 import array
 import contextlib
 import gc
+import importlib
 import random
 import sys
 import weakref
@@ -101,6 +102,9 @@ class State:
 
     def _start(self, frame: FrameType) -> None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        if (module, code.co_name) == ("einops._backends", "get_backend"):
+            # Here, since the function may import einops while it is traced.
+            importlib.import_module(f"{__package__}.einops_backend")
         if not is_library(module):
             names = names_in(code)
             self._scripts.append((names, frame.f_globals))

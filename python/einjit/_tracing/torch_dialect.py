@@ -12,7 +12,7 @@ from .._arguments import read_axes, read_integer
 from .._arrays import dtype_name
 from .._errors import DTypeError, UnsupportedError
 from .._native import Value
-from . import indexing
+from . import assignment, indexing
 from . import operations as ops
 from .array import TracedArray
 from .bytecode import shape_seen_by
@@ -94,6 +94,8 @@ class TracedTensor(TracedArray):
 
     __slots__ = ()
     _plain_class = torch.Tensor
+    # Others of the same names mean something else to torch, as `var` and `repeat` do.
+    _members = frozenset(["clip", "conj", "imag", "ravel", "real", "reshape", "swapaxes"])
 
     @property
     def shape(self) -> Any:
@@ -108,7 +110,7 @@ class TracedTensor(TracedArray):
         return self._trace.dialect.device
 
     @property
-    def astype(self) -> NoReturn:
+    def __array_namespace__(self) -> NoReturn:
         raise AttributeError
 
     def _reflect(self, left: Any) -> None:
@@ -125,25 +127,28 @@ class TracedTensor(TracedArray):
     def numel(self) -> int:
         return math.prod(self.shape)
 
-    def __getitem__(self, key: Any) -> Any:  # type: ignore[override]
+    def __getitem__(self, key: Any) -> Any:
         return indexing.index(self, key, as_torch=True)
 
-    def sum(  # type: ignore[override]
+    def __setitem__(self, key: Any, value: Any) -> None:
+        assignment.assign(self, key, value, as_torch=True)
+
+    def sum(
         self, dim: Any = None, keepdim: Any = False, *, dtype: Any = None, axis: Any = None, keepdims: bool = False
     ) -> Any:
         dim, keepdim = _reduction(dim, keepdim, axis, keepdims)
         return ops.total(self, dim, dtype, keepdims=keepdim)
 
-    def mean(  # type: ignore[override]
+    def mean(
         self, dim: Any = None, keepdim: Any = False, *, dtype: Any = None, axis: Any = None, keepdims: bool = False
     ) -> Any:
         dim, keepdim = _reduction(dim, keepdim, axis, keepdims)
         return ops.reduce("mean", self if dtype is None else ops.cast(self, dtype_name(dtype)), dim, keepdims=keepdim)
 
-    def max(self, dim: Any = None, keepdim: Any = False, *, axis: Any = None, keepdims: bool = False) -> Any:  # type: ignore[override]
+    def max(self, dim: Any = None, keepdim: Any = False, *, axis: Any = None, keepdims: bool = False) -> Any:
         return self._extreme("max", *_reduction(dim, keepdim, axis, keepdims))
 
-    def min(self, dim: Any = None, keepdim: Any = False, *, axis: Any = None, keepdims: bool = False) -> Any:  # type: ignore[override]
+    def min(self, dim: Any = None, keepdim: Any = False, *, axis: Any = None, keepdims: bool = False) -> Any:
         return self._extreme("min", *_reduction(dim, keepdim, axis, keepdims))
 
     def _extreme(self, name: str, dim: Any, keepdim: bool) -> Any:
@@ -157,18 +162,18 @@ class TracedTensor(TracedArray):
         pair = ops.rearrange("take_along_axis", [self, indices], dim), indices
         return getattr(torch.return_types, name)([x if keepdim else ops.rearrange("select", [x], dim, 0) for x in pair])
 
-    def argmax(self, dim: Any = None, keepdim: Any = False, *, axis: Any = None, keepdims: bool = False) -> Any:  # type: ignore[override]
+    def argmax(self, dim: Any = None, keepdim: Any = False, *, axis: Any = None, keepdims: bool = False) -> Any:
         dim, keepdim = _reduction(dim, keepdim, axis, keepdims)
         return ops.position("argmax", self, dim, keepdims=keepdim)
 
-    def argmin(self, dim: Any = None, keepdim: Any = False, *, axis: Any = None, keepdims: bool = False) -> Any:  # type: ignore[override]
+    def argmin(self, dim: Any = None, keepdim: Any = False, *, axis: Any = None, keepdims: bool = False) -> Any:
         dim, keepdim = _reduction(dim, keepdim, axis, keepdims)
         return ops.position("argmin", self, dim, keepdims=keepdim)
 
-    def cumsum(self, dim: Any = None, *, dtype: Any = None, axis: Any = None) -> Any:  # type: ignore[override]
+    def cumsum(self, dim: Any = None, *, dtype: Any = None, axis: Any = None) -> Any:
         return self._accumulate("cumsum", axis if dim is None else dim, dtype)
 
-    def cumprod(self, dim: Any = None, *, dtype: Any = None, axis: Any = None) -> Any:  # type: ignore[override]
+    def cumprod(self, dim: Any = None, *, dtype: Any = None, axis: Any = None) -> Any:
         return self._accumulate("cumprod", axis if dim is None else dim, dtype)
 
     def logcumsumexp(self, dim: int) -> Any:
@@ -196,15 +201,15 @@ class TracedTensor(TracedArray):
         return getattr(torch.return_types, name)([values, indices])
 
     def sigmoid(self) -> Any:
-        return ops.sigmoid(self)
+        return ops.elementwise("sigmoid", self)
 
-    def squeeze(self, dim: Any = None, *, axis: Any = None) -> Any:  # type: ignore[override]
+    def squeeze(self, dim: Any = None, *, axis: Any = None) -> Any:
         dim = axis if dim is None else dim
         return ops.squeeze(
             self, None if dim is None else [at for at in read_axes(dim, self.ndim) if self.shape[at] == 1]
         )
 
-    def take(self, index: Any) -> Any:  # type: ignore[override]
+    def take(self, index: Any) -> Any:
         return ops.take(self, index)
 
     def transpose(self, dim0: int, dim1: int) -> Any:

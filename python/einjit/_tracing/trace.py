@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import zip_longest
+from itertools import repeat, zip_longest
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -19,6 +19,9 @@ from .trees import digest, is_array
 
 NUMBERS = (bool, int, float, complex)
 _RESERVED_NAMES = ("inf", "nan", "True", "False", "None")
+_DEEPEST_COMPARISON = 6
+# NumPy gives these a row-major result. Most others follow the layout of their operands.
+_ROW_MAJOR = ("matmul", "reshape", "take")
 
 
 class Typing(NamedTuple):
@@ -60,8 +63,9 @@ class Trace:
         self.length = 0
         """The operations so far."""
         self._names: dict[_native.Value, str] = {}
+        self._calls: dict[_native.Value, tuple[Any, ...]] = {}
         self._suffixes = dict.fromkeys(_RESERVED_NAMES, 0)
-        self._captured: dict[int, tuple[Any, Symbol, int | None]] = {}
+        self._captured: dict[int, tuple[Any, Symbol, _native.Value, int | None]] = {}
         self._builder = _native.Builder()
         self._builders: list[_native.Builder] = outer._builders if outer else []
         self._builders.append(self._builder)
@@ -98,7 +102,9 @@ class Trace:
                 raise DTypeError(f"`{name}` has dtype {source.dtype}, which einjit does not compute in") from None
         self.sources.append(source)
         self._names[value] = name
-        return self.dialect.wrap(self, value, kind)
+        declared = self.dialect.wrap(self, value, kind)
+        declared._argument = name
+        return declared
 
     def is_state(self, x: Any) -> bool:
         """Whether `x` was there before the function ran."""
@@ -129,8 +135,17 @@ class Trace:
         if not is_array(x):
             raise DTypeError(f"expected an array or a number, not a {type(x).__name__}")
         if id(x) not in self._captured:
-            self._captured[id(x)] = x, self.declare(x, "captured"), _version(x)
+            declared = self.declare(x, "captured")
+            declared._argument = ""
+            self._captured[id(x)] = x, declared, declared._held, _version(x)
         return self._captured[id(x)][1]
+
+    def elements(self, x: Any) -> NDArray[Any]:
+        """Those of a plain array or a list, for a use that makes them part of the program."""
+        elements = np.array(x)
+        if self._witness and is_array(x):
+            self._witness.use(elements, None)
+        return elements
 
     def constant(self, elements: NDArray[Any], kind: Kind = Kind.NUMPY) -> Symbol:
         self._builder.set_location(None)
@@ -166,7 +181,11 @@ class Trace:
             value = self._builder.apply(name, *arguments)
         except (TypeError, OverflowError) as error:
             raise error if isinstance(error, Error) else DTypeError(f"a bad argument to `{name}`: {error}") from None
-        return self._result(self._cast(value, typing.result), typing.kind)
+        self._calls[value] = name, *arguments
+        result = self._result(self._cast(value, typing.result), typing.kind)
+        if value.ndim > 1 and name not in _ROW_MAJOR:
+            result._is_shuffled = name == "transpose" or any(getattr(x, "_is_shuffled", False) for x in lifted)
+        return result
 
     def inline(
         self, program: _native.Program | _native.Template, inputs: Sequence[Any], kinds: Sequence[Kind | None] = ()
@@ -188,10 +207,13 @@ class Trace:
         usual = Kind.FRAMEWORK if any(x._kind > Kind.NUMPY for x in lifted) else Kind.NUMPY
         return [self._result(value, kind or usual) for value, kind in zip_longest(outputs, kinds)]
 
-    def overlay(self, old: _native.Value, writes: list[tuple[Any, _native.Value]], sources: NDArray[Any]) -> Any:
-        """The elements at `sources`, among those of `old` followed by those of `writes`."""
-        flat = [self._builder.apply("reshape", value, [-1]) for value in (old, *(value for _, value in writes))]
-        return self._builder.apply("take", self._builder.apply("concat", flat), self.constant(sources)._held, 0)
+    def are_equal(self, x: Any, y: Any, depth: int = _DEEPEST_COMPARISON) -> bool:
+        """Whether two values, or arguments of calls, are known to be the same, because the same calls made them."""
+        if not (isinstance(x, _native.Value) and isinstance(y, _native.Value)):
+            return type(x) is type(y) and bool(x == y)
+        first, second = self._calls.get(x, ()), self._calls.get(y, ())
+        is_comparable = depth > 0 and len(first) == len(second) > 0
+        return x is y or (is_comparable and all(map(self.are_equal, first, second, repeat(depth - 1))))
 
     def finish(self, outputs: Sequence[Symbol]) -> _native.Template:
         return self._builder.finish(self._outputs(outputs))
@@ -200,8 +222,8 @@ class Trace:
         return self._builder.body(self._outputs(outputs))
 
     def _outputs(self, outputs: Sequence[Symbol]) -> list[_native.Value]:
-        for source, symbol, version in self._captured.values():
-            if _version(source) != version or (symbol._view is not None and symbol._view.writes):
+        for source, symbol, declared, version in self._captured.values():
+            if _version(source) != version or symbol._held is not declared:
                 raise InputError(
                     f"an array of shape {tuple(source.shape)} was changed in place after the traced function used it; "
                     "make a new array for each use"

@@ -1,10 +1,12 @@
-"""Arrays in nested lists, tuples and dicts."""
+"""Arrays in nested lists, tuples, dicts and dataclasses."""
 
+import dataclasses
 import enum
+import functools
 import sys
 import types
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ _DEEPEST_STATE = 6
 
 _LIBRARIES = sys.stdlib_module_names | {
     *("einjit", "numpy", "scipy", "torch", "jax", "jaxlib", "opt_einsum", "cotengra", "autoray", "extended_einsum"),
+    *("einops", "array_api_compat", "array_api_extra"),
     *("cupy", "pandas", "pytest", "_pytest", "coverage", "IPython", "ipykernel", "debugpy", "_pydevd_bundle"),
 }
 
@@ -70,7 +73,7 @@ def describe(trees: Iterable[Any], inputs: list[Any], key: list[Any]) -> None:
         elif kind is int:
             key += kind, tree
         elif branches := _branches(tree):
-            key += kind, branches[0] and _describe_keys(branches[0]), len(tree)
+            key += kind, branches[0] and _describe_keys(branches[0]), len(branches[1])
             describe(branches[1], inputs, key)
         elif is_array(tree):
             inputs.append(tree)
@@ -87,8 +90,8 @@ def describe(trees: Iterable[Any], inputs: list[Any], key: list[Any]) -> None:
             key.append(describe_static(tree))
         else:
             raise DTypeError(
-                f"an argument holds a value of type {kind.__name__}, which is not an array, a number, a list, a tuple "
-                "or a dict; if the program may depend on it, name the argument in `static=`"
+                f"an argument holds a value of type {kind.__name__}, which is not an array, a number, a list, a tuple, "
+                "a dict or a dataclass; if the program may depend on it, name the argument in `static=`"
             )
 
 
@@ -102,7 +105,7 @@ def without_extents(key: Any, inputs: list[Any]) -> Hashable:
 
 def describe_static(tree: Any) -> tuple[Any, ...]:
     """A key for an argument that is part of the program."""
-    if branches := _branches(tree):
+    if not is_dataclass(tree) and (branches := _branches(tree)):
         return type(tree), _describe_keys(branches[0]), *map(describe_static, branches[1])
     if not isinstance(tree, Hashable):
         raise DTypeError(f"a static argument must be hashable, but one holds a {type(tree).__name__}")
@@ -179,18 +182,38 @@ def refill(tree: Any, others: Iterable[Any]) -> Any:
 def paired(model: Any, tree: Any, name: str) -> Iterator[tuple[str, Any, Any]]:
     """Each leaf of `model`, with its path and what `tree` has there. Where containers differ, they are the pair."""
     own, other = _branches(model), _branches(tree)
-    if not (own and other and type(model) is type(tree) and len(model) == len(tree) and {*own[0]} == {*other[0]}):
+    if not (own and other and type(model) is type(tree) and len(own[1]) == len(other[1]) and {*own[0]} == {*other[0]}):
         yield name, model, tree
         return
-    for key in own[0] or range(len(model)):
-        yield from paired(model[key], tree[key], f"{name}[{key!r}]")
+    for key in own[0] or range(len(own[1])):
+        if is_dataclass(model):
+            yield from paired(getattr(model, key), getattr(tree, key), f"{name}.{key}")
+        else:
+            yield from paired(model[key], tree[key], f"{name}[{key!r}]")
 
 
 def outline(tree: Any) -> str:
     """What an error calls the top of `tree`."""
     if branches := _branches(tree):
-        return f"a {type(tree).__name__} of {list(branches[0]) or len(tree)}"
+        return f"a {type(tree).__name__} of {list(branches[0]) or len(branches[1])}"
     return "None" if tree is None else "an array" if is_array(tree) else f"a {type(tree).__name__}"
+
+
+def is_dataclass(tree: Any) -> bool:
+    """Whether it is an instance of one that holds arrays, and is neither an array nor an enum's member itself."""
+    kind = type(tree)
+    return hasattr(kind, "__dataclass_fields__") and not (hasattr(kind, "__array__") or isinstance(tree, enum.Enum))
+
+
+def fixed_parts(tree: Any, is_static: bool) -> Iterator[Any]:
+    """Whatever in `tree` is neither an input nor a container, and the classes of its containers."""
+    branches = None if is_static and is_dataclass(tree) else _branches(tree)
+    if branches:
+        yield type(tree)
+        for child in branches[1]:
+            yield from fixed_parts(child, is_static)
+    elif is_static or not is_input(tree):
+        yield tree
 
 
 def is_container(tree: Any) -> bool:
@@ -206,17 +229,25 @@ def split(tree: Any, arrays: list[Any]) -> Filler:
         arrays.append(tree)
         return next
     if not (isinstance(tree, (float, *_FIXED)) or _is_torch_constant(tree)):
-        raise DTypeError(f"a traced function returns arrays in lists, tuples and dicts, not a {type(tree).__name__}")
+        containers = "lists, tuples, dicts and dataclasses"
+        raise DTypeError(f"a traced function returns arrays in {containers}, not a {type(tree).__name__}")
     return lambda _: tree
 
 
-def _branches(tree: Any) -> tuple[tuple[Any, ...], Iterable[Any]] | None:
+def _branches(tree: Any) -> tuple[tuple[Any, ...], Collection[Any]] | None:
     """The keys, if it has any, and the children of a container."""
     kind = type(tree)
     if kind is list or isinstance(tree, tuple):
         return (), tree
     if kind is dict or kind is OrderedDict:
         return tuple(tree), tree.values()
+    if is_dataclass(tree):
+        # `__post_init__` may have set more than the fields.
+        fields = {
+            field.name: getattr(tree, field.name) for field in dataclasses.fields(tree) if hasattr(tree, field.name)
+        }
+        fields |= getattr(tree, "__dict__", {})
+        return tuple(fields), fields.values()
     return None
 
 
@@ -226,4 +257,14 @@ def _maker(container: Any) -> Callable[[list[Any]], Any]:
     if isinstance(container, dict):
         keys = tuple(container)
         return lambda children: kind(zip(keys, children, strict=True))
+    if is_dataclass(container) and (branches := _branches(container)):
+        return functools.partial(_make_dataclass, kind, branches[0])
     return getattr(kind, "_make", kind)
+
+
+def _make_dataclass(kind: type, names: tuple[str, ...], children: list[Any]) -> Any:
+    """Without `__init__`, whose checks and conversions have run on the values already."""
+    instance: object = object.__new__(kind)
+    for name, child in zip(names, children, strict=True):
+        object.__setattr__(instance, name, child)
+    return instance
