@@ -128,6 +128,15 @@ class BackendFunctions(ABC, Generic[Array]):
         """The entries from `start` up to `stop` along `axis`. By default a `take`."""
         return self.take(x, self.from_numpy(np.arange(start, stop)), axis)
 
+    def stride(self, x: Array, step: int, axis: int, /) -> Array:
+        """The entries `::step` along `axis`, where `step` may be negative. By default a `take`."""
+        return self.take(x, self.from_numpy(np.arange(x.shape[axis])[::step].copy()), axis)
+
+    def sliding_window_view(self, x: Array, size: int, axis: int, /) -> Array:
+        """Each window of `size` entries along `axis`, on a new last axis. By default a `take`."""
+        windows = self.take(x, self.from_numpy(np.arange(x.shape[axis] - size + 1)[:, None] + np.arange(size)), axis)
+        return self.transpose(windows, (*range(axis + 1), *range(axis + 2, len(windows.shape)), axis + 1))
+
     def softmax(self, x: Array, axes: Axes, /) -> Array:
         """`exp(x)`, scaled to sum to 1 over `axes`. By default composed, with the maximum subtracted first."""
 
@@ -264,6 +273,48 @@ class BackendFunctions(ABC, Generic[Array]):
             return x**y  # type: ignore[no-any-return]
         return from_host(self, np.asarray(to_host(self, x) ** to_host(self, y)), self.dtype(x))
 
+    def floor_divide(self, x: Array, y: Array, /) -> Array:
+        """`x // y`, which for integers is 0 where `y` is 0. By default on the host."""
+        return _on_host(self, np.floor_divide, x, y)
+
+    def remainder(self, x: Array, y: Array, /) -> Array:
+        """`x % y`, with the sign of `y`, which for integers is 0 where `y` is 0. By default on the host."""
+        return _on_host(self, np.remainder, x, y)
+
+    def fmod(self, x: Array, y: Array, /) -> Array:
+        """Like `remainder`, with the sign of `x`. By default on the host."""
+        return _on_host(self, np.fmod, x, y)
+
+    def bitwise_and(self, x: Array, y: Array, /) -> Array:
+        """`x & y`. By default on the host."""
+        return _on_host(self, np.bitwise_and, x, y)
+
+    def bitwise_or(self, x: Array, y: Array, /) -> Array:
+        """`x | y`. By default on the host."""
+        return _on_host(self, np.bitwise_or, x, y)
+
+    def bitwise_xor(self, x: Array, y: Array, /) -> Array:
+        """`x ^ y`. By default on the host."""
+        return _on_host(self, np.bitwise_xor, x, y)
+
+    def left_shift(self, x: Array, y: Array, /) -> Array:
+        """`x << y`. A count that is negative or too large shifts all bits out. By default on the host."""
+        return _on_host(self, np.left_shift, x, y)
+
+    def right_shift(self, x: Array, y: Array, /) -> Array:
+        """`x >> y`. A count that is negative or too large shifts all bits out. By default on the host."""
+        return _on_host(self, np.right_shift, x, y)
+
+    def bitcast(self, x: Array, dtype: str, /) -> Array:
+        """The same bits as `dtype`. A complex number is a last axis of two floats. By default on the host."""
+        own, elements = self.dtype(x), to_host(self, x)
+        if own == "bfloat16":
+            elements = np.asarray(elements.view(np.uint32) >> 16, np.uint16)
+        if dtype == "bfloat16":
+            return from_host(self, np.asarray(elements.view(np.uint16).astype(np.uint32) << 16).view(np.float32), dtype)
+        elements = np.array(elements[..., None] if own.startswith("complex") else elements, order="C").view(dtype)
+        return self.from_numpy(elements[..., 0] if dtype.startswith("complex") else elements)
+
     def in_range(self, indices: Array, extent: int, /) -> Array:
         """`indices`, or an error if one is outside `-extent` to `extent - 1`. By default checked on the host."""
         known = to_host(self, indices)
@@ -316,6 +367,11 @@ def _plain_steps(subscripts: str, shapes: tuple[Axes, ...], semiring: str, path:
     types = [("int8" if semiring == "sum" else "float32", list(shape)) for shape in shapes]
     program = _native.einsum_function(subscripts, types, semiring, None, path or None).program()
     return _native.CallOrder(program, types).plain().steps()
+
+
+def _on_host(functions: BackendFunctions[Array], ufunc: np.ufunc, x: Array, y: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return from_host(functions, np.asarray(ufunc(to_host(functions, x), to_host(functions, y))), functions.dtype(x))
 
 
 def _unsupported(operation: str) -> UnsupportedError:

@@ -36,6 +36,11 @@ class JaxFunctions(LibraryFunctions):
     def slice(self, x: Any, start: int, stop: int, axis: int, /) -> Any:
         return jax.lax.slice_in_dim(x, start, stop, axis=axis)
 
+    def bitcast(self, x: Any, dtype: str, /) -> Any:
+        if dtype.startswith("complex"):
+            return jax.lax.complex(x[..., 0], x[..., 1])
+        return jnp.stack([x.real, x.imag], -1) if jnp.iscomplexobj(x) else jax.lax.bitcast_convert_type(x, dtype)
+
     def stop_gradient(self, x: Any, /) -> Any:
         return jax.lax.stop_gradient(x)
 

@@ -31,6 +31,7 @@ class LibraryFunctions(BackendFunctions[Any]):
     maximum, where, negate = map(_same_name, ("maximum", "where", "negative"))
     reshape, broadcast_to, stack, concat = map(_same_name, ("reshape", "broadcast_to", "stack", "concatenate"))
     take, take_along_axis = map(_same_name, ("take", "take_along_axis"))
+    bitwise_and, bitwise_or, bitwise_xor = map(_same_name, ("bitwise_and", "bitwise_or", "bitwise_xor"))
 
     def dtype(self, x: Any, /) -> str:
         if not isinstance(x, self.array_types):
@@ -59,6 +60,36 @@ class LibraryFunctions(BackendFunctions[Any]):
         is_inverse = y < 0
         power = x ** self.where(is_inverse, y % 2, y)
         return self.where(is_inverse & (x != 1) & (x + 1 != 0), x - x, power)
+
+    def floor_divide(self, x: Any, y: Any, /) -> Any:
+        if "int" not in self.dtype(x):
+            return self.where(y == 0, x / y, self.module.floor_divide(x, y))
+        return self.where(self._traps(y), x * y, self.module.floor_divide(x, self._divisor(y)))
+
+    def remainder(self, x: Any, y: Any, /) -> Any:
+        if "int" in self.dtype(x):
+            return self.module.remainder(x, self._divisor(y))
+        # Only NumPy gives a zero the sign of `y`.
+        rest = self.module.remainder(x, y)
+        return self.where(rest == 0, self.module.copysign(self.module.zeros_like(rest), self.stop_gradient(y)), rest)
+
+    def fmod(self, x: Any, y: Any, /) -> Any:
+        return self.module.fmod(x, self._divisor(y) if "int" in self.dtype(x) else y)
+
+    def _traps(self, y: Any) -> Any:
+        """Where an integer is 0 or -1. The libraries raise there, or leave some quotients undefined."""
+        return y == 0 if self.dtype(y).startswith("u") else (y == 0) | (y == -1)
+
+    def _divisor(self, y: Any) -> Any:
+        return self.where(self._traps(y), self.module.ones_like(y), y)
+
+    def left_shift(self, x: Any, y: Any, /) -> Any:
+        last = np.iinfo(self.dtype(x)).bits - 1
+        return self.where((y < 0) | (y > last), x ^ x, x << (y & last))
+
+    def right_shift(self, x: Any, y: Any, /) -> Any:
+        last = np.iinfo(self.dtype(x)).bits - 1
+        return self.where((y < 0) | (y > last), x >> last >> 1, x >> (y & last))
 
     def cast(self, x: Any, dtype: str, /) -> Any:
         if dtype == "bool":

@@ -29,6 +29,12 @@ class NumpyFunctions(LibraryFunctions):
             raise UnsupportedError("NumPy has no bf16")
         return super().convert(x, dtype)
 
+    def stride(self, x: Any, step: int, axis: int, /) -> Any:
+        return x[(*[slice(None)] * axis, slice(None, None, step))]
+
+    def sliding_window_view(self, x: Any, size: int, axis: int, /) -> Any:
+        return np.lib.stride_tricks.sliding_window_view(x, size, axis)
+
     def scatter_add(self, x: Any, indices: Any, values: Any, axis: int, /) -> Any:
         result = np.array(x)
         np.add.at(result, (*[slice(None)] * axis, indices), values)  # type: ignore[arg-type]

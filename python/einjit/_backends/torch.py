@@ -60,6 +60,11 @@ class TorchFunctions(LibraryFunctions):
     def slice(self, x: Any, start: int, stop: int, axis: int, /) -> Any:
         return x.narrow(axis, start, stop - start)
 
+    def bitcast(self, x: Any, dtype: str, /) -> Any:
+        if dtype.startswith("complex"):
+            return torch.complex(x[..., 0], x[..., 1])
+        return torch.stack([x.real, x.imag], -1) if x.is_complex() else x.view(getattr(torch, dtype))
+
     def stop_gradient(self, x: Any, /) -> Any:
         return x.detach()
 

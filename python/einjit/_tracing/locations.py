@@ -73,7 +73,7 @@ def subscripting() -> str | None:
 
 
 def called() -> tuple[str, Any]:
-    """The dotted name that the user's expression calls, and what it means globally. The name is empty if it has none."""
+    """The dotted name that the user's expression calls, and what it means globally. The name may be empty."""
     if (frame := _user_frame()) is None:
         return "", None
     lines, start, _ = Locator().text(frame, frame.f_lasti)

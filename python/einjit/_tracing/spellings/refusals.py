@@ -59,7 +59,7 @@ def of_conversion() -> DTypeError:
     if module.startswith("scipy"):
         way = "SciPy's functions that follow the array API take it if SCIPY_ARRAY_API=1 is set before SciPy is imported"
     elif module.startswith("numpy") and name.endswith("array"):
-        way = f"leave the call out, give it `like=x` for any traced `x`, or join arrays with `np.stack`"
+        way = "leave the call out, give it `like=x` for any traced `x`, or join arrays with `np.stack`"
     else:
         way = "use NumPy's functions or einjit's on it, or name the argument in `static=`"
     return DTypeError(f"{start} {name or 'NumPy'} cannot convert it to a plain array; {way}")

@@ -10,10 +10,10 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 # The modules that have rows, with the manual's heading for each.
 SECTIONS = {
     ".elementwise": "Element by element",
-    ".special": "Special functions",
+    ".special": "In `scipy.special`",
     ".reductions": "Reductions",
     ".products": "Products",
-    "..linalg": "Linear algebra",
+    "..linalg": "In `np.linalg`",
     ".views": "Views",
     ".arrangements": "Joining and rearranging",
     ".lookups": "Looking up",
