@@ -45,7 +45,7 @@ np.select([x > 1, x < 0], [p, 2], -1), np.select([m], [n], 0.5), np.where(n, x, 
 divmod(n, 4), divmod(7, p), n // -4, n % 3, 1 << abs(n), n >> 1, ~n & 6 | 1 ^ n, ~n.astype("u1"), m & True, m ^ (n > 0)
 np.add(x, w, dtype="f8"), np.multiply(n, 2, dtype="f4"), np.subtract.outer(v, k), np.less.outer(x, v), np.add.outer(2, v)
 x.sum(1, where=m), np.sum(n, (0, 1), "i1", initial=3), np.prod(p, 0, keepdims=True), np.prod(n, 1, where=m), np.sum(x[0, 0], 0)
-x.max(1, initial=0.5), np.amin(x, 0, where=m, initial=9), np.max(x[:0], 0, initial=1), np.amax(n), np.min(m, 1), np.ptp(x, 1)
+x.max(1, initial=0.5), np.amin(x, 0, where=m, initial=9), np.max(x[:0], 0, initial=1), np.amax(n), np.min(m, 1), np.ptp(x, 1), np.max(x, 0, None, True)
 m.all(0), np.any(n, 1, keepdims=True), np.all(x > 0, where=m), m[:0].all(0), m[:0].any(), np.count_nonzero(n, 0)
 x.mean(0, where=m), np.mean(n, 1, "f4"), x.var(), np.var(n, 1, ddof=1), np.var(z, 0), x.std(1)
 np.var(x, 0, where=m), np.std(x, 1, correction=1), np.var(x, 1, mean=x.mean(1, keepdims=True)), np.std(n, dtype="f4")

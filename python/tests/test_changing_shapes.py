@@ -34,6 +34,7 @@ GENERAL = [
     lambda x: einjit.einsum("ij,kj->ik", x, x)[..., None].squeeze(2),
     lambda x: einjit.tensordot(x, x, axes=([1], [1])) + einjit.matmul(x, x.T),
     lambda x: einjit.concat([x, -x], axis=0),
+    lambda x: x[::2],
     updates,
 ]
 SPECIFIC = [
@@ -43,7 +44,6 @@ SPECIFIC = [
     lambda x: x * sum(x.shape),
     lambda x: x * np.zeros(x.shape).size,
     lambda x: x * (x @ x.T).shape[1],
-    lambda x: x[::2],
     lambda x: sum(x, x.sum(axis=0)),
     lambda x: x + 1 if x.shape[0] > 4 else x - 1,
     lambda x: x * len(repr(tuple(x.shape))),

@@ -121,6 +121,9 @@ class TracedTensor(TracedArray):
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
 
+    def clone(self) -> Any:
+        return self._copy()
+
     def dim(self) -> int:
         return self.ndim
 

@@ -39,9 +39,7 @@ def full_like(
 ) -> Any:
     if shape is None:
         return laid_out(ops.full_like(a, fill_value, dtype), order)
-    return ops.full_like(
-        full(shape, ops.full_like(ops.reduce("sum", a), 0, ops.dtype_of(a)), order=order), fill_value, dtype
-    )
+    return full(shape, fill_value, ops.dtype_of(a) if dtype is None else dtype, order)
 
 
 def _filled(fill_value: int) -> Callable[..., Any]:

@@ -1,12 +1,14 @@
 """Leads each way of calling an operation to its row of the table."""
 
+import functools
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..._errors import UnsupportedError
+from ..._errors import DTypeError, Error, UnsupportedError
 from .. import assignment
 from ..locations import call_as, spelling
 from ..symbols import Kind, Symbol
@@ -33,15 +35,20 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 
 def call_method(name: str, /, *args: Any, **kwargs: Any) -> Any:
     own = f"ndarray.{name}"
-    return call(own if own in rows() else name, lambda: f"`.{name}`", args, kwargs)
+    return call(own if own in rows() else name, lambda: f"`.{name}`", args, kwargs, DTypeError)
 
 
-def call(key: str, name: _Name, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Records the row `key`, which the user knows as `name()`."""
+def call(
+    key: str, name: _Name, args: tuple[Any, ...], kwargs: dict[str, Any], refusal: type[Error] = UnsupportedError
+) -> Any:
+    """Records the row `key`, which the user knows as `name()`. Arguments that it does not take raise `refusal`."""
+    if late := _from_out_on(key):
+        at, names = late
+        args, kwargs = args[:at], dict(zip(names, args[at:], strict=False), **kwargs)
     row, out = _find(key, name), kwargs.pop("out", None)
     if out is not None and not isinstance(out, Symbol):
         raise UnsupportedError(f"{name()} {assignment.INTO_PLAIN}")
-    result = _named(name, row.record, args, kwargs)
+    result = _named(name, row.record, args, kwargs, refusal)
     if out is not None:
         return assignment.write_result(out, result)
     return result if row.is_view else replace_leaves(result, _new)
@@ -66,12 +73,23 @@ def call_ufunc(
     # Without `out`, NumPy leaves any value at all where the mask is false.
     where = kwargs.pop("where", True) if method in ("__call__", "outer") else True
     casting = kwargs.pop("casting", "same_kind")
-    results = _named(name, ufuncs.METHODS[method], (ufunc, row.record, *args), kwargs)
+    results = _named(name, ufuncs.METHODS[method], (ufunc, row.record, *args), kwargs, UnsupportedError)
     results = [
         _new(result) if out is None else assignment.write_result(out, result, where, casting)
         for out, result in zip(outs, results if ufunc.nout > 1 else [results], strict=True)
     ]
     return tuple(results) if ufunc.nout > 1 else results[0]
+
+
+@functools.cache
+def _from_out_on(key: str) -> tuple[int, list[str]] | None:
+    """The position of `out` in NumPy's function, and the names from there on. The rows take those by keyword."""
+    try:
+        parameters = inspect.signature(getattr(np, key)).parameters.values()
+    except (AttributeError, TypeError, ValueError):
+        return None
+    names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    return (names.index("out"), names[names.index("out") :]) if "out" in names else None
 
 
 def _find(key: str, name: _Name) -> Row:
@@ -80,9 +98,11 @@ def _find(key: str, name: _Name) -> Row:
     return row
 
 
-def _named(name: _Name, record: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _named(
+    name: _Name, record: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], refusal: type[Error]
+) -> Any:
     try:
-        return call_as(name, record, args, kwargs, UnsupportedError)
+        return call_as(name, record, args, kwargs, refusal)
     except refusals.FormError as error:
         raise UnsupportedError(f"{name()} does not take traced arrays {error}") from None
 

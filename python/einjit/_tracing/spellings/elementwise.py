@@ -116,19 +116,19 @@ def round_to(a: Any, decimals: int = 0) -> Any:
     return ops.cast(rounded, ops.dtype_of(x))
 
 
-@spells("clip", is_view=True)
-def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, /, **bounds: Any) -> Any:
-    if unknown := bounds.keys() - {"a_min", "a_max", "min", "max"}:
+@spells("clip")
+def clip(a: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Any:
+    if unknown := bounds.keys() - {"min", "max"}:
         raise FormError(f"with `{min(unknown)}=`; leave it out")
     x = ops.cast(a, ops.dtype_of(a))
     for name, bound, limit in (("min", a_min, np.maximum), ("max", a_max, np.minimum)):
-        bound = bounds.get(name, bounds.get(f"a_{name}", bound))
+        bound = bounds.get(name, bound)
         if type(bound) is int and "int" in ops.dtype_of(x):
             # A bound beyond the type's range holds for every element.
             widest = np.iinfo(ops.dtype_of(x))
             bound = max(bound, widest.min) if name == "min" else min(bound, widest.max)
         x = x if bound is None else limit(x, bound)
-    return x if out is None else assignment.write_result(out, x)
+    return x
 
 
 @spells("where")

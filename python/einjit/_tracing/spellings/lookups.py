@@ -9,6 +9,7 @@ from ..._arguments import read_naturals
 from ..._errors import DTypeError, InputError
 from .. import operations as ops
 from ..trace import current
+from .inspection import typed_like
 from .refusals import FormError
 from .table import spells
 
@@ -42,7 +43,8 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
 
 @spells("choose")
 def choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
-    chosen, *choices = np.broadcast_arrays(ops.lift(a), *choices)
+    dtype = np.result_type(*(typed_like(ops.lift(x)) for x in choices))
+    chosen, *choices = np.broadcast_arrays(ops.lift(a), *(ops.cast_to(x, dtype) for x in choices))
     chosen = _checked(chosen, len(choices)) if mode == "raise" else within(chosen, len(choices), mode)
     return take_along_axis(ops.join("stack", choices), ops.expand_dims(chosen, 0), 0)[0]
 

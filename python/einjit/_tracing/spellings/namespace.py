@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from ..._errors import InputError
+from .. import operations as ops
 from ..locations import called
-from ..symbols import Symbol
+from ..trees import is_array
 from . import dispatch
 from .table import rows
 
 VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
-_DTYPES = ("bool", "float32", "float64", "complex64", "complex128")
-_DTYPES += tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))  # type: ignore[assignment]
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_DTYPES = ("bool", *_INTEGERS, "float32", "float64", "complex64", "complex128")
 
 
 class _Namespace(ModuleType):
@@ -81,13 +82,10 @@ class _Inspection:
 
 
 def _limits(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda type, /: function(
-        type._held.dtype
-        if isinstance(type, Symbol)
-        else getattr(type, "dtype", type)
-        if isinstance(type, np.ndarray)
-        else type
-    )
+    def limits(type: Any, /) -> Any:
+        return function(ops.dtype_of(type) if is_array(type) else type)
+
+    return limits
 
 
 ARRAY_API = _Namespace(
