@@ -171,3 +171,17 @@ def test_torch_makes_constants_on_the_device_of_its_inputs(monkeypatch: pytest.M
         run([inputs[0], torch.ones(2)])
     with pytest.raises(einjit.DTypeError, match="its own arrays or NumPy's, not Tensor"):
         einjit.compile(program, inputs, "numpy")
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "float32"])
+def test_whole_quotients_bits_and_windows(backend: str, dtype: str) -> None:
+    def function(x: Any, y: Any) -> list[Any]:
+        results = [x // y, x % y, np.fmod(x, y), x[::-2], np.lib.stride_tricks.sliding_window_view(x + y, 3, 0)]
+        if dtype == "float32":
+            return [*results, x.view("int32"), x.view("int32").view("float32"), np.imag(x + 2j * y.clip(-9, 9))]
+        return [*results, x & y, x | y, x ^ y, x << y, x >> y, x.view(dtype.removeprefix("u"))]
+
+    y = np.array([0, 1, -1, 3, -7, 8, 64, -128, 127]).astype(dtype)
+    for got, want in zip(einjit.jit(function, backend=backend)(y[:, None], y), function(y[:, None], y), strict=True):
+        assert_identical(np.asarray(got), want)

@@ -203,7 +203,8 @@ def test_a_method_that_means_something_else_to_torch_is_refused():
 @pytest.mark.parametrize(
     "line",
     [
-        "np.tril(x) + np.flip(x, 0) + np.roll(x, 1, 0) + np.clip(x, 0, 1) + np.var(x, 0) + np.any(x, 0) + np.outer(x[:, 0], x[0])",
+        "np.tril(x) + np.flip(x, 0) + np.roll(x, 1, 0) + np.clip(x, 0, 1)",
+        "np.var(x, 0) + np.any(x, 0) + np.outer(x[:, 0], x[0])",
         "np.vstack([np.pad(x, ((1, 0), (0, 0))), np.diff(x, axis=0), x[::2], np.dot(x.T, x), windows(x, 2, 0).sum(2)])",
         "y = np.zeros_like(x); y[1:] = x[:-1]; y[0] += 1; y[y > 1] = 0; y.reshape(-1)[:3] = 2; np.add.at(y, [0, 0], 1)",
     ],

@@ -90,7 +90,6 @@ class TracedArray(Symbol):
 
     __slots__ = ()
     _plain_class: type = np.ndarray
-    _members = dispatch.METHODS | dispatch.ATTRIBUTES
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -179,10 +178,6 @@ class TracedArray(Symbol):
         return (self[position] for position in range(len(self)))
 
     def __getattr__(self, name: str) -> Any:
-        if name in dispatch.ATTRIBUTES and name in self._members:
-            return dispatch.call_method(name, self)
-        if name in self._members:
-            return partial(dispatch.call_method, name, self)
         if name.startswith("_") or not hasattr(self._plain_class, name):
             raise AttributeError(f"a traced {self._plain_class.__name__} has no attribute {name!r}")
         raise MissingAttributeError(f"`.{name}` does not work on traced arrays; {refusals.way_round(name)}")
@@ -215,3 +210,15 @@ class TracedArray(Symbol):
 
     def __repr__(self) -> str:
         return f"<einjit.TracedArray {self._held.dtype}{list(self._held.shape)}>"
+
+
+def _member(name: str) -> _Method:
+    def member(self: TracedArray, *args: Any, **kwargs: Any) -> Any:
+        return dispatch.call_method(name, self, *args, **kwargs)
+
+    member.__name__, member.__qualname__, member.__doc__ = name, f"TracedArray.{name}", f"As `np.ndarray.{name}`."
+    return member
+
+
+for _name in dispatch.METHODS | dispatch.ATTRIBUTES:
+    setattr(TracedArray, _name, _member(_name) if _name in dispatch.METHODS else property(_member(_name)))

@@ -60,7 +60,7 @@ def assign(x: Any, key: Any, value: Any, *, as_torch: bool = False) -> None:
         selection = Selection(view, place.mask, place.axis, view.ndim - place.mask.ndim - place.axis)
         write(view, ops.where(selection.wide_mask(), _fitted(selection.spread(value), x, view.ndim), view))
     elif place.indices:
-        _update_chosen(place, lambda *choice: _replace(place, *choice, value))
+        _update_chosen(place, lambda merged, positions: _replace(place, merged, positions, value))
     # Python ends `y[i] += v` by assigning the updated view to itself.
     elif not (isinstance(value, Symbol) and value._memory is view._memory and view._is_at(value)):
         write(view, value)

@@ -18,10 +18,12 @@ from .array import TracedArray
 from .bytecode import shape_seen_by
 from .dialects import FrameworkDialect, category, is_within
 from .locations import is_augmenting
+from .spellings import dispatch
 from .symbols import Kind, Symbol
 from .trace import Trace, Typing
 
 _HALVES = ("float16", "bfloat16")
+_AS_IN_NUMPY = {"clip", "conj", "imag", "ravel", "real", "reshape", "swapaxes"}
 
 
 class TorchDialect(FrameworkDialect):
@@ -94,8 +96,6 @@ class TracedTensor(TracedArray):
 
     __slots__ = ()
     _plain_class = torch.Tensor
-    # Others of the same names mean something else to torch, as `var` and `repeat` do.
-    _members = frozenset(["clip", "conj", "imag", "ravel", "real", "reshape", "swapaxes"])
 
     @property
     def shape(self) -> Any:
@@ -108,10 +108,6 @@ class TracedTensor(TracedArray):
     @property
     def device(self) -> Any:
         return self._trace.dialect.device
-
-    @property
-    def __array_namespace__(self) -> NoReturn:
-        raise AttributeError
 
     def _reflect(self, left: Any) -> None:
         # torch has declined `left += self`, and Python would quietly bind the name to a new array.
@@ -217,3 +213,12 @@ class TracedTensor(TracedArray):
 
     def transpose(self, dim0: int, dim1: int) -> Any:
         return ops.swapaxes(self, dim0, dim1)
+
+
+def _absent(_: TracedTensor) -> NoReturn:
+    raise AttributeError
+
+
+# A tensor lacks the rest of NumPy's members, or means something else by them, as by `var` and `repeat`.
+for _name in {"__array_namespace__", *dispatch.METHODS, *dispatch.ATTRIBUTES} - _AS_IN_NUMPY - {*vars(TracedTensor)}:
+    setattr(TracedTensor, _name, property(_absent))

@@ -187,7 +187,7 @@ def paired(model: Any, tree: Any, name: str) -> Iterator[tuple[str, Any, Any]]:
         return
     for key in own[0] or range(len(own[1])):
         if is_dataclass(model):
-            yield from paired(getattr(model, key), getattr(tree, key), f"{name}.{key}")
+            yield from paired(getattr(model, str(key)), getattr(tree, str(key)), f"{name}.{key}")
         else:
             yield from paired(model[key], tree[key], f"{name}[{key!r}]")
 

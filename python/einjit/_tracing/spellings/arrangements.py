@@ -12,7 +12,7 @@ from .. import operations as ops
 from ..trace import current
 from .refusals import FormError
 from .table import spell_all, spells
-from .views import at_least_3d, diagonal, ravel
+from .views import at_least_3d, broadcast_arrays, diagonal, ravel
 
 _EDGE_MODES = ("edge", "wrap", "reflect", "symmetric")
 _STATISTICS = {"maximum": "max", "minimum": "min", "mean": "mean"}
@@ -236,7 +236,7 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
         ops.respace(ops.ravel(x), [0 if at == axis else None for at in range(len(xi))])
         for x, axis in zip(xi, axes, strict=True)
     ]
-    return tuple(x._copy() if copy else x for x in (grids if sparse or not xi else np.broadcast_arrays(*grids)))
+    return tuple(x._copy() if copy else x for x in (grids if sparse else broadcast_arrays(*grids)))
 
 
 def _column(x: Any) -> Any:

@@ -45,7 +45,7 @@ def spells(*names: str, is_view: bool = False) -> Callable[[_F], _F]:
     return enter
 
 
-def spell_all(module: str, records: dict[str, Callable[..., Any]], *, is_view: bool = False) -> None:
+def spell_all(module: str, records: dict[str, Any], *, is_view: bool = False) -> None:
     """Enters the short rows of `module`. A key may hold several names, between spaces."""
     for names, record in records.items():
         _rows.update(dict.fromkeys(names.split(), Row(record, is_view, module.rpartition(".")[2])))

@@ -77,14 +77,12 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
 @view("broadcast_arrays")
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Any, ...]:
     arrays = [ops.lift(x) for x in args]
-    model = functools.reduce(np.logical_or, arrays) if arrays else None
+    model: Any = functools.reduce(np.logical_or, arrays, ops.lift(False))
 
     def spread(x: Any) -> Any:
-        if x._held.has_shape_of(model._held):  # type: ignore[union-attr]
-            return x
-        return ops.read_only(x, lambda x: ops.broadcast_like(x, model), lambda x: np.broadcast_to(x, model.shape))  # type: ignore[union-attr]
+        return ops.read_only(x, lambda x: ops.broadcast_like(x, model), lambda x: np.broadcast_to(x, model.shape))
 
-    return tuple(map(spread, arrays))
+    return tuple(x if x._held.has_shape_of(model._held) else spread(x) for x in arrays)
 
 
 @view("array_split")
