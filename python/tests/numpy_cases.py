@@ -41,7 +41,7 @@ np.isclose(x, x + 1e-3 * m), np.isclose(g, g, equal_nan=True), np.isclose(n, 3, 
 np.array_equal(x, x + 0), np.array_equal(g, g), np.array_equal(g, g, equal_nan=True), np.array_equal(x, v)
 np.angle(z), np.angle(x, deg=True), np.sinc(n / 4), np.sinc(x), np.real(z), np.imag(z), x.imag, z.conj(), x.conjugate()
 np.isposinf(np.where(m, x, np.inf)), np.isneginf(n), np.isreal(z * m), np.iscomplex(x), np.ldexp(x, n)
-np.select([x > 1, x < 0], [p, 2], -1), np.select([m], [n], 0.5), np.where(n, x, 0), np.where(m, 1, 0.5)
+np.select([x > 1, x < 0], [p, 2], -1), np.select([m], [n], 0.5), np.where(n, x, 0), np.where(m, 1, 0.5), np.piecewise(x, [x < 0, m], [np.exp, 2, lambda a: -a])
 divmod(n, 4), divmod(7, p), n // -4, n % 3, 1 << abs(n), n >> 1, ~n & 6 | 1 ^ n, ~n.astype("u1"), m & True, m ^ (n > 0)
 np.add(x, w, dtype="f8"), np.multiply(n, 2, dtype="f4"), np.subtract.outer(v, k), np.less.outer(x, v), np.add.outer(2, v)
 x.sum(1, where=m), np.sum(n, (0, 1), "i1", initial=3), np.prod(p, 0, keepdims=True), np.prod(n, 1, where=m), np.sum(x[0, 0], 0)

@@ -66,7 +66,12 @@ def test_the_standards_functions(line):
 @pytest.mark.parametrize("name", ELEMENTWISE)
 def test_the_standards_elementwise_functions(name):
     given, count, taken = arrays("float64"), len(inspect.signature(FUNCTIONS[name]).parameters), []
-    given |= {"q": abs(given["n"])[::-1], "o": given["m"][::-1], "u": given["z"][::-1]}
+    given |= {
+        "q": abs(given["n"])[::-1],
+        "n": given["n"] if "shift" not in name else abs(given["n"]),
+        "o": given["m"][::-1],
+        "u": given["z"][::-1],
+    }
     for operands in "xp", "nq", "mo", "zu":
         try:
             FUNCTIONS[name](*(strict.asarray(given[each]) for each in operands[:count]))

@@ -48,7 +48,7 @@ def inv(a: Any) -> Any:
 @spells("linalg.cholesky")
 def cholesky(a: Any, /, *, upper: bool = False) -> Any:
     # The upper factor comes from the upper triangle. The two conjugations that this needs cancel.
-    return _transposed(cholesky(_transposed(_square(a)))) if upper else _factorize("cholesky", a)
+    return matrix_transpose(cholesky(matrix_transpose(_square(a)))) if upper else _factorize("cholesky", a)
 
 
 @spells("linalg.slogdet")
@@ -161,7 +161,13 @@ def outer(x1: Any, x2: Any, /) -> Any:
     return rows()["outer"].record(x1, x2)
 
 
-def _transposed(x: Any, /) -> Any:
+@spells("linalg.diagonal", is_view=True)
+def diagonal(x: Any, /, *, offset: int = 0) -> Any:
+    return views.diagonal(x, offset, -2, -1)
+
+
+@spells("linalg.matrix_transpose", is_view=True)
+def matrix_transpose(x: Any, /) -> Any:
     return ops.swapaxes(ops.lift(x), -1, -2)
 
 
@@ -176,12 +182,4 @@ spell_all(
         "linalg.trace": lambda x, /, *, offset=0, dtype=None: products.trace(x, offset, -2, -1, dtype),
         "linalg.vecdot": lambda x1, x2, /, *, axis=-1: products.vecdot(x1, x2, axis=axis),
     },
-)
-spell_all(
-    __name__,
-    {
-        "linalg.diagonal": lambda x, /, *, offset=0: views.diagonal(x, offset, -2, -1),
-        "linalg.matrix_transpose": _transposed,
-    },
-    is_view=True,
 )

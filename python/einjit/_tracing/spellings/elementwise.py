@@ -153,6 +153,22 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return result
 
 
+@spells("piecewise")
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    x, conditions = (
+        ops.lift(x),
+        [ops.truth(each) for each in (condlist if isinstance(condlist, list | tuple) else [condlist])],
+    )
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~np.any(np.stack(conditions), axis=0))
+    if len(funclist) != len(conditions):
+        raise InputError(f"{len(conditions)} conditions need as many pieces, or one more, not {len(funclist)}")
+    result = ops.full_like(x, 0)
+    for condition, piece in zip(conditions, funclist, strict=True):
+        result[condition] = piece(x[condition], *args, **kw) if callable(piece) else piece
+    return result
+
+
 @spells("nan_to_num", is_view=True)
 def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = ops.lift(x)

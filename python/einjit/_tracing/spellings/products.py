@@ -8,7 +8,7 @@ import numpy as np
 from ... import _native
 from ..._arguments import read_axes
 from ..._errors import InputError
-from ..._products import dot, tensordot
+from ..._products import tensordot
 from .. import indexing
 from .. import operations as ops
 from ..trace import current
@@ -38,6 +38,14 @@ def einsum(*operands: Any, dtype: Any = None, optimize: Any = False, order: str 
         return _native.einsum(*operands)
     # What sums nothing is a view to NumPy.
     return ops.read_only(operands[1], partial(_native.einsum, subscripts), partial(np.einsum, subscripts))
+
+
+@spells("dot")
+def dot(a: Any, b: Any) -> Any:
+    a, b = (ops.cast(x, ops.dtype_of(x)) for x in (a, b))
+    if not (a.ndim and b.ndim):
+        return a * b
+    return _matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
 @spells("inner")
@@ -126,7 +134,6 @@ spell_all(
     __name__,
     {
         "matmul": _matmul,
-        "dot": lambda a, b: dot(*(ops.cast(x, ops.dtype_of(x)) for x in (a, b))),
         "tensordot": lambda a, b, axes=2: tensordot(ops.lift(a), ops.lift(b), axes),
         "outer": lambda a, b: _contract("i,j->ij", ops.ravel(a), ops.ravel(b)),
         "vdot": lambda a, b, /: _matmul(_conj(ops.ravel(a)), ops.ravel(b)),

@@ -61,7 +61,10 @@ def of_conversion() -> DTypeError:
     elif module.startswith("numpy") and name.endswith("array"):
         way = "leave the call out, give it `like=x` for any traced `x`, or join arrays with `np.stack`"
     else:
-        way = "use NumPy's functions or einjit's on it, or name the argument in `static=`"
+        way = (
+            "call NumPy's functions on the traced array itself, join a list of them with `np.stack`, cast with "
+            "`.astype`, look up with `einjit.take`, or name the argument in `static=`"
+        )
     return DTypeError(f"{start} {name or 'NumPy'} cannot convert it to a plain array; {way}")
 
 
