@@ -35,11 +35,11 @@ def lines(text):
 
 FUNCTIONS = lines("""
 np.clip(x, -0.5, p), x.clip(max=0), np.clip(n, -2.5, 3), np.clip(n.astype("u1"), -1, 300), np.clip(x, None, None)
-np.round(x, 2), np.around(n, -1), x.round(), np.round(n), np.round(z, 1), np.round(100 * x, -1)
+np.round(x, 2), np.around(n, -1), x.round(), np.round(n), np.round(z, 1), np.round(100 * x, -1), m.round()
 np.nan_to_num(g), np.nan_to_num(np.where(m, x, -np.inf), neginf=-7), np.nan_to_num(g * z, nan=2), np.nan_to_num(n)
 np.isclose(x, x + 1e-3 * m), np.isclose(g, g, equal_nan=True), np.isclose(n, 3, atol=1), np.allclose(x, w)
 np.array_equal(x, x + 0), np.array_equal(g, g), np.array_equal(g, g, equal_nan=True), np.array_equal(x, v)
-np.angle(z), np.angle(x, deg=True), np.sinc(n / 4), np.sinc(x), np.real(z), np.imag(z), x.imag, z.conj(), x.conjugate()
+np.angle(z), np.angle(x, deg=True), np.angle(m), np.sinc(n / 4), np.sinc(x), np.real(z), np.imag(z), x.imag, z.conj(), x.conjugate()
 np.isposinf(np.where(m, x, np.inf)), np.isneginf(n), np.isreal(z * m), np.iscomplex(x), np.ldexp(x, n)
 np.select([x > 1, x < 0], [p, 2], -1), np.select([m], [n], 0.5), np.where(n, x, 0), np.where(m, 1, 0.5), np.piecewise(x, [x < 0, m], [np.exp, 2, lambda a: -a])
 divmod(n, 4), divmod(7, p), n // -4, n % 3, 1 << abs(n), n >> 1, ~n & 6 | 1 ^ n, ~n.astype("u1"), m & True, m ^ (n > 0)
@@ -54,7 +54,7 @@ np.nansum(g, 0), np.nanprod(g, 1), np.nanmean(g, 0), np.nanvar(g, 0), np.nanstd(
 np.nanmax(g, 0), np.nanmin(g), np.nanargmax(g, 0), np.nanargmin(g), np.nancumsum(g, 1), np.nancumprod(g), np.nanmax(g * np.nan, 1)
 np.argmax(g), n.argmin(1, keepdims=True), np.cumsum(m), n.cumprod(1, "f8"), np.cumsum(x[0, 0])
 np.cumulative_sum(x, axis=1, include_initial=True), np.cumulative_prod(k, include_initial=True)
-np.add.reduce(x), np.maximum.reduce(x, None), np.logaddexp.reduce(x, 1), np.logical_xor.reduce(m), np.bitwise_or.reduce(m, 1)
+np.add.reduce(x), np.maximum.reduce(x, None), np.logaddexp.reduce(x, 1), np.logaddexp.reduce(n.astype("i2")), np.logical_xor.reduce(m), np.bitwise_or.reduce(m, 1)
 np.subtract.reduce(x, 1), np.hypot.reduce(x, (0, 1)), np.bitwise_xor.reduce(n, keepdims=True), np.fmax.reduce(g, initial=0)
 np.subtract.accumulate(x, 1), np.logical_and.accumulate(m, 1), np.divide.accumulate(k + 5), np.minimum.accumulate(n)
 np.dot(x, v), x.dot(w.T), np.dot(t, x), np.dot(2, x), np.inner(t, x.T), np.outer(x, v), np.vdot(z, z + 1), np.tensordot(t, x, 1)
@@ -92,7 +92,7 @@ np.trapezoid(x), np.trapezoid(x, v), np.trapezoid(x, w, axis=0), np.trapezoid(n,
 np.cov(x), np.cov(v, x[0], bias=True), np.cov(z, rowvar=False), np.cov(x, aweights=p[0], fweights=[1, 2, 1, 1, 3, 1]), np.cov(v), np.corrcoef(x), np.corrcoef(v, w[0])
 np.apply_along_axis(lambda row, by: np.outer(row, row) * by, 1, t, 2), np.apply_along_axis(np.sum, 0, x)
 x[np.triu_indices_from(x, 1)], x[np.tril_indices_from(x)], x[np.diag_indices_from(x[:, :4])], x.astype("f4").view("i4") >> 31, x.to_device("cpu")
-v * np.size(x) * np.size(t, 1) * np.ndim(t) * np.shape(x)[0] * x.itemsize * n.nbytes, v * np.iscomplexobj(z) * np.isrealobj(x) * np.can_cast(n.dtype, "f4")
+v + np.size(x) + np.size(t, 1) * np.ndim(t) + np.shape(x)[0] * x.itemsize + n.nbytes, v * np.iscomplexobj(z) * np.isrealobj(x) * np.can_cast(n.dtype, "f4")
 v.astype(np.result_type(n, x, 1.0)), v.astype(np.common_type(z))
 x[np.array([True, False, True, True])], t[:, [True, False, True], 1:], x[np.eye(4, 6) > 0], x[True], x[range(2), [1, 2]], x[[]], x[::-2, 4:0:-3]
 x[m].sum(), np.mean(x[m] ** 2), x[m[:, 1]].mean(axis=0), (x[x > 0] * w[x > 0]).sum(), n[m].any(), x[:, v > 0].std(1), np.exp(x[m]).prod()

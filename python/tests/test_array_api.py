@@ -68,7 +68,6 @@ def test_the_standards_elementwise_functions(name):
     given, count, taken = arrays("float64"), len(inspect.signature(FUNCTIONS[name]).parameters), []
     given |= {
         "q": abs(given["n"])[::-1],
-        "n": given["n"] if "shift" not in name else abs(given["n"]),
         "o": given["m"][::-1],
         "u": given["z"][::-1],
     }
@@ -76,7 +75,7 @@ def test_the_standards_elementwise_functions(name):
         try:
             FUNCTIONS[name](*(strict.asarray(given[each]) for each in operands[:count]))
             taken.append(operands[:count])
-        except TypeError:
+        except (TypeError, ValueError):
             pass
     assert taken
     assert_same(*traced_and_strict(lambda xp, a: [getattr(xp, name)(*map(a.get, each)) for each in taken], given))

@@ -74,8 +74,11 @@ SAMPLES["float64"] = SAMPLES["float32"]
 def test_a_ufunc_on_each_type(key):
     ufunc, cases = plain(key), []
     samples = [np.array(values, dtype) for dtype, values in SAMPLES.items()]
+    if key == "reciprocal":
+        # For an integer 0, NumPy gives what the processor happens to make of infinity.
+        samples = [x if x.dtype.kind == "f" else x[1:] for x in samples]
     pairs = [(x[:, None], y) for x, y in [*zip(samples, samples, strict=True), *itertools.pairwise(samples)]]
-    pairs += [(samples[1], 2), (samples[3], 0.5), (3, samples[3])]
+    pairs += [(samples[1], 2), (samples[3], 1.5), (3, samples[3])]
     for operands in pairs if ufunc.nin == 2 else [(x,) for x in samples]:
         try:
             cases.append((operands, ufunc(*operands)))

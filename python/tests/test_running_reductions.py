@@ -83,5 +83,5 @@ def test_sigmoid_and_its_gradient_are_accurate_in_both_tails(dtype):
 def test_sigmoid_of_other_types():
     assert_allclose(einjit.sigmoid(np.arange(3, dtype=np.uint32)), special.expit(np.arange(3)), strict=True)
     assert np.isnan(einjit.jit(special.expit)(np.float64("nan")))
-    with pytest.raises(einjit.DTypeError, match="real numbers"):
+    with pytest.raises(einjit.DTypeError, match="takes real"):
         einjit.sigmoid(1j)

@@ -146,7 +146,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
             x = concatenate([each for part in parts for each in part], axis)
         elif mode in _STATISTICS:
             fill = ops.reduce(_STATISTICS[mode], x, axis, keepdims=True)
-            fill = ops.cast(fill if ops.is_inexact(x) else np.round(fill), ops.dtype_of(x))
+            fill = ops.cast(np.round(fill) if "int" in ops.dtype_of(x) else fill, ops.dtype_of(x))
             x = _between(x, axis, before, fill, after, fill)
         else:
             raise FormError(f"with mode={mode!r}; join the margins with `np.concatenate`")

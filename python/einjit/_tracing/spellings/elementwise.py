@@ -75,7 +75,7 @@ def conj(x: Any) -> Any:
 @spells("logaddexp2")
 def logaddexp2(x: Any, y: Any) -> Any:
     gap = ops.where(x == y, 0, -abs(x - y))
-    return ops.where(x == y, (x + y) / 2, np.maximum(x, y)) + np.log1p(np.exp2(gap)) / math.log(2)
+    return ops.where(x == y, x / 2 + y / 2, np.maximum(x, y)) + np.log1p(np.exp2(gap)) / math.log(2)
 
 
 @spells("modf")
@@ -95,7 +95,7 @@ def ldexp(x: Any, exponent: Any) -> Any:
 
 @spells("angle")
 def angle(z: Any, deg: bool = False) -> Any:
-    radians = np.arctan2(ops.imag(z), ops.real(z))
+    radians = np.arctan2(ops.imag(z) if ops.is_complex(z) else 0, ops.real(z))
     return np.degrees(radians) if deg else radians
 
 
@@ -109,10 +109,12 @@ def sinc(x: Any) -> Any:
 @spells("round", "around")
 def round_to(a: Any, decimals: int = 0) -> Any:
     x, decimals = ops.lift(a), read_integer(decimals, "decimals")
-    if not ops.is_inexact(x) and decimals >= 0:
+    if "int" in ops.dtype_of(x) and decimals >= 0:
         return x
+    if not decimals:
+        return np.rint(x)
     scale = 10.0 ** abs(decimals)
-    rounded = np.rint(x) if not decimals else np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
+    rounded = np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
     return ops.cast(rounded, ops.dtype_of(x))
 
 

@@ -21,7 +21,8 @@ spell_all(__name__, {f"special.{name}": partial(ops.elementwise, own) for name, 
 def ndtr(x: Any) -> Any:
     x = ops.inexact(x)
     # In the lower tail, rounding the argument to float32 would cost many digits.
-    return ops.cast(ops.elementwise("erfc", ops.cast(x, "float64") * -math.sqrt(0.5)) / 2, ops.dtype_of(x))
+    wide = x if ops.is_complex(x) else ops.cast(x, "float64")
+    return ops.cast(ops.elementwise("erfc", wide * -math.sqrt(0.5)) / 2, ops.dtype_of(x))
 
 
 @spells("special.xlog1py")
@@ -44,20 +45,3 @@ def rel_entr(x: Any, y: Any) -> Any:
     inside = x * ops.where((ratio > 0.5) & (ratio < 2), np.log1p((x - y) / y), far)
     outside = ops.where((x == 0) & (y >= 0), ops.full_like(inside, 0), math.inf)
     return ops.where((x > 0) & (y > 0) | (x != x) | (y != y), inside, outside)
-
-
-@spells("special.betaln")
-def betaln(a: Any, b: Any) -> Any:
-    dtype = ops.dtype_of(ops.inexact(ops.lift(a) + b))
-    a, b = ops.cast(a, "float64"), ops.cast(b, "float64")
-    small, large = np.minimum(a, b), np.maximum(a, b)
-    lgamma = partial(ops.elementwise, "lgamma")
-
-    def correction(x: Any) -> Any:
-        return (1 / 12 - (1 / 360 - 1 / (1260 * x * x)) / (x * x)) / x
-
-    # Stirling's series for the difference of two large logarithms, which would cancel.
-    series = small - (large - 0.5) * np.log1p(small / large) - small * np.log(large + small)
-    series += correction(large) - correction(large + small)
-    is_large = (large + np.minimum(small, 0) > 100) & (large < math.inf)
-    return ops.cast(lgamma(small) + ops.where(is_large, series, lgamma(large) - lgamma(large + small)), dtype)

@@ -57,6 +57,13 @@ def _outer(ufunc: Any, record: _Record, x: Any, y: Any, /, **options: Any) -> An
     return _call(ufunc, record, ops.expand_dims(x, range(-y.ndim, 0)), y, **options)
 
 
+def _operand(ufunc: Any, array: Any, dtype: Any) -> Any:
+    """That of `reduce` or `accumulate`. The builder would make every integer a float64 for `logaddexp`."""
+    x = ops.cast_to(array, dtype)
+    is_narrow = ufunc is np.logaddexp and x._kind <= Kind.NUMPY and not ops.is_inexact(x)
+    return ops.cast_to(x, np.promote_types(ops.dtype_of(x), np.float16)) if is_narrow else x
+
+
 def _reduce(
     ufunc: Any,
     record: _Record,
@@ -68,7 +75,7 @@ def _reduce(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    x = ops.cast_to(array, dtype)
+    x = _operand(ufunc, array, dtype)
     name = _ON_BOOL.get(ufunc.__name__, ufunc.__name__) if ops.dtype_of(x) == "bool" else ufunc.__name__
     if name in folds.NAMES:
         return folds.fold(name, x, axis, dtype, keepdims, initial, where)
@@ -88,7 +95,7 @@ def _reduce(
 
 
 def _accumulate(ufunc: Any, record: _Record, array: Any, /, axis: int | None = 0, dtype: Any = None) -> Any:
-    x, name = ops.cast_to(array, dtype), ufunc.__name__
+    x, name = _operand(ufunc, array, dtype), ufunc.__name__
     if x.ndim == 0 or (axis is None and x.ndim > 1):
         raise InputError(f"`accumulate` goes along one axis, but the array has {x.ndim}")
     if name in _RUNNING:
