@@ -37,7 +37,7 @@ pub(super) fn binary(graph: &mut Graph, op: BinaryOp, x: &View, y: &View) -> Low
         BinaryOp::ChainMultiply => (Binary::Multiply, true),
         BinaryOp::ChainDivide => (Binary::Divide, true),
         BinaryOp::BitwiseXor if x.dtype == DType::Bool => {
-            return Ok(graph.map(&[x, y], |b, x| {
+            return Ok(map_keeping_lanes(graph, &[x, y], |b, x| {
                 let not_y = b.replace(x[1], 0.0, x[0]);
                 b.select(x[0], not_y, x[1])
             }));
@@ -53,7 +53,7 @@ pub(super) fn binary(graph: &mut Graph, op: BinaryOp, x: &View, y: &View) -> Low
         BinaryOp::Power => return Ok(graph.map(&[x, y], |b, x| super::power::power(b, x[0], x[1]))),
         _ => return Err(unsupported(op)),
     };
-    Ok(graph.map(&[x, y], |b, x| {
+    Ok(map_keeping_lanes(graph, &[x, y], |b, x| {
         let value = b.binary(plain, x[0], x[1]);
         if !keeps_zero {
             return value;
@@ -85,6 +85,21 @@ pub(super) fn predicate(graph: &mut Graph, inputs: &[&View], f: impl FnOnce(&mut
     View { dtype: DType::Bool, ..stored }
 }
 
+/// An elementwise function. Logic on truth values that are stored as floats gives one that is stored so too.
+fn map_keeping_lanes(graph: &mut Graph, inputs: &[&View], f: impl FnOnce(&mut BodyBuilder, &[Id]) -> Id) -> View {
+    let mut stored = inputs.iter().map(|input| graph.buffer(input.buffer).dtype);
+    match stored.find(|dtype| dtype.is_float()).filter(|_| inputs.iter().all(|input| input.dtype == DType::Bool)) {
+        Some(float) => {
+            let as_float = |b: &mut BodyBuilder, x: &[Id]| {
+                let holds = f(b, x);
+                b.cast(holds, float)
+            };
+            View { dtype: DType::Bool, ..graph.map(inputs, as_float) }
+        }
+        None => graph.map(inputs, f),
+    }
+}
+
 pub(super) fn select(graph: &mut Graph, condition: &View, x: &View, y: &View) -> View {
     // A mask that is read several times is converted once, since other types would keep the choice out of the lanes.
     let (working, points) = (x.dtype.real().working(), super::semiring::size(&common_shape(&[condition, x, y])));
@@ -93,8 +108,7 @@ pub(super) fn select(graph: &mut Graph, condition: &View, x: &View, y: &View) ->
         .then(|| View { dtype: DType::Bool, ..graph.map(&[condition], |b, x| b.cast(x[0], working)) });
     let condition = converted.as_ref().unwrap_or(condition);
     let shape = [&condition.shape[..], if x.dtype.is_complex() { &[1] } else { &[] }].concat();
-    graph
-        .map(&[&condition.spread(&shape, 0..), &x.pairs(), &y.pairs()], |b, x| b.select(x[0], x[1], x[2]))
+    map_keeping_lanes(graph, &[&condition.spread(&shape, 0..), &x.pairs(), &y.pairs()], |b, x| b.select(x[0], x[1], x[2]))
         .unpaired(x.dtype)
 }
 

@@ -44,6 +44,7 @@ impl Body<'_> {
             let blocks = self.blocks(
                 shape[dimension],
                 row_major(&shape)[dimension] as usize * self.graph.buffer(carry).dtype.size(),
+                self.graph.buffer(carry).bytes(),
             )?;
             Some((
                 Batch { blocks, length: shape[dimension] / blocks, ties: Vec::new() },
@@ -72,8 +73,8 @@ impl Body<'_> {
         Some(Batch { ties, ..batch })
     }
 
-    /// How many even blocks to cut an axis into, if any. One point along it has so many `bytes` of the carry.
-    fn blocks(&self, extent: usize, bytes: usize) -> Option<usize> {
+    /// How many even blocks to cut an axis into, if any. Its points are `bytes` apart in a carry of `carry_bytes`.
+    fn blocks(&self, extent: usize, bytes: usize, carry_bytes: usize) -> Option<usize> {
         let (sources, wanted) = (self.sources(), &self.target.recurrences);
         let in_steps =
             self.graph.kernels.iter().filter(|kernel| sources[kernel.result().buffer.index()] != Source::Fixed);
@@ -86,7 +87,10 @@ impl Body<'_> {
         let is_cached = in_steps.map(shared).fold(0.0, f64::max) <= wanted.chunk_bytes as f64 / 2.0;
         let shortest = wanted.block_rows[usize::from(!is_cached)]
             .max(self.target.blocking.least_run_bytes.div_ceil(4 * bytes.max(1)));
-        let most = ((cycles / wanted.block_cycles[0]) as usize).min(extent / shortest).min(wanted.most_blocks);
+        // More blocks than threads need pay off if they let a carry and the next one stay in cache.
+        let for_cache = if is_cached && wanted.most_blocks > 1 { 2 * (carry_bytes / wanted.chunk_bytes) } else { 0 };
+        let most = ((cycles / wanted.block_cycles[0]) as usize).min(extent / shortest);
+        let most = most.min(wanted.most_blocks.max(for_cache));
         let blocks = (2..=most).rfind(|&blocks| extent.is_multiple_of(blocks))?;
         // A few long blocks would leave threads idle that could have shared each step.
         (2 * blocks > wanted.most_blocks || cycles / blocks as f64 <= wanted.block_cycles[1]).then_some(blocks)
