@@ -98,7 +98,7 @@ def test_a_convolutions_gradient_stores_no_windows():
     x, w = normal(16, 4096), normal(16, 16, 25)
     loss = 'sum(tanh(einsum("ctk,ock->ot", sliding_window_view(x, 25, 1), w)))'
     compiled = einjit.compile(program(loss, x=x, w=w).value_and_grad(["x", "w"]), [x, w], threads=1, fallback=False)
-    assert compiled.report.peak_bytes < sliding_window_view(x, 25, 1).nbytes / 3
+    assert compiled.report["peak_bytes"] < sliding_window_view(x, 25, 1).nbytes / 3
 
 
 def test_large_concatenations_fuse_into_their_readers():
@@ -106,7 +106,7 @@ def test_large_concatenations_fuse_into_their_readers():
     rolls = [(1, 0), (-1, 0), (1, 1), (-7, 1)]
     stencil = " + ".join(f"roll(x, {shift}, {axis})" for shift, axis in rolls)
     assert_identical(run(stencil, x=x), sum(np.roll(x, *roll) for roll in rolls))
-    assert einjit.compile(program(stencil, x=x), [x], fallback=False).report.peak_bytes < x.nbytes / 10
+    assert einjit.compile(program(stencil, x=x), [x], fallback=False).report["peak_bytes"] < x.nbytes / 10
     padded = np.pad(np.exp(x), [(2, 3), (0, 0)], constant_values=4)
     for axis in 0, 1:
         assert_allclose(run(f"sum(sqrt(pad(exp(x), 2, 3, 0, 4)), {axis})", x=x), np.sqrt(padded).sum(axis), rtol=1e-13)
@@ -125,3 +125,11 @@ def test_circular_functions_are_within_two_ulp_at_every_size(name, dtype):
     assert np.max(abs(run(f"{name}(x)", x=x) - want) / np.spacing(abs(want).astype(dtype))) <= 2
     special = np.array([0.0, -0.0, np.inf, -np.inf, np.nan], dtype)
     assert_identical(run(f"{name}(x)", x=special), getattr(np, name)(special))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_truth_values_are_combined_and_counted(dtype):
+    x = normal(70, 37).astype(dtype)
+    inside = "bitwise_xor(x > -1, x > 1)"
+    assert_identical(run(inside, x=x), (x > -1) ^ (x > 1))
+    assert_identical(run(f"sum({inside}, 0)", x=x), ((x > -1) ^ (x > 1)).sum(0))

@@ -94,6 +94,9 @@ fn more_precision_is_accepted() {
             };
             return apply(op, &[cast(x, from)?]);
         }
+        if *op == Op::Composite(einjit::Composite::NextAfter) {
+            return apply(op, &operands.iter().map(|x| cast(x, dtype)).collect::<Result<Vec<_>>>()?);
+        }
         let widen = |x: &Tensor| match x.dtype() {
             dtype if dtype.is_complex() => cast(x, DType::C128),
             dtype if dtype.is_float() => cast(x, DType::F64),

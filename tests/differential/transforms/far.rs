@@ -33,13 +33,19 @@ fn circuit(program: &BackendProgram, dtype: DType, has_signs: bool, has_zeros: b
                 return if has_signs { Ok(constant) } else { builder.abs(constant) };
             }
             Op::Cast(_) if is_real => Op::Cast(dtype),
-            Op::Bitcast(to) if to.is_complex() => Op::Bitcast(if dtype == DType::F32 { DType::C64 } else { DType::C128 }),
+            Op::Bitcast(to) if to.is_complex() => {
+                Op::Bitcast(if dtype == DType::F32 { DType::C64 } else { DType::C128 })
+            }
             Op::Bitcast(_) if builder.ty(x[0]).dtype.is_complex() => {
                 let parts = builder.bitcast(x[0], builder.ty(x[0]).dtype.real())?;
                 let parts = builder.cast(parts, dtype)?;
                 return if has_signs { Ok(parts) } else { builder.abs(parts) };
             }
-            Op::Bitcast(_) => return builder.abs(x[0]).and_then(|size| builder.cast(size, if is_real { dtype } else { instruction.ty.dtype })),
+            Op::Bitcast(_) => {
+                return builder
+                    .abs(x[0])
+                    .and_then(|size| builder.cast(size, if is_real { dtype } else { instruction.ty.dtype }));
+            }
             op if !is_real => op,
             Op::Einsum { subscripts, path, .. } => Op::Einsum { subscripts, path, semiring: Semiring::Sum },
             Op::Reduce { op: ReduceOp::LogSumExp, axes, keepdims } => Op::Reduce { op: ReduceOp::Sum, axes, keepdims },
@@ -63,9 +69,14 @@ fn circuit(program: &BackendProgram, dtype: DType, has_signs: bool, has_zeros: b
             Op::Unary(_) | Op::Composite(_) | Op::Softmax { .. } => return builder.multiply(x[0], x[0]),
             Op::Binary(BinaryOp::Subtract) if !has_signs => Op::Binary(BinaryOp::Add),
             Op::Binary(BinaryOp::Divide | BinaryOp::ChainDivide) if !has_zeros => Op::Binary(BinaryOp::Divide),
-            Op::Binary(BinaryOp::Divide | BinaryOp::ChainDivide | BinaryOp::ChainMultiply | BinaryOp::FloorDivide | BinaryOp::Remainder | BinaryOp::Fmod) => {
-                Op::Binary(BinaryOp::Multiply)
-            }
+            Op::Binary(
+                BinaryOp::Divide
+                | BinaryOp::ChainDivide
+                | BinaryOp::ChainMultiply
+                | BinaryOp::FloorDivide
+                | BinaryOp::Remainder
+                | BinaryOp::Fmod,
+            ) => Op::Binary(BinaryOp::Multiply),
             op => op,
         };
         builder.push(op, x)

@@ -72,9 +72,12 @@ impl Recipe {
         let turns = self.scale_add(t, size, FRAC_2_PI, magic);
         let n = self.with(t, Subtract, turns, rounder);
         let exact = self.scale_add(t, n, -fit.half_pi[0], size);
-        let r = self.scale_add(t, n, -fit.half_pi[1], exact);
+        let second = self.with(t, Multiply, n, fit.half_pi[1]);
+        let r = self.apply(t, Subtract, exact, second);
         let moved = self.apply(t, Subtract, exact, r);
-        let low = fit.half_pi[1..].iter().fold(moved, |low, part| self.scale_add(t, n, -part, low));
+        let lost = self.apply(t, Subtract, moved, second);
+        let rest = fit.half_pi[1..].iter().fold(second, |rest, part| self.scale_add(t, n, -part, rest));
+        let low = self.apply(t, Add, lost, rest);
 
         let square = self.apply(t, Multiply, r, r);
         let (cube, tail) = (self.apply(t, Multiply, square, r), self.polynomial(t, square, fit.sine));

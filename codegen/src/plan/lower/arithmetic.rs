@@ -108,8 +108,10 @@ pub(super) fn select(graph: &mut Graph, condition: &View, x: &View, y: &View) ->
         .then(|| View { dtype: DType::Bool, ..graph.map(&[condition], |b, x| b.cast(x[0], working)) });
     let condition = converted.as_ref().unwrap_or(condition);
     let shape = [&condition.shape[..], if x.dtype.is_complex() { &[1] } else { &[] }].concat();
-    map_keeping_lanes(graph, &[&condition.spread(&shape, 0..), &x.pairs(), &y.pairs()], |b, x| b.select(x[0], x[1], x[2]))
-        .unpaired(x.dtype)
+    map_keeping_lanes(graph, &[&condition.spread(&shape, 0..), &x.pairs(), &y.pairs()], |b, x| {
+        b.select(x[0], x[1], x[2])
+    })
+    .unpaired(x.dtype)
 }
 
 /// `axes` stay in the result, with extent 1.
@@ -122,6 +124,15 @@ pub(super) fn reduce(graph: &mut Graph, op: ReduceOp, axes: &[usize], x: &View) 
         _ => return Err(unsupported(op)),
     };
     Ok(fold(graph, combine, axes, &x.pairs()).unpaired(x.dtype))
+}
+
+/// Counts truth values in the floats that they are stored as, and so in vector lanes, where that is exact.
+pub(super) fn count(graph: &mut Graph, op: ReduceOp, axes: &[usize], x: &View, dtype: DType) -> Option<View> {
+    let (stored, terms) =
+        (graph.buffer(x.buffer).dtype, axes.iter().map(|&axis| x.shape[axis] as f64).product::<f64>());
+    let is_exact = stored == DType::F64 || (stored == DType::F32 && terms <= f64::from(1 << f32::MANTISSA_DIGITS));
+    (op == ReduceOp::Sum && x.dtype == DType::Bool && dtype == DType::I64 && is_exact)
+        .then(|| fold(graph, Combine::Sum, axes, &View { dtype: stored, ..x.clone() }))
 }
 
 pub(super) fn fold(graph: &mut Graph, combine: Combine, axes: &[usize], x: &View) -> View {

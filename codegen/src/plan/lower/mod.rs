@@ -163,7 +163,10 @@ impl Lowering<'_> {
             Op::Cast(_) => x[0].clone(),
             Op::Bitcast(_) => arithmetic::bitcast(graph, x[0], dtype),
             Op::Reduce { op, ref axes, keepdims } => {
-                let result = arithmetic::reduce(graph, op, axes, x[0])?;
+                let truths =
+                    self.uncast.get(&operands[0]).filter(|uncast| uncast.casts.len() == 1 && !dtype.is_inexact());
+                let count = truths.and_then(|uncast| arithmetic::count(graph, op, axes, &uncast.view, dtype));
+                let result = count.map_or_else(|| arithmetic::reduce(graph, op, axes, x[0]), Ok)?;
                 if keepdims { result } else { result.without(axes) }
             }
             Op::Softmax { ref axes } => arithmetic::softmax(graph, axes, x[0]),

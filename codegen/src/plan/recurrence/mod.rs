@@ -147,7 +147,7 @@ impl Recurrence {
         let batch =
             (may_spend && request.repeated.flag().is_none()).then(|| body.cut_batch()).flatten().unwrap_or_default();
         if may_spend {
-            body.pack_fixed_factors();
+            body.pack_operands();
         }
         let mut phases = body.phases();
         let longest = body.longest_chunk(&phases);

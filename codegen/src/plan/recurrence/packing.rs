@@ -1,4 +1,5 @@
-//! Copies the fixed factors of a step's products, once, into the layout in which every step reads them fastest.
+//! Copies what steps read into the layout in which they read it fastest: the fixed factors of products once, and rows
+//! that lie across memory a chunk at a time.
 
 use std::cmp::Reverse;
 
@@ -17,7 +18,7 @@ const MOST_CHUNKS: usize = 4;
 const FEWEST_RESULTS: usize = 4;
 
 impl Body<'_> {
-    pub fn pack_fixed_factors(&mut self) {
+    pub fn pack_operands(&mut self) {
         let (sources, phases, mut copies) = (self.sources(), self.phases(), FxHashMap::default());
         let most_bytes = (MOST_CHUNKS * self.target.recurrences.chunk_bytes) as f64;
         for mut kernel in std::mem::take(&mut self.graph.kernels) {
@@ -26,7 +27,9 @@ impl Body<'_> {
                 let (read, dtype) = (kernel.operands[operand].clone(), kernel.dtype_of(operand));
                 let is_fixed = sources[read.buffer.index()] == Source::Fixed;
                 let fits = kernel.footprint(&read) * dtype.size() as f64 <= most_bytes;
-                let Some(order) = best_order(&kernel, &read).filter(|_| is_fixed && fits) else { continue };
+                let order =
+                    if is_fixed { best_order(&kernel, &read) } else { self.order_of_crossing_row(&kernel, &read) };
+                let Some(order) = order.filter(|_| fits) else { continue };
                 let extents: Shape = order.iter().map(|&axis| kernel.axes[axis].extent).collect();
                 let source = Access { strides: order.iter().map(|&axis| read.strides[axis]).collect(), ..read };
                 let packed = *copies.entry((source.clone(), extents.clone())).or_insert_with(|| {
@@ -54,6 +57,15 @@ impl Body<'_> {
             }
             self.graph.kernels.push(kernel);
         }
+    }
+
+    /// The axes of a row whose elements lie further from each other than from those of the next row.
+    fn order_of_crossing_row(&self, kernel: &Kernel, read: &Access) -> Option<Vec<usize>> {
+        let Storage::Input(position) = *self.storage(read.buffer) else { return None };
+        let own: Vec<usize> = (0..kernel.axes.len()).filter(|&axis| read.strides[axis] != 0).collect();
+        let (nearest, per_step) =
+            (own.iter().map(|&axis| read.strides[axis].abs()).min()?, self.request.operands[position].1);
+        ((1..nearest).contains(&per_step.abs()) && read.gather.is_none()).then_some(own)
     }
 }
 

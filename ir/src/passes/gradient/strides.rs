@@ -23,17 +23,14 @@ pub(super) fn spread(w: &mut Rewriter, g: Value, axis: usize, step: i64, extent:
 /// convolution, and the windows' own cotangent is never stored.
 pub(super) fn overlap(w: &mut Rewriter, g: Value, axis: usize) -> Result<Value> {
     let (shape, product) = (w.shape(g), w.builder.instruction(g).clone());
-    let (mut factors, mut output) = match &product.op {
-        Op::Einsum { subscripts, semiring: Semiring::Sum, .. }
-            if is_plain(w, subscripts, &product.operands, &shape) =>
-        {
-            (labelled(&product.operands, subscripts), subscripts.output.clone())
-        }
-        _ => {
-            let none = Subscripts { inputs: Default::default(), output: Term::new() };
-            let term: Term = none.fresh_labels().take(shape.len()).collect();
-            (vec![Labelled { value: g, term: term.clone() }], term)
-        }
+    let (mut factors, mut output) = if let Op::Einsum { subscripts, semiring: Semiring::Sum, .. } = &product.op
+        && is_plain(w, subscripts, &product.operands, &shape)
+    {
+        (labelled(&product.operands, subscripts), subscripts.output.clone())
+    } else {
+        let none = Subscripts { inputs: Default::default(), output: Term::new() };
+        let term: Term = none.fresh_labels().take(shape.len()).collect();
+        (vec![Labelled { value: g, term: term.clone() }], term)
     };
     // An entry is at the sum of two positions. Summing over the shorter range adds the fewest zeros.
     let last = shape.len() - 1;

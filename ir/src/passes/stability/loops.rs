@@ -41,10 +41,14 @@ impl Layout {
     fn pack(self, w: &mut Rewriter, form: &Form, arrays: &mut Vec<Value>) -> Result<()> {
         let (dtype, shape) = (w.dtype(form.plain), w.shape(form.plain));
         let (scaled, scales) = match self {
-            Self::Plain => return Ok(arrays.push(form.plain)),
+            Self::Plain => {
+                arrays.push(form.plain);
+                return Ok(());
+            }
             Self::Logarithm => {
                 let log = form.logarithm(w, true)?;
-                return Ok(arrays.push(w.cast(log, DType::F64)?));
+                arrays.push(w.cast(log, DType::F64)?);
+                return Ok(());
             }
             Self::ByEntry => (form.entries(w)?, shape.clone()),
             Self::ByFibre => (form.fibres(w)?, fibres(&shape)),
