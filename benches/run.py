@@ -93,6 +93,14 @@ def gpu_name() -> str | None:
     return torch.cuda.get_device_name() if torch.cuda.is_available() else None
 
 
+def version_of(module: str) -> str:
+    try:
+        return importlib.metadata.version(module)
+    except importlib.metadata.PackageNotFoundError:
+        # The bundle of `scripts/gpu-check` has einjit as a bare folder.
+        return str(importlib.import_module(module).__version__)
+
+
 def speedup(measurements: dict[str, Measurement]) -> float | None:
     """einjit's speed over that of the fastest peer."""
     times = {name: each.seconds for name, each in measurements.items() if each.seconds}
@@ -130,7 +138,7 @@ def main() -> int:
     for name in sorted(set(arguments.engines) - set(names)):
         print(f"skipping {name}: {engines.TIMED[name].module} is not installed", file=sys.stderr)
     failed = "einjit" in arguments.engines and "einjit" not in names
-    versions = {engines.TIMED[name].module: importlib.metadata.version(engines.TIMED[name].module) for name in names}
+    versions = {engines.TIMED[name].module: version_of(engines.TIMED[name].module) for name in names}
     cases: list[dict[str, Any]] = []
     record = {"processor": arguments.processor, "threads": threads, "versions": versions, "cases": cases}
     print(f"{record['processor']}, threads: {threads};", ", ".join(map(" ".join, versions.items())))
