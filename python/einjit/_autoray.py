@@ -1,15 +1,14 @@
 """`array` and `log10`, which only cotengra and quimb ask of a backend, through autoray."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from . import _native
-from ._arrays import as_array, dtype_name, overrides_numpy
+from ._arrays import as_array, overrides_numpy
 from ._frameworks import adapter_for
-from ._tracing.functions import cast, log
 from ._tracing.jit import jit
+from ._tracing.operations import elementwise
 
 
 def array(x: Any) -> Any:
@@ -22,14 +21,10 @@ def array(x: Any) -> Any:
 
 
 def log10(x: Any) -> Any:
-    """The logarithm to base 10. It is a multiple of `log(x)`, so it can be inexact at powers of ten."""
+    """The logarithm to base 10."""
     return _log10(x)
 
 
 @jit
 def _log10(x: Any) -> Any:
-    natural = log(x)
-    name = dtype_name(natural.dtype)
-    if name in ("float16", "bfloat16"):
-        return cast(log(cast(x, "float32")) * math.log10(math.e), name)
-    return natural * math.log10(math.e)
+    return elementwise("log10", x)

@@ -73,7 +73,7 @@ template <int fraction_bits> static void multiply_halves(float *upper, float *lo
 
 #define UNARY(name) extern "C" double name(double); extern "C" float name##f(float);
 #define BINARY(name) extern "C" double name(double, double); extern "C" float name##f(float, float);
-UNARY(fabs) UNARY(sqrt) UNARY(exp) UNARY(log) UNARY(tanh) UNARY(sin) UNARY(cos) UNARY(tan) BINARY(fmax) BINARY(fmin)
+UNARY(fabs) UNARY(sqrt) UNARY(exp) UNARY(log) UNARY(tanh) UNARY(sin) UNARY(cos) UNARY(tan) BINARY(fmax) BINARY(fmin) BINARY(fmod)
 extern "C" double fma(double, double, double);
 extern "C" float fmaf(float, float, float);
 

@@ -6,6 +6,9 @@ use super::phases::Source;
 use crate::kernel::{BufferId, Kernel, Role, Storage, row_major};
 use crate::plan::locate::locate;
 
+/// This bounds the search for a count that divides the batch.
+const MOST_BLOCKS_FOR_CACHE: usize = 4_096;
+
 /// How the steps are cut.
 pub(super) struct Batch {
     pub blocks: usize,
@@ -90,7 +93,7 @@ impl Body<'_> {
         // More blocks than threads need pay off if they let a carry and the next one stay in cache.
         let for_cache = if is_cached && wanted.most_blocks > 1 { 2 * (carry_bytes / wanted.chunk_bytes) } else { 0 };
         let most = ((cycles / wanted.block_cycles[0]) as usize).min(extent / shortest);
-        let most = most.min(wanted.most_blocks.max(for_cache));
+        let most = most.min(wanted.most_blocks.max(for_cache.min(MOST_BLOCKS_FOR_CACHE)));
         let blocks = (2..=most).rfind(|&blocks| extent.is_multiple_of(blocks))?;
         // A few long blocks would leave threads idle that could have shared each step.
         (2 * blocks > wanted.most_blocks || cycles / blocks as f64 <= wanted.block_cycles[1]).then_some(blocks)

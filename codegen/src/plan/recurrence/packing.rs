@@ -22,7 +22,9 @@ impl Body<'_> {
         let (sources, phases, mut copies) = (self.sources(), self.phases(), FxHashMap::default());
         let most_bytes = (MOST_CHUNKS * self.target.recurrences.chunk_bytes) as f64;
         for mut kernel in std::mem::take(&mut self.graph.kernels) {
-            let is_in_step = phases[kernel.result().buffer.index()] == Phase::Step;
+            // A nested loop has been planned for the strides that its operands have now.
+            let is_nested = kernel.operands.iter().any(|access| self.graph.is_marker(access.buffer));
+            let is_in_step = phases[kernel.result().buffer.index()] == Phase::Step && !is_nested;
             for operand in (RESULT + 1..kernel.operands.len()).filter(|_| is_in_step) {
                 let (read, dtype) = (kernel.operands[operand].clone(), kernel.dtype_of(operand));
                 let is_fixed = sources[read.buffer.index()] == Source::Fixed;
