@@ -1,5 +1,8 @@
 //! Functions, tuples and loops in text and in the builder: what they mean, and what their mistakes are told.
 
+mod common;
+
+use common::{assert_round_trip, parse};
 use einjit_ir::ErrorKind::{self, Syntax, Type, Value};
 use einjit_ir::{BackendProgram, Builder, DType, Error, Op, ScanOptions, Specialized, TensorType};
 
@@ -15,17 +18,6 @@ output total = sum(logs)
 
 /// Every kind of loop and every operation that came with them. The fuzzer starts from it too.
 const EVERY_LOOP: &str = include_str!("../../fuzz/seeds/text/loops.ein");
-
-fn parse(text: &str) -> BackendProgram {
-    text.parse().unwrap_or_else(|error| panic!("{error}"))
-}
-
-fn assert_round_trip(program: &BackendProgram) {
-    program.verify().unwrap();
-    let text = program.to_string();
-    assert_eq!(&parse(&text), program, "{text}");
-    assert_eq!(parse(&text).to_string(), text);
-}
 
 fn output_types(program: &BackendProgram) -> Vec<String> {
     program.outputs().iter().map(|&output| program.instruction(output).ty.to_string()).collect()

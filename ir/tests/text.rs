@@ -1,18 +1,10 @@
 //! Parsing and printing.
 
+mod common;
+
+use common::{assert_round_trip, parse};
 use einjit_ir::internal::order;
 use einjit_ir::{BackendProgram, Builder, Constant, DType, Literal, Op, Semiring, Stability, Subscripts, TensorType};
-
-fn parse(text: &str) -> BackendProgram {
-    text.parse().unwrap_or_else(|error| panic!("{error}"))
-}
-
-fn assert_round_trip(program: &BackendProgram) {
-    program.verify().unwrap();
-    let text = program.to_string();
-    assert_eq!(&parse(&text), program, "{text}");
-    assert_eq!(parse(&text).to_string(), text);
-}
 
 /// Every operation of the first release, as that printed them. Files like it exist, so it never changes.
 const EVERY_OPERATION: &str = include_str!("fixtures/version_1.ein");

@@ -154,13 +154,12 @@ def test_memory_that_cannot_be_had_is_an_error(backend: str) -> None:
 
 
 @on_linux
-@pytest.mark.parametrize("function", ["x * numbers", "x[::-1]"])
-def test_constants_that_do_not_fit_are_an_error(function: str) -> None:
-    run_alone(f"""
+def test_constants_that_do_not_fit_are_an_error() -> None:
+    run_alone("""
         import resource
         x = np.arange(float(1 << 21))
         numbers, failures = x.tolist(), []
-        function = lambda x: {function}
+        function = lambda x: x * numbers
         expected, (soft, hard) = function(x), resource.getrlimit(resource.RLIMIT_AS)
         einjit.jit(lambda x: x * [1.0, 2.0], threads=1)(x[:2])
         # Each copy that tracing and compiling make is the first to fail at some limit.

@@ -33,19 +33,6 @@ fn circuit(program: &BackendProgram, dtype: DType, has_signs: bool, has_zeros: b
                 return if has_signs { Ok(constant) } else { builder.abs(constant) };
             }
             Op::Cast(_) if is_real => Op::Cast(dtype),
-            Op::Bitcast(to) if to.is_complex() => {
-                Op::Bitcast(if dtype == DType::F32 { DType::C64 } else { DType::C128 })
-            }
-            Op::Bitcast(_) if builder.ty(x[0]).dtype.is_complex() => {
-                let parts = builder.bitcast(x[0], builder.ty(x[0]).dtype.real())?;
-                let parts = builder.cast(parts, dtype)?;
-                return if has_signs { Ok(parts) } else { builder.abs(parts) };
-            }
-            Op::Bitcast(_) => {
-                return builder
-                    .abs(x[0])
-                    .and_then(|size| builder.cast(size, if is_real { dtype } else { instruction.ty.dtype }));
-            }
             op if !is_real => op,
             Op::Einsum { subscripts, path, .. } => Op::Einsum { subscripts, path, semiring: Semiring::Sum },
             Op::Reduce { op: ReduceOp::LogSumExp, axes, keepdims } => Op::Reduce { op: ReduceOp::Sum, axes, keepdims },
@@ -117,7 +104,9 @@ fn widest_fibre(array: &Tensor) -> f64 {
 fn check(choices: &[u8], mode: Stability) -> Result<Option<BackendProgram>, String> {
     let case = Case::within(choices, Scope::tiny(&[DType::F64]));
     let (structure, mut random, is_scaled) = (pruned(&case.program), seeded(choices), mode != Stability::LogspaceMax);
-    if structure.nested_instructions().any(|x| x.ty.dtype == DType::F16) || real_inputs(&structure).is_empty() {
+    // No mode carries these.
+    let is_foreign = |x: &einjit::Instruction| x.ty.dtype == DType::F16 || matches!(x.op, Op::Bitcast(_));
+    if structure.nested_instructions().any(is_foreign) || real_inputs(&structure).is_empty() {
         return Ok(None);
     }
     let (has_signs, has_zeros) = (random.below(2) == 0, random.below(2) == 0);

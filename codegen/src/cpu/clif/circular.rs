@@ -57,20 +57,19 @@ pub(in crate::cpu) fn of_large_lanes(op: Unary, dtype: DType, lanes: usize, gap:
 
 pub(super) fn emit(w: &mut Writer, op: Unary, x: Value) -> Value {
     let (size, fit) = (w.b.ins().fabs(x), Fit::of(DType::F64));
-    let (quadrant, r) = (w.b.declare_var(I64), w.b.declare_var(F64));
-    let (zero, limit) = (w.word(0), w.b.ins().f64const(FRAC_PI_4));
-    w.b.def_var(quadrant, zero);
-    w.b.def_var(r, size);
+    let parts = [I64, F64, F64].map(|ty| w.b.declare_var(ty));
+    let (unreduced, limit) = ([w.word(0), size, w.b.ins().f64const(0.0)], w.b.ins().f64const(FRAC_PI_4));
+    parts.into_iter().zip(unreduced).for_each(|(part, value)| w.b.def_var(part, value));
     let is_large = w.b.ins().fcmp(FloatCC::GreaterThan, size, limit);
     let after = w.begin_if(is_large);
     let reduced = reduce(w, size);
-    w.b.def_var(quadrant, reduced.0);
-    w.b.def_var(r, reduced.1);
+    parts.into_iter().zip(reduced).for_each(|(part, value)| w.b.def_var(part, value));
     w.go_on(after);
 
-    let (quadrant, r) = (w.b.use_var(quadrant), w.b.use_var(r));
-    let (square, one) = (w.b.ins().fmul(r, r), w.b.ins().f64const(1.0));
-    let [sine, cosine] = [(r, fit.sine), (one, fit.cosine)].map(|(first, coefficients)| {
+    let [quadrant, r, low] = parts.map(|part| w.b.use_var(part));
+    let (square, one, slip) = (w.b.ins().fmul(r, r), w.b.ins().f64const(1.0), w.b.ins().fmul(r, low));
+    let series = [(r, low, fit.sine), (one, w.b.ins().fneg(slip), fit.cosine)];
+    let [sine, cosine] = series.map(|(first, from_low, coefficients)| {
         let highest = w.b.ins().f64const(coefficients[6]);
         let tail = coefficients[..6].iter().rfold(highest, |sum, &coefficient| {
             let (product, coefficient) = (w.b.ins().fmul(sum, square), w.b.ins().f64const(coefficient));
@@ -78,20 +77,23 @@ pub(super) fn emit(w: &mut Writer, op: Unary, x: Value) -> Value {
         });
         let factor = w.b.ins().fmul(first, square);
         let tail = w.b.ins().fmul(tail, factor);
-        w.b.ins().fadd(first, tail)
+        let small = w.b.ins().fadd(tail, from_low);
+        exact_sum(w, first, small)
     });
     let [sine, cosine] = [0, 1].map(|turns| {
         let quadrant = w.plus(quadrant, turns);
         let (is_odd, is_negative) = (w.b.ins().band_imm_u(quadrant, 1), w.b.ins().band_imm_u(quadrant, 2));
-        let value = w.b.ins().select(is_odd, cosine, sine);
-        let negated = w.b.ins().fneg(value);
-        w.b.ins().select(is_negative, negated, value)
+        [0, 1].map(|part| {
+            let value = w.b.ins().select(is_odd, cosine[part], sine[part]);
+            let negated = w.b.ins().fneg(value);
+            w.b.ins().select(is_negative, negated, value)
+        })
     });
     let value = if op == Unary::Cos {
-        cosine
+        cosine[0]
     } else {
         let (odd, sign) =
-            (if op == Unary::Tan { w.b.ins().fdiv(sine, cosine) } else { sine }, w.b.ins().fcopysign(one, x));
+            (if op == Unary::Tan { quotient(w, sine, cosine) } else { sine[0] }, w.b.ins().fcopysign(one, x));
         w.b.ins().fmul(odd, sign)
     };
     // Zero for a finite argument, and NaN for any other.
@@ -99,9 +101,24 @@ pub(super) fn emit(w: &mut Writer, op: Unary, x: Value) -> Value {
     w.b.ins().fsub(value, poison)
 }
 
-/// `x = quadrant * pi / 2 + r`, modulo a full turn, by Payne and Hanek's method: the significand times the 192 bits
+/// The rounded sum, and what the rounding has lost.
+fn exact_sum(w: &mut Writer, large: Value, small: Value) -> [Value; 2] {
+    let sum = w.b.ins().fadd(large, small);
+    let moved = w.b.ins().fsub(large, sum);
+    [sum, w.b.ins().fadd(moved, small)]
+}
+
+fn quotient(w: &mut Writer, [top, top_lost]: [Value; 2], [bottom, bottom_lost]: [Value; 2]) -> Value {
+    let rough = w.b.ins().fdiv(top, bottom);
+    let excess = w.b.ins().fmul(rough, bottom_lost);
+    let rest = w.b.ins().fsub(top_lost, excess);
+    let correction = w.b.ins().fdiv(rest, bottom);
+    w.b.ins().fadd(rough, correction)
+}
+
+/// `x = quadrant * pi / 2 + r + low`, modulo a full turn, by Payne and Hanek's method: the significand times the 192 bits
 /// of `2 / pi` that matter at its exponent.
-fn reduce(w: &mut Writer, x: Value) -> (Value, Value) {
+fn reduce(w: &mut Writer, x: Value) -> [Value; 3] {
     let table = w.array(TWO_OVER_PI.len());
     let bits = w.b.ins().bitcast(I64, MemFlagsData::new(), x);
     let (exponent, fraction) = (w.b.ins().ushr_imm_u(bits, 52), w.b.ins().band_imm_u(bits, (1_i64 << 52) - 1));
@@ -153,14 +170,19 @@ fn reduce(w: &mut Writer, x: Value) -> (Value, Value) {
         let digits = w.b.ins().fcvt_from_sint(F64, digits);
         times(w, digits, 2_f64.powi(weight))
     });
-    let head = w.b.ins().fadd(first, second);
-    let lost = w.b.ins().fsub(first, head);
-    let lost = w.b.ins().fadd(lost, second);
+    let [head, lost] = exact_sum(w, first, second);
     let tail = w.b.ins().fadd(lost, third);
-    let (main, from_tail, from_pi) =
-        (times(w, head, FRAC_PI_2), times(w, tail, FRAC_PI_2), times(w, head, Fit::of(DType::F64).half_pi[1]));
-    let small = w.b.ins().fadd(from_tail, from_pi);
-    (quadrant, w.b.ins().fadd(main, small))
+    // Both factors are cut so short that their product is exact.
+    let (short_head, short_pi) = (w.b.ins().fdemote(F32, head), f64::from(FRAC_PI_2 as f32));
+    let short_head = w.b.ins().fpromote(F64, short_head);
+    let rest = w.b.ins().fsub(head, short_head);
+    let rest = w.b.ins().fadd(rest, tail);
+    let rest_of_pi = FRAC_PI_2 - short_pi + Fit::of(DType::F64).half_pi[1];
+    let (main, from_rest, from_pi) =
+        (times(w, short_head, short_pi), times(w, rest, FRAC_PI_2), times(w, short_head, rest_of_pi));
+    let small = w.b.ins().fadd(from_rest, from_pi);
+    let [r, low] = exact_sum(w, main, small);
+    [quadrant, r, low]
 }
 
 fn times(w: &mut Writer, x: Value, factor: f64) -> Value {

@@ -82,32 +82,40 @@ impl Recipe {
         let square = self.apply(t, Multiply, r, r);
         let (cube, tail) = (self.apply(t, Multiply, square, r), self.polynomial(t, square, fit.sine));
         let small = self.op(t, Op::MultiplyAdd(cube, tail, low));
-        let sine = self.apply(t, Add, r, small);
         let (tail, one) = (self.polynomial(t, square, fit.cosine), self.number(t, 1.0));
-        let cosine = if op == Unary::Tan {
-            let slip = self.apply(t, Multiply, r, low);
-            let slip = self.bitwise(t, Xor, slip, sign_bit);
-            let small = self.op(t, Op::MultiplyAdd(tail, square, slip));
-            self.apply(t, Add, small, one)
-        } else {
-            self.op(t, Op::MultiplyAdd(tail, square, one))
-        };
 
         let top = 8 * t.size() as u32 - 1;
         let odd = self.op(bits, Op::ShiftLeft(turns, top));
         let unit = self.bitwise(t, Or, odd, float_bits(1.0, t));
         let is_odd = self.is(t, unit, CompareOp::Less, 0.0);
-        let value = self.select(t, is_odd, cosine, sine);
         let (value, flips) = if op == Unary::Tan {
-            let divisor = self.select(t, is_odd, sine, cosine);
-            (self.apply(t, Divide, value, divisor), odd)
+            let (drop, slip) = (self.apply(t, Multiply, tail, square), self.apply(t, Multiply, r, low));
+            let (sine, cosine) = ([r, small], [one, self.apply(t, Subtract, drop, slip)]);
+            let [over, under] = [(cosine, sine), (sine, cosine)]
+                .map(|(odd, even)| [0, 1].map(|part| self.select(t, is_odd, odd[part], even[part])));
+            (self.quotient_of_sums(t, over, under), odd)
         } else {
-            (value, self.op(bits, Op::ShiftLeft(turns, top - 1)))
+            let (sine, cosine) = (self.apply(t, Add, r, small), self.op(t, Op::MultiplyAdd(tail, square, one)));
+            (self.select(t, is_odd, cosine, sine), self.op(bits, Op::ShiftLeft(turns, top - 1)))
         };
         let flips = if op == Unary::Cos { flips } else { self.apply(bits, Xor, flips, x) };
         let sign = self.bitwise(t, And, flips, sign_bit);
         let value = self.apply(bits, Xor, value, sign);
         let is_large = self.is(t, size, CompareOp::Greater, fit.limit);
         self.op(t, Op::Repair(op, [is_large, x, value]))
+    }
+
+    /// The rounding of the two sums is made up for.
+    fn quotient_of_sums(&mut self, t: DType, over: [Reg; 2], under: [Reg; 2]) -> Reg {
+        let [(top, top_lost), (bottom, bottom_lost)] = [over, under].map(|[large, small]| {
+            let sum = self.apply(t, Add, large, small);
+            let moved = self.apply(t, Subtract, large, sum);
+            (sum, self.apply(t, Add, moved, small))
+        });
+        let quotient = self.apply(t, Divide, top, bottom);
+        let excess = self.apply(t, Multiply, quotient, bottom_lost);
+        let rest = self.apply(t, Subtract, top_lost, excess);
+        let correction = self.apply(t, Divide, rest, bottom);
+        self.apply(t, Add, quotient, correction)
     }
 }
