@@ -21,6 +21,9 @@ use crate::plan::{ALIGNMENT, Step};
 /// Code is worth its compilation as if a loop had so many steps, whatever its length is.
 const USUAL_STEPS: usize = 4_096;
 
+/// Threads that share a step also pass its carry from cache to cache, so a shorter one is faster alone.
+const LEAST_SHARED_STEP_CYCLES: f64 = 3.0 * super::schedule::MIN_PARALLEL_CYCLES;
+
 pub(super) static LOOPS: Memo<(Identity, Isa, usize), LoopCode> = Memo::new();
 
 pub(super) struct Identity(Arc<Recurrence>);
@@ -102,7 +105,12 @@ impl LoopCode {
         for (part, _) in recurrence.parts.iter().zip(&joined).filter(|(_, joined)| joined.is_none()) {
             let groups = part.plan.steps.iter().flat_map(Step::groups);
             calls.extend(groups.map(|group| {
-                requests.add_group_as(group, machine.threads, thrift(part, group.cycles, group.blocks()))
+                let is_short = part.is_step && group.cycles < LEAST_SHARED_STEP_CYCLES;
+                requests.add_group_as(
+                    group,
+                    if is_short { 1 } else { machine.threads },
+                    thrift(part, group.cycles, group.blocks()),
+                )
             }));
         }
         let routines = Routines::new(requests, machine.isa, machine.crew);
