@@ -28,7 +28,9 @@ def run(expression, backend="jit", **arrays):
 
 def gradients(expression, **arrays):
     inputs = list(arrays.values())
-    return einjit.compile(program(expression, **arrays).value_and_grad(list(arrays)), inputs, fallback=False)(inputs)[1:]
+    return einjit.compile(program(expression, **arrays).value_and_grad(list(arrays)), inputs, fallback=False)(inputs)[
+        1:
+    ]
 
 
 def normal(*shape):
