@@ -75,6 +75,11 @@ def test_bytes_and_parts_are_read_unchanged():
         program('bitcast(x, "f64")', x=x)
 
 
+def test_the_bits_of_products_are_summed_as_integers():
+    x = normal(5, 37)
+    assert_identical(run('sum(bitcast(x * x, "i64"), 1)', x=x), (x * x).view("i8").sum(1))
+
+
 def test_every_kind_of_slice():
     x, bounds = np.arange(7.0), [None, -9, -3, 0, 2, 9]
     cuts = [slice(*cut) for cut in itertools.product(bounds, bounds, [-9, -2, -1, 2, 3])]

@@ -52,7 +52,8 @@ impl Generator<'_> {
             (0..kernel.operands.len()).map(|operand| lanes::offsets(kernel, operand, axes)).collect();
         let (lanes, terms) = if in_lanes { (&offsets, None) } else { (self.lanes, Some(&offsets)) };
         let chunks = lanes[RESULT].len().div_ceil(width);
-        let factors = self.recipe.factors().filter(|_| combine == Combine::Sum);
+        // The bits of a product may be summed as integers.
+        let factors = self.recipe.factors().filter(|_| combine == Combine::Sum && dtype.is_float());
         let wanted = factors.map_or(vec![self.recipe.value], |(x, y)| vec![x, y]);
 
         let mut term = 0;
