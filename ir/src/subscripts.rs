@@ -163,7 +163,7 @@ fn is_label(c: char) -> bool {
     c.is_ascii_alphanumeric() || !(c.is_ascii() || is_space(c))
 }
 
-fn all_labels() -> impl Iterator<Item = Label> {
+pub(crate) fn all_labels() -> impl Iterator<Item = Label> {
     ('A'..='Z').chain('a'..='z').chain('À'..=char::MAX)
 }
 

@@ -30,8 +30,7 @@ impl Joined {
         if !plan.steps.iter().all(is_small) {
             return None;
         }
-        let outputs = plan.buffers.iter().filter(|buffer| matches!(buffer.storage, Storage::Output(_))).count();
-        let (scratch, mut constants) = (plan.inputs + outputs, 0);
+        let (scratch, mut constants) = (plan.inputs + plan.outputs(), 0);
         let place = |(buffer, &offset): (&crate::kernel::Buffer, &usize)| match buffer.storage {
             Storage::Input(position) => (position, 0),
             Storage::Output(position) => (plan.inputs + position, 0),

@@ -7,7 +7,7 @@ use super::chain::Chain;
 use super::routine::Routine;
 use super::sequence::Sequence;
 use super::{Argument, Function, Launch, VECTOR_ALIGNMENT, element, emit, place_buffers, schedule};
-use crate::kernel::{BufferId, Storage};
+use crate::kernel::BufferId;
 use crate::plan::recurrence::Place;
 use crate::plan::{self, Plan, Step};
 
@@ -64,8 +64,7 @@ impl Launches {
             };
             let add = |(number, part): (usize, &Plan)| {
                 let both = |all: Vec<bool>, one: Vec<bool>| all.iter().zip(one).map(|(&all, one)| all && one).collect();
-                let outputs = part.buffers.iter().filter(|buffer| matches!(buffer.storage, Storage::Output(_)));
-                let uncalled = || vec![true; part.inputs + outputs.count()];
+                let uncalled = || vec![true; part.inputs + part.outputs()];
                 self.add(part, &aligned_in_calls(number).into_iter().reduce(both).unwrap_or_else(uncalled))
             };
             parts.push(step.parts().enumerate().map(add).collect::<Result<_>>()?);

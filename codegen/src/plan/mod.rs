@@ -185,6 +185,10 @@ impl Plan {
         self.steps.iter().filter_map(|step| if let Step::Loop(repeated) = step { Some(&**repeated) } else { None })
     }
 
+    pub fn outputs(&self) -> usize {
+        self.buffers.iter().filter(|buffer| matches!(buffer.storage, Storage::Output(_))).count()
+    }
+
     pub fn scans(&self) -> impl Iterator<Item = &Scan> {
         self.steps.iter().filter_map(|step| if let Step::Scan(scan) = step { Some(scan) } else { None })
     }

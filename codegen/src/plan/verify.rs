@@ -169,10 +169,9 @@ fn verify_scan(scan: &Scan) -> Result<(), String> {
     let recurrence = &scan.recurrence;
     ensure!(scan.ports.len() == recurrence.ports, "a scan lacks a port");
     ensure!(recurrence.chunks.last().is_some_and(|chunk| chunk.steps == 1), "a scan cannot take every length");
-    for call in recurrence.chunks.iter().flat_map(|chunk| &chunk.calls).chain(&recurrence.closing) {
+    for call in recurrence.calls() {
         let plan = &recurrence.parts[call.part].plan;
-        let outputs = plan.buffers.iter().filter(|buffer| matches!(buffer.storage, Storage::Output(_)));
-        ensure!(call.arguments.len() == plan.inputs + outputs.count(), "a call lacks an argument");
+        ensure!(call.arguments.len() == plan.inputs + plan.outputs(), "a call lacks an argument");
         let is_operand = |place: &Place| place.port.is_some_and(|port| port < scan.operands);
         ensure!(!call.arguments[plan.inputs..].iter().any(is_operand), "a part writes an operand of its scan");
     }

@@ -1,6 +1,7 @@
 //! The adjoints of stepped slices and of windows.
 
 use crate::passes::rewriter::{Labelled, Rewriter, labelled};
+use crate::subscripts::all_labels;
 use crate::{Op, Result, Semiring, Subscripts, Term, Value};
 
 /// `g` with zeros where a slice with this `step` has left out entries of an axis of this `extent`.
@@ -28,8 +29,7 @@ pub(super) fn overlap(w: &mut Rewriter, g: Value, axis: usize) -> Result<Value> 
     {
         (labelled(&product.operands, subscripts), subscripts.output.clone())
     } else {
-        let none = Subscripts { inputs: Default::default(), output: Term::new() };
-        let term: Term = none.fresh_labels().take(shape.len()).collect();
+        let term: Term = all_labels().take(shape.len()).collect();
         (vec![Labelled { value: g, term: term.clone() }], term)
     };
     // An entry is at the sum of two positions. Summing over the shorter range adds the fewest zeros.
