@@ -1,19 +1,21 @@
 //! The functions that a table points to, and their machine code.
 
+use std::sync::Arc;
+
 use einjit_ir::Result;
 use rustc_hash::FxHashMap;
 
-use super::clif::{self, Listing, Walker, portable};
-use super::routines::{RoutineId, Routines};
+use super::clif::{self, Listing, Walker};
+use super::leaves::{Leaf, Style};
+use super::routines::RoutineId;
 use super::schedule::Piece;
-use super::target::{IS_ARM, Registers};
-use super::{leaf, x86};
+use super::target::Registers;
 use crate::Crew;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Function {
     Walker(Walker),
-    /// One of [`Schedule::leaves`](super::schedule::Schedule::leaves).
+    /// One of the leaves of a routine's record.
     Leaf(RoutineId, usize),
     /// One of a table's joined leaves.
     Joined(usize),
@@ -24,8 +26,7 @@ pub(super) enum Function {
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Source {
     Walker(Walker),
-    /// With whether it is a step of a loop, whose pieces hand values on.
-    Leaf(Vec<Piece>, Registers, bool),
+    Leaf(Arc<Leaf>),
 }
 
 /// Numbered functions. Equal leaves have one number.
@@ -40,24 +41,14 @@ impl Functions {
         self.numbers.insert(Function::Walker(walker), self.sources.insert_full(Source::Walker(walker)).0);
     }
 
-    pub fn add_leaves(&mut self, routines: &Routines, ids: &[RoutineId], crew: Crew) {
-        let leaves = crew.map(ids, |&id| routines.get(id).schedule.leaves());
-        for (&id, leaves) in ids.iter().zip(leaves) {
-            for (variant, pieces) in leaves.into_iter().enumerate() {
-                let source = Source::Leaf(pieces, routines.get(id).schedule.registers, false);
-                self.numbers.insert(Function::Leaf(id, variant), self.sources.insert_full(source).0);
-            }
-        }
+    pub fn add_leaf(&mut self, function: Function, leaf: &Arc<Leaf>) {
+        self.numbers.insert(function, self.sources.insert_full(Source::Leaf(leaf.clone())).0);
     }
 
     pub fn add_joined(&mut self, leaves: &[(Vec<Piece>, Registers)]) {
         for (position, (pieces, registers)) in leaves.iter().enumerate() {
-            self.numbers.insert(
-                Function::Joined(position),
-                self.sources
-                    .insert_full(Source::Leaf(pieces.clone(), *registers, pieces.iter().all(|piece| !piece.is_brief)))
-                    .0,
-            );
+            let style = if pieces.iter().all(|piece| !piece.is_brief) { Style::Chain } else { Style::Exact };
+            self.add_leaf(Function::Joined(position), &Arc::new(Leaf::new(pieces.clone(), *registers, style)));
         }
     }
 
@@ -96,24 +87,9 @@ impl Functions {
 
 impl Source {
     fn emit(&self, listing: Option<&mut Listing>) -> Result<Vec<u8>> {
-        let function = match self {
-            Self::Walker(walker) => walker.build()?,
-            Self::Leaf(pieces, registers, is_chain) if registers.is_wide() => {
-                let bytes = x86::emit(pieces, *registers, *is_chain)?;
-                if let Some(listing) = listing {
-                    let clif = "; emitted directly as x86-64\n".to_owned();
-                    *listing = Listing { clif, assembly: x86::disassemble(&bytes) };
-                }
-                return Ok(bytes);
-            }
-            Self::Leaf(pieces, registers, _) => {
-                let mut code = leaf::generate(pieces, *registers)?;
-                if IS_ARM && registers.lanes > 1 {
-                    code.load_multipliers_together();
-                }
-                portable::build(&code)?
-            }
-        };
-        clif::compile(function, listing)
+        match self {
+            Self::Walker(walker) => clif::compile(walker.build()?, listing),
+            Self::Leaf(leaf) => leaf.emit(listing),
+        }
     }
 }

@@ -8,6 +8,7 @@ use einjit_ir::Result;
 use super::Artifact;
 use super::clif::Walker;
 use super::functions::{Function, Functions};
+use super::leaves::Style;
 use super::records::entry;
 use super::recurrence::LoopCode;
 use super::routines::Routine;
@@ -42,12 +43,14 @@ impl Linked {
         (self.words[entry::RUN_STEPS] as usize, [table, table.wrapping_byte_offset(self.words[entry::PLAN] as isize)])
     }
 
-    /// About how much memory it keeps alive. Code that is shared counts for each user.
+    /// About how much memory it keeps alive. Code that is shared counts for each user, but for that of forms.
     pub fn bytes(&self) -> usize {
-        let installed = self.routines.iter().filter_map(|routine| routine.installed.get()).chain(&self.own);
+        let leaves = self.routines.iter().flat_map(|routine| &routine.record().leaves).map(|(_, leaf)| leaf);
+        let exact = leaves.filter(|leaf| leaf.style != Style::Form);
+        let installed = exact.filter_map(|leaf| leaf.installed.get()).chain(&self.own);
         let installed = installed.chain(self.loops.iter().filter_map(|code| code.installed.get()));
         let code: usize = installed.map(|installed| installed.bytes).sum();
-        8 * self.words.capacity() + self.routines.len() * 2 * size_of::<Routine>() + code
+        16 * self.words.capacity() + self.routines.len() * 2 * size_of::<Routine>() + code
     }
 }
 
@@ -64,22 +67,21 @@ impl Artifact {
             return Ok(Linked { words, routines: Vec::new(), loops: Vec::new(), own: Some(own) });
         }
 
-        let is_new = |&id: &_| self.routines.get(id).installed.get().is_none();
-        let new: Vec<_> = self.routines.ids().filter(is_new).collect();
-        if !new.is_empty() {
+        // Forms outlive the program, and must not keep the pages of its own leaves.
+        for style in [Style::Form, Style::Exact] {
+            let leaves = self.routines.ids().flat_map(|id| self.routines.leaves(id));
+            let new: Vec<_> =
+                leaves.filter(|(_, leaf)| leaf.style == style && leaf.installed.get().is_none()).collect();
+            if new.is_empty() {
+                continue;
+            }
             let mut functions = Functions::default();
-            functions.add_leaves(&self.routines, &new, self.machine.crew);
+            new.iter().for_each(|&(function, leaf)| functions.add_leaf(function, leaf));
             let all = install(&functions.compile(self.machine.crew)?, &[])?;
-            for &id in &new {
-                let routine = self.routines.get(id);
-                let address = |variant| all.addresses[functions.number(Function::Leaf(id, variant))];
-                let addresses = (0..routine.schedule.leaf_count()).map(address).collect();
+            for &(function, leaf) in &new {
+                let (addresses, owner) = (vec![all.addresses[functions.number(function)]], all.owner.clone());
                 // Another thread may have been first, with the same code.
-                routine.installed.get_or_init(|| Installed {
-                    addresses,
-                    owner: all.owner.clone(),
-                    bytes: all.bytes / new.len(),
-                });
+                let _ = leaf.installed.set(Installed { addresses, owner, bytes: all.bytes / new.len() });
             }
         }
         for code in self.table.loops.iter().filter(|code| code.installed.get().is_none()) {
@@ -88,8 +90,8 @@ impl Artifact {
         for &(word, function) in places {
             words[word] = match function {
                 Function::Walker(walker) => walker_address(walker, install)?,
-                Function::Leaf(id, variant) => {
-                    self.routines.get(id).installed.get().expect("it is by now").addresses[variant]
+                Function::Leaf(id, number) => {
+                    self.routines.get(id).record().leaves[number].1.installed.get().expect("it is by now").addresses[0]
                 }
                 Function::OfLoop(position, number) => {
                     self.table.loops[position].installed.get().expect("it is by now").addresses[number]

@@ -8,6 +8,7 @@ mod isa;
 mod joined;
 mod lanes;
 mod leaf;
+mod leaves;
 mod link;
 mod probe;
 mod records;
@@ -52,7 +53,7 @@ pub struct CpuOptions {
 }
 
 fn memos() -> [&'static dyn AnyMemo; 5] {
-    [&schedule::TILES, &x86::STENCILS, &x86::ROUTINES, &recurrence::LOOPS, &plan::recurrence::RECURRENCES]
+    [&schedule::TILES, &leaves::FORMS, &x86::ROUTINES, &recurrence::LOOPS, &plan::recurrence::RECURRENCES]
 }
 
 /// About how much memory the tiles, the loops and the machine code take that are remembered for kernels of other shapes.
@@ -64,6 +65,9 @@ pub fn bytes_of_forms() -> usize {
 pub fn forget_forms() {
     memos().iter().for_each(|memo| memo.clear());
 }
+
+const QUICK_CYCLES: f64 = 4e6;
+const QUICK_KERNELS: usize = 32;
 
 /// The words that an entry function's `control` points to.
 const CONTROL_WORDS: usize = 2;
@@ -126,7 +130,10 @@ impl Artifact {
                 );
             }
         }
-        let routines = Routines::new(requests, isa, crew);
+        // Little of such a compilation is new, and the rest would take longer to hand to another core.
+        let is_quick = isa != Isa::Baseline && plan.cycles() < QUICK_CYCLES && plan.kernels() <= QUICK_KERNELS;
+        let crew = if is_quick { Crew::ALONE } else { crew };
+        let (routines, machine) = (Routines::new(requests, isa, crew).with_records(crew), Machine { crew, ..machine });
         let table = table::build(&plan, &routines, &calls, machine, None);
         Ok(Self { plan, routines, calls, table, machine, names: Vec::new() })
     }
@@ -141,7 +148,7 @@ impl Artifact {
     fn functions(&self) -> Functions {
         let mut functions = Functions::default();
         [Walker::Steps, Walker::Task].into_iter().for_each(|walker| functions.add_walker(walker));
-        self.table.add_own_functions(&mut functions, &self.routines, self.machine.crew);
+        self.table.add_own_functions(&mut functions, &self.routines);
         for &(_, function) in &self.table.functions {
             if let Function::Walker(walker) = function {
                 functions.add_walker(walker);

@@ -7,6 +7,8 @@
 pub struct Probe {
     /// The function's own address.
     pub function: usize,
+    /// It ends its chain, so this is 0.
+    pub next: usize,
     /// Any word.
     pub host: usize,
     /// The number of the kernel that has just run on this thread, or [`Self::BLOCK_STARTS`].

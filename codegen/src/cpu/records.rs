@@ -172,16 +172,23 @@ pub(super) mod argument {
     pub const FIRST_PORT: usize = 2;
 }
 
-/// What runs one kernel. Its offsets count from its own start, and a kernel of one patch has only the first word.
-pub(super) mod routine {
-    /// The address of a leaf or of the driver.
+/// One function of a chain that runs in order. What the function reads follows these words.
+pub(super) mod link {
     pub const FUNCTION: usize = 0;
-    pub const OPERANDS: usize = 1;
-    /// The address of a leaf for each variant of a patch, and of one that packs the held operand, if there is one.
-    pub const LEAVES: usize = 2;
-    pub const PACKERS: usize = 3;
+    /// The bytes from here to the next link, or 0.
+    pub const NEXT: usize = 1;
+    pub const WORDS: usize = 2;
+}
+
+/// A kernel of one patch is run by a chain of leaves, and any other by this link to the driver. Its offsets count from
+/// its own start.
+pub(super) mod routine {
+    pub const OPERANDS: usize = super::link::WORDS;
+    /// Where a chain starts for each variant of a patch, and one that packs the held operand, if there is one.
+    pub const LEAVES: usize = OPERANDS + 1;
+    pub const PACKERS: usize = OPERANDS + 2;
     /// Three nests of loops, the outermost first.
-    pub const OUTER: usize = 4;
+    pub const OUTER: usize = OPERANDS + 3;
     pub const COMBINED: usize = OUTER + super::nest::WORDS;
     pub const SWEEP: usize = COMBINED + super::nest::WORDS;
     pub const WORDS: usize = SWEEP + super::nest::WORDS;

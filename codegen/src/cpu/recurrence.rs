@@ -117,7 +117,7 @@ impl LoopCode {
                 )
             }));
         }
-        let routines = Routines::new(requests, machine.isa, machine.crew);
+        let routines = Routines::new(requests, machine.isa, machine.crew).with_records(machine.crew);
 
         let (mut builder, mut scratch) = (Builder::new(&routines, &calls, machine, probe), 0);
         let mut callee = |(number, (part, joined)): (usize, (&Part, Option<Joined>))| {
@@ -169,7 +169,7 @@ impl LoopCode {
         let all = builder.add(records.as_flattened());
         let table = builder.finish();
 
-        let functions = table.own_functions(&routines, machine.crew);
+        let functions = table.own_functions(&routines);
         let (mut walkers, mut leaves) = (Vec::new(), Vec::new());
         for &(word, function) in &table.functions {
             match function {

@@ -7,9 +7,11 @@ use einjit_ir::{Error, ErrorKind, Result};
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::records::{axis, nest, routine};
-use super::schedule::{Schedule, Thrift, Variants};
-use super::{Installed, Isa};
+use super::Isa;
+use super::functions::Function;
+use super::leaves::{Leaf, Style};
+use super::records::{axis, link, nest, routine};
+use super::schedule::{Piece, Schedule, Thrift, Variants};
 use crate::Crew;
 use crate::kernel::{Kernel, Role, normal_form};
 use crate::plan::{Group, Member};
@@ -41,8 +43,35 @@ pub(super) struct Routine {
     pub schedule: Schedule,
     purpose: Purpose,
     isa: Isa,
-    /// Its leaves.
-    pub installed: OnceLock<Installed>,
+    record: OnceLock<Record>,
+}
+
+/// A routine's words in the table.
+#[derive(Default)]
+pub(super) struct Record {
+    pub words: Vec<i64>,
+    /// Each with the word for its address.
+    pub leaves: Vec<(usize, Arc<Leaf>)>,
+}
+
+impl Record {
+    /// Brief pieces each have a leaf. Longer work gains from having its numbers in its instructions.
+    fn add_chain(&mut self, schedule: &Schedule, pieces: Vec<Piece>) {
+        if !schedule.is_brief() {
+            let leaf = Leaf::new(pieces, schedule.registers, Style::Exact);
+            self.leaves.push((self.words.len() + link::FUNCTION, Arc::new(leaf)));
+            return self.words.extend([0; link::WORDS]);
+        }
+        let mut last: Option<usize> = None;
+        for piece in pieces {
+            let start = self.words.len();
+            if let Some(last) = last.replace(start) {
+                self.words[last + link::NEXT] = 8 * (start - last) as i64;
+            }
+            self.words.extend([0; link::WORDS]);
+            self.leaves.push((start + link::FUNCTION, Leaf::for_brief(piece, schedule.registers, &mut self.words)));
+        }
+    }
 }
 
 impl Routine {
@@ -55,7 +84,7 @@ impl Routine {
             return found;
         }
         let schedule = Schedule::new(kernel.clone(), isa, purpose.threads, purpose.thrift);
-        let new = Arc::new(Self { schedule, purpose: *purpose, isa, installed: OnceLock::new() });
+        let new = Arc::new(Self { schedule, purpose: *purpose, isa, record: OnceLock::new() });
         if let Ok(mut living) = LIVING.try_lock() {
             if living.len() == living.capacity() {
                 living.retain(|_, routine| routine.strong_count() > 0);
@@ -69,13 +98,25 @@ impl Routine {
         new
     }
 
-    /// Its words in the table. The last are for the addresses of its leaves.
-    pub fn record(&self) -> Vec<i64> {
-        let Schedule { kernel, patches, .. } = &self.schedule;
+    pub fn record(&self) -> &Record {
+        // No thread waits for another, which a fork may have left behind.
+        self.record.get().unwrap_or_else(|| {
+            let record = self.new_record();
+            self.record.get_or_init(|| record)
+        })
+    }
+
+    fn new_record(&self) -> Record {
+        /// Enough for most.
+        const USUAL_WORDS: usize = 48;
+        let (Schedule { kernel, patches, .. }, chains) = (&self.schedule, self.schedule.leaves());
+        let mut record = Record { words: Vec::with_capacity(USUAL_WORDS), leaves: Vec::new() };
         if patches.is_single() {
-            return vec![0];
+            chains.into_iter().for_each(|pieces| record.add_chain(&self.schedule, pieces));
+            return record;
         }
-        let (mut words, variants) = (vec![0; routine::WORDS], Variants::of(&self.schedule));
+        let (words, variants) = (&mut record.words, Variants::of(&self.schedule));
+        words.resize(routine::WORDS, 0);
         let offset = |words: &[i64]| 8 * words.len() as i64;
         for (start, axes, ranges) in [
             (routine::OUTER, &patches.outer, patches.outer_ranges),
@@ -84,7 +125,7 @@ impl Routine {
         ] {
             words[start + nest::PATCHES] = patches.count(kernel, axes) as i64;
             words[start + nest::RANGES] = ranges as i64;
-            words[start + nest::AXES] = offset(&words);
+            words[start + nest::AXES] = offset(words);
             for &axis in axes {
                 let mut record = [0; axis::STRIDES];
                 record[axis::PATCHES] = patches.count(kernel, &[axis]) as i64;
@@ -97,13 +138,18 @@ impl Routine {
                     .map(|(operand, access)| access.strides[axis].wrapping_mul(bytes(operand)));
                 words.extend(record.into_iter().chain(strides));
             }
-            words[start + nest::AXES_END] = offset(&words);
+            words[start + nest::AXES_END] = offset(words);
         }
         words[routine::OPERANDS] = kernel.operands.len() as i64;
-        words[routine::LEAVES] = offset(&words);
-        words[routine::PACKERS] = patches.held.map_or(0, |_| offset(&words) + 8 * variants.count() as i64);
-        words.resize(words.len() + self.schedule.leaf_count(), 0);
-        words
+        words[routine::LEAVES] = offset(words);
+        words[routine::PACKERS] = patches.held.map_or(0, |_| offset(words) + 8 * variants.count() as i64);
+        let starts = words.len();
+        words.resize(starts + chains.len(), 0);
+        for (variant, pieces) in chains.into_iter().enumerate() {
+            record.words[starts + variant] = offset(&record.words);
+            record.add_chain(&self.schedule, pieces);
+        }
+        record
     }
 }
 
@@ -152,12 +198,22 @@ impl Routines {
         Self(crew.map(&requests, |request| Routine::find_or_make(request, isa)))
     }
 
+    /// Makes their records now, on all the crew's threads.
+    pub fn with_records(self, crew: Crew) -> Self {
+        crew.map(&self.0, |routine| _ = routine.record());
+        self
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = RoutineId> + use<> {
         (0..self.0.len()).map(RoutineId)
     }
 
     pub fn get(&self, id: RoutineId) -> &Routine {
         &self.0[id.0]
+    }
+
+    pub fn leaves(&self, id: RoutineId) -> impl Iterator<Item = (Function, &Arc<Leaf>)> + Clone {
+        (0..).zip(&self.get(id).record().leaves).map(move |(number, (_, leaf))| (Function::Leaf(id, number), leaf))
     }
 
     pub fn into_all(self) -> Vec<Arc<Routine>> {

@@ -1,8 +1,11 @@
 //! The scalar expression that a kernel evaluates at each point.
 
 use std::fmt;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use einjit_ir::{CompareOp, DType};
+use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 /// A node's position in its body.
@@ -67,6 +70,18 @@ impl Node {
         found
     }
 
+    fn cost(self) -> u32 {
+        match self {
+            Self::Read(_) | Self::Constant(_) | Self::Unary(Unary::Bits, _) => 0,
+            Self::Binary(Binary::Fmod, ..) => 80,
+            Self::Unary(Unary::Sin | Unary::Cos | Unary::Tan, _) => 32,
+            Self::Unary(Unary::Exp, _) => 16,
+            Self::Unary(Unary::Log | Unary::Tanh, _) => 30,
+            Self::Unary(Unary::Sqrt, _) | Self::Binary(Binary::Divide, ..) => 8,
+            _ => 1,
+        }
+    }
+
     fn map_arguments(self, mut f: impl FnMut(Id) -> Id) -> Self {
         match self {
             Self::Read(_) | Self::Constant(_) => self,
@@ -79,16 +94,29 @@ impl Node {
     }
 }
 
-/// Typed nodes in order, all of them used. The last is the value.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// Typed nodes in order, all of them used. The last is the value. It is cheap to clone, compare and hash.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Body {
-    nodes: Vec<(Node, DType)>,
+    hash: u32,
+    cost: u32,
+    nodes: Arc<[(Node, DType)]>,
+}
+
+impl Hash for Body {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u32(self.hash);
+    }
 }
 
 impl Body {
+    fn new(nodes: &[(Node, DType)]) -> Self {
+        let cost = nodes.iter().map(|&(node, _)| node.cost()).sum();
+        Self { hash: FxBuildHasher.hash_one(nodes) as u32, cost, nodes: nodes.into() }
+    }
+
     /// The body that gives the element of `operand`.
     pub fn read(operand: usize, dtype: DType) -> Self {
-        Self { nodes: vec![(Node::Read(operand), dtype)] }
+        Self::new(&[(Node::Read(operand), dtype)])
     }
 
     pub fn nodes(&self) -> &[(Node, DType)] {
@@ -108,27 +136,13 @@ impl Body {
     }
 
     /// The body with each operand that it reads given a new number.
-    pub fn with_operands(mut self, mut renumber: impl FnMut(usize) -> usize) -> Self {
-        for (node, _) in &mut self.nodes {
-            if let Node::Read(operand) = node {
-                *operand = renumber(*operand);
-            }
-        }
-        self
+    pub fn with_operands(self, renumber: impl FnMut(usize) -> usize) -> Self {
+        BodyBuilder { nodes: self.nodes[..].into() }.finish_with(self.nodes.len() - 1, renumber)
     }
 
     /// Roughly how many vector instructions one evaluation takes, loads aside.
     pub fn cost(&self) -> u32 {
-        let cost = |&(node, _): &(Node, DType)| match node {
-            Node::Read(_) | Node::Constant(_) | Node::Unary(Unary::Bits, _) => 0,
-            Node::Binary(Binary::Fmod, ..) => 80,
-            Node::Unary(Unary::Sin | Unary::Cos | Unary::Tan, _) => 32,
-            Node::Unary(Unary::Exp, _) => 16,
-            Node::Unary(Unary::Log | Unary::Tanh, _) => 30,
-            Node::Unary(Unary::Sqrt, _) | Node::Binary(Binary::Divide, ..) => 8,
-            _ => 1,
-        };
-        self.nodes.iter().map(cost).sum()
+        self.cost
     }
 
     fn write_node(&self, f: &mut fmt::Formatter<'_>, id: Id) -> fmt::Result {
@@ -181,7 +195,7 @@ pub(crate) fn float_bits(value: f64, dtype: DType) -> u64 {
 /// Builds a body, sharing equal nodes and dropping steps that change no bit.
 #[derive(Default)]
 pub(crate) struct BodyBuilder {
-    nodes: Vec<(Node, DType)>,
+    nodes: SmallVec<[(Node, DType); 8]>,
 }
 
 impl BodyBuilder {
@@ -299,7 +313,7 @@ impl BodyBuilder {
     /// Copies `body` in, with `read` giving the value of each operand, and returns its value.
     pub fn splice(&mut self, body: &Body, mut read: impl FnMut(&mut Self, usize, DType) -> Id) -> Id {
         let mut ids: Vec<Id> = Vec::with_capacity(body.nodes.len());
-        for &(node, dtype) in &body.nodes {
+        for &(node, dtype) in body.nodes() {
             let id = match node {
                 Node::Read(operand) => read(self, operand, dtype),
                 _ => self.push(node.map_arguments(|id| ids[id]), dtype),
@@ -310,19 +324,29 @@ impl BodyBuilder {
     }
 
     pub fn finish(self, value: Id) -> Body {
-        let mut used = vec![false; value + 1];
-        used[value] = true;
+        self.finish_with(value, |operand| operand)
+    }
+
+    /// The same with each operand that it reads given a new number.
+    pub fn finish_with(mut self, value: Id, mut renumber: impl FnMut(usize) -> usize) -> Body {
+        let mut new_ids = SmallVec::<[Option<Id>; 16]>::from_elem(None, value + 1);
+        new_ids[value] = Some(0);
         for id in (0..=value).rev() {
-            if used[id] {
-                self.nodes[id].0.arguments().into_iter().for_each(|argument| used[argument] = true);
+            if new_ids[id].is_some() {
+                self.nodes[id].0.arguments().into_iter().for_each(|argument| new_ids[argument] = Some(0));
             }
         }
-        let mut new_ids = vec![0; value + 1];
-        let mut nodes = Vec::new();
-        for id in (0..=value).filter(|&id| used[id]) {
-            new_ids[id] = nodes.len();
-            nodes.push((self.nodes[id].0.map_arguments(|argument| new_ids[argument]), self.nodes[id].1));
+        let mut count = 0;
+        for id in 0..=value {
+            if new_ids[id].is_some() {
+                let node = match self.nodes[id].0 {
+                    Node::Read(operand) => Node::Read(renumber(operand)),
+                    node => node.map_arguments(|argument| new_ids[argument].expect("it is used")),
+                };
+                (self.nodes[count], new_ids[id]) = ((node, self.nodes[id].1), Some(count));
+                count += 1;
+            }
         }
-        Body { nodes }
+        Body::new(&self.nodes[..count])
     }
 }

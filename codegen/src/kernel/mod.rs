@@ -103,12 +103,19 @@ pub(crate) struct Gather {
 }
 
 /// How a kernel's axes address one buffer.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Access {
     pub buffer: BufferId,
     pub offset: i64,
     pub strides: Strides,
     pub gather: Option<Gather>,
+}
+
+// A `SmallVec` clones one item at a time, and compiling clones many of these.
+impl Clone for Access {
+    fn clone(&self) -> Self {
+        Self { strides: Strides::from_slice(&self.strides), ..*self }
+    }
 }
 
 /// How values that land on one element are merged.

@@ -155,7 +155,7 @@ pub(super) fn fuse(producer: &Kernel, consumer: &Kernel, read: &Access, most_nod
     let mut operands = vec![consumer.result().clone()];
     operands[0].gather = consumer.result().gather.map(|gather| intern_index(&mut operands, &consumer.operands, gather));
     let guard = consumer.guard.map(|guard| intern(&mut operands, &consumer.operands, guard));
-    let body = builder.finish(value).with_operands(|operand| intern(&mut operands, &all, operand));
+    let body = builder.finish_with(value, |operand| intern(&mut operands, &all, operand));
 
     let fits = operands.len() <= MAX_OPERANDS && body.nodes().len() <= most_nodes;
     fits.then(|| Kernel { axes: consumer.axes.clone(), operands, body, guard, ..*consumer })

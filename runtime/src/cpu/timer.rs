@@ -107,6 +107,7 @@ impl Timer {
     pub(super) fn probe(self: &Arc<Self>, kernel: usize) -> Probe {
         Probe {
             function: (on_probe as *const ()).expose_provenance(),
+            next: 0,
             host: Arc::as_ptr(self).expose_provenance(),
             kernel,
         }

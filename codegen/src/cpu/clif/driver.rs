@@ -30,8 +30,8 @@ pub(super) fn run_patches() -> Result<Function> {
         let (driver, zero) = (Driver { record, operands: w.get(record, routine::OPERANDS) }, w.word(0));
         let call = |w: &mut Writer, leaves: Value, patch: Position| {
             let slot = w.step(leaves, patch.variant, 8);
-            let leaf = w.get(slot, 0);
-            w.call(leaf, &[patch.pointers, task, staging, record]);
+            let chain = w.follow(record, slot, 0);
+            w.call_chain(chain, [patch.pointers, task, staging]);
         };
         let sweeps = w.get(record, routine::SWEEP + nest::RANGES);
         let (outer_range, sweep_range) = w.divide(task, sweeps);

@@ -24,6 +24,8 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_module::{DataId, FuncId, Module};
 use einjit_ir::{Error, ErrorKind, Result};
 
+use super::records::link;
+
 /// The functions that walk a table.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Walker {
@@ -208,7 +210,11 @@ impl Writer<'_> {
         if scale == 0 {
             return base;
         }
-        let offset = if scale == 8 { self.b.ins().ishl_imm_u(index, 3) } else { self.b.ins().imul_imm_s(index, scale) };
+        let offset = match scale {
+            1 => index,
+            8 => self.b.ins().ishl_imm_u(index, 3),
+            _ => self.b.ins().imul_imm_s(index, scale),
+        };
         self.b.ins().iadd(base, offset)
     }
 
@@ -257,6 +263,21 @@ impl Writer<'_> {
 
     pub fn call_routine(&mut self, callee: Value, arguments: &[Value]) {
         self.call_as(routine_convention(self.b.func.signature.call_conv), callee, arguments, 0);
+    }
+
+    /// Calls each function of the chain that starts at `first`, with its own link as a last argument.
+    pub fn call_chain(&mut self, first: Value, [arguments, task, staging]: [Value; 3]) {
+        let (current, head, after) = (self.b.declare_var(I64), self.b.create_block(), self.b.create_block());
+        self.b.def_var(current, first);
+        self.go_on(head);
+        let record = self.b.use_var(current);
+        let function = self.get(record, link::FUNCTION);
+        self.call_routine(function, &[arguments, task, staging, record]);
+        let bytes = self.get(record, link::NEXT);
+        let next = self.b.ins().iadd(record, bytes);
+        self.b.def_var(current, next);
+        self.b.ins().brif(bytes, head, &[], after, &[]);
+        self.b.switch_to_block(after);
     }
 
     fn call_as(&mut self, convention: CallConv, callee: Value, arguments: &[Value], results: usize) -> &[Value] {

@@ -149,8 +149,7 @@ pub(super) fn run_task() -> Result<Function> {
                 let (first, end) = (w.plus(record, 8 * call::WORDS as i64), w.follow(table, record, call::END));
                 addresses.resolve(w, [first, end], rank, arguments);
                 let routine = w.follow(table, record, call::ROUTINE);
-                let function = w.get(routine, 0);
-                w.call_routine(function, &[arguments, block, staging, routine]);
+                w.call_chain(routine, [arguments, block, staging]);
                 end
             });
         });

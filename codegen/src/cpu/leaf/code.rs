@@ -149,11 +149,11 @@ pub(in crate::cpu) struct Run {
     pub gaps: u16,
 }
 
-/// A loop goes along an axis of its piece, so many points at a time.
-#[derive(Clone, Copy, Debug, Default)]
-pub(in crate::cpu) struct Loop {
-    pub axis: usize,
-    pub step: usize,
+/// A number, or where in the leaf's record it is.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::cpu) enum Amount {
+    Fixed(i64),
+    Word(i64),
 }
 
 #[derive(Clone, Debug)]
@@ -165,13 +165,10 @@ pub(in crate::cpu) enum Inst {
     },
     Advance {
         pointer: usize,
-        bytes: i64,
-        /// It is one round of this loop, or else it takes the pointer back over all of them.
-        of: Loop,
-        rewinds: bool,
+        bytes: Amount,
     },
-    /// Repeats what follows, at least twice.
-    Loop(usize, Loop),
+    /// Runs what follows so many times, and at least once.
+    Loop(Amount),
     EndLoop,
     /// Skips what follows if the register is all zeros.
     IfAny(Reg, DType),
@@ -182,9 +179,12 @@ pub(in crate::cpu) enum Inst {
     Store(Reg, DType, SmallVec<[Run; 1]>),
 }
 
-/// A function `(arguments, _, staging)` that calls nothing.
+/// A function `(arguments, _, staging, record)` that calls nothing.
 pub(in crate::cpu) struct Code {
     pub registers: Registers,
     pub instructions: Vec<Inst>,
     pub virtual_registers: usize,
+    /// How many pointers it has, and the one that starts out at its record, if it reads that.
+    pub pointers: usize,
+    pub record: Option<usize>,
 }

@@ -1,116 +1,186 @@
-//! A piece without the numbers that change from shape to shape: how often its loops repeat, where its operands start,
-//! and their long strides. Pieces of one form have the same instructions.
+//! A form is a piece without the numbers that change from shape to shape: how often its loops repeat, where its operands
+//! start, and their odd strides. Pieces of one form share a leaf, which reads those numbers from the table.
 //!
-//! An address is a sum of multiples of those strides. The form has a huge power of two in place of each, so the digits of
-//! an address in the form's code are the multiples, and give the address in any piece of that form.
+//! An offset within a tile is a sum of multiples of strides. The form has a huge power of two in place of each open
+//! stride, so the digits of an offset in its code are those multiples.
 
 use smallvec::SmallVec;
 
-use super::code::Loop;
-use crate::cpu::schedule::{Piece, STAGING};
+use crate::cpu::schedule::{Piece, Rest, STAGING};
 use crate::cpu::target::Registers;
+use crate::kernel::{Kernel, MAX_OPERANDS};
 
-/// An address, from its lowest bits: bytes that are the same in every piece, whether the operand's start counts, and a
-/// digit for each axis with a long stride. All are signed.
-const NEAR_BITS: u32 = 17;
-const START_BITS: u32 = 2;
+/// An offset, from its lowest bits: elements that are the same in every piece, and a signed digit for each open stride.
+const NEAR_BITS: u32 = 20;
 const DIGIT_BITS: u32 = 9;
 const DIGITS: usize = 4;
+/// The most elements that a stride of the form itself spans in a tile. No tile has so many axes that they add up to a digit.
+const NEAR_SPAN: u64 = 1 << (NEAR_BITS - 5);
+/// An open stride that only a loop follows.
+const OPEN: i64 = (1 << NEAR_BITS) + 1;
 /// Up to this stride, neighbouring rows and terms can share a load or a shuffle.
 const NEAR_STRIDE: u64 = 4;
+/// Packed operands have their strides from the tile, up to this.
+const PACKED_STRIDE: u64 = 64;
 
-/// The numbers that a form leaves open, for one piece.
-pub(in crate::cpu) struct Numbers<'a> {
-    piece: &'a Piece,
-    /// The axis of each digit.
-    axes: SmallVec<[usize; DIGITS]>,
-    sizes: SmallVec<[i64; 4]>,
+/// A loop goes along an axis of its piece, so many points at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::cpu) struct Walk {
+    pub axis: usize,
+    pub step: usize,
 }
 
-/// `None` if the piece's addresses do not fit that scheme.
-pub(in crate::cpu) fn form_of(piece: &Piece, registers: Registers) -> Option<(Piece, Numbers<'_>)> {
-    let (mut form, kernel) = (piece.clone(), &piece.kernel);
-    let sizes = (0..kernel.operands.len()).map(|operand| kernel.dtype_of(operand).size() as i64).collect();
-    let mut numbers = Numbers { piece, axes: SmallVec::new(), sizes };
+/// A distance along an axis: so many points, plus multiples of those that whole rounds take, and of all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(in crate::cpu) struct Distance {
+    pub points: i64,
+    pub walked: i64,
+    pub extents: i64,
+}
+
+/// What a word of a leaf's record holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::cpu) enum Number {
+    /// The whole rounds of a loop, and the points that are left after them.
+    Rounds(Walk),
+    Left(Walk),
+    /// These are in bytes of an operand, whose elements have the size that follows it.
+    Start(usize, i64),
+    Move(usize, i64, Walk, Distance),
+    /// A multiple of the stride along each of some axes.
+    Offset(usize, i64, [(u16, i16); DIGITS]),
+    /// One word of a vector with lanes of this size. It has zeros in the piece's repeated lanes, and ones in the others.
+    Mask(usize, usize),
+}
+
+/// What [`Number`]s are computed from.
+pub(in crate::cpu) struct Measures {
+    extents: SmallVec<[usize; 10]>,
+    /// For each operand, its strides and then its offset.
+    accesses: SmallVec<[i64; 40]>,
+    repeated_lanes: usize,
+}
+
+impl Measures {
+    pub fn of(piece: &Piece) -> Self {
+        let extents = piece.kernel.axes.iter().map(|axis| axis.extent).collect();
+        let mut measures = Self { extents, accesses: SmallVec::new(), repeated_lanes: piece.repeated_lanes };
+        for access in &piece.kernel.operands {
+            measures.accesses.extend_from_slice(&access.strides);
+            measures.accesses.push(access.offset);
+        }
+        measures
+    }
+
+    pub fn value(&self, number: Number) -> i64 {
+        let rank = self.extents.len();
+        let stride = |operand: usize, axis: usize| self.accesses[operand * (rank + 1) + axis];
+        match number {
+            Number::Rounds(Walk { axis, step }) => (self.extents[axis] / step) as i64,
+            Number::Left(Walk { axis, step }) => (self.extents[axis] % step) as i64,
+            Number::Start(operand, size) => stride(operand, rank).wrapping_mul(size),
+            Number::Move(operand, size, Walk { axis, step }, Distance { points, walked, extents }) => {
+                let extent = self.extents[axis] as i64;
+                let walked = if walked == 0 { 0 } else { walked * (extent - extent % step as i64) };
+                (points + walked + extents * extent).wrapping_mul(stride(operand, axis)).wrapping_mul(size)
+            }
+            Number::Offset(operand, size, multiples) => {
+                let terms = multiples.map(|(axis, times)| stride(operand, axis.into()).wrapping_mul(times.into()));
+                terms.into_iter().fold(0, i64::wrapping_add).wrapping_mul(size)
+            }
+            Number::Mask(word, size) => {
+                let zeros = (self.repeated_lanes * size).saturating_sub(8 * word).min(8);
+                u64::MAX.checked_shl(8 * zeros as u32).unwrap_or(0) as i64
+            }
+        }
+    }
+}
+
+/// Whether a stride of a form stands for any.
+pub(super) fn is_open(stride: i64) -> bool {
+    stride >= 1 << NEAR_BITS
+}
+
+/// Splits an offset of `operand` in a `form`, in elements, into the part that all its pieces share and the rest.
+pub(super) fn split_offset(form: &Kernel, operand: usize, size: i64, mut offset: i64) -> (i64, Option<Number>) {
+    let mut take = |bits: u32| {
+        let digit = offset << (i64::BITS - bits) >> (i64::BITS - bits);
+        offset = (offset - digit) >> bits;
+        digit
+    };
+    let (near, strides) = (take(NEAR_BITS), &form.operands[operand].strides);
+    let multiples = std::array::from_fn(|digit| match take(DIGIT_BITS) {
+        0 => (0, 0),
+        times => {
+            let axis = strides.iter().position(|&stride| stride == unit(digit)).expect("each digit is an axis's");
+            (axis as u16, times as i16)
+        }
+    });
+    (near, (multiples != [(0, 0); DIGITS]).then_some(Number::Offset(operand, size, multiples)))
+}
+
+fn unit(digit: usize) -> i64 {
+    1 << (NEAR_BITS + digit as u32 * DIGIT_BITS)
+}
+
+/// Turns `piece` into its form. If its addresses do not fit that scheme, it stays as it is.
+pub(in crate::cpu) fn make_form(piece: &mut Piece, registers: Registers) -> Option<Measures> {
+    let kernel = &piece.kernel;
+    // The record takes a pointer too.
+    if kernel.operands.len() == MAX_OPERANDS {
+        return None;
+    }
     let lanes: SmallVec<[usize; 8]> = match piece.terms.in_lanes {
         true => piece.terms.step.iter().map(|&(axis, _)| axis).collect(),
-        false => piece.lanes.clone(),
+        false => SmallVec::from_slice(&piece.lanes),
     };
-    let mut near_bytes: SmallVec<[u64; 4]> = SmallVec::from_elem(0, kernel.operands.len());
-    for (axis, extent) in kernel.axes.iter().map(|axis| axis.extent).enumerate() {
-        let is_in_tile = piece.rows.contains(&axis) || piece.lanes.contains(&axis);
+    let has_gathers = kernel.operands.iter().any(|access| access.gather.is_some());
+    let (measures, rank) = (Measures::of(piece), kernel.axes.len());
+    let (mut extents, mut strides) = (measures.extents.clone(), SmallVec::<[i64; 40]>::new());
+    let mut digits = [0; MAX_OPERANDS];
+    strides.resize(rank * kernel.operands.len(), 0);
+    for (axis, extent) in extents.iter_mut().enumerate().filter(|(_, extent)| **extent > 1) {
         let step = piece.terms.step.iter().find(|step| step.0 == axis).map_or(1, |step| step.1);
-        let repeats = !is_in_tile && extent / step >= 2;
+        let has_open_rest = piece.terms.rest != Rest::Straight && piece.terms.step.last() == Some(&(axis, step));
+        let is_in_tile = piece.rows.contains(&axis) || piece.lanes.contains(&axis);
+        let repeats = has_open_rest || (!is_in_tile && *extent >= 2 * step);
+        // The points along it that offsets tell apart.
+        let points = if repeats { step } else { *extent };
         if repeats {
-            form.kernel.axes[axis].extent = 2 * step + extent % step;
+            *extent = 2 * step + if has_open_rest { 1 } else { *extent % step };
         }
-        // The points along it that addresses tell apart.
-        let points = if repeats { step } else { extent };
-        let inner =
-            lanes.iter().position(|&own| own == axis).map(|place| place.checked_sub(1).map(|inner| lanes[inner]));
-        for (operand, (access, new)) in kernel.operands.iter().zip(&mut form.kernel.operands).enumerate() {
-            let (stride, size) = (access.strides[axis], numbers.sizes[operand]);
+        let place = lanes.iter().position(|&own| own == axis);
+        for (operand, access) in kernel.operands.iter().enumerate() {
+            let (stride, length) = (access.strides[axis], access.strides[axis].unsigned_abs());
             let continues =
                 |inner: usize| access.strides[inner].checked_mul(kernel.axes[inner].extent as i64) == Some(stride);
-            let is_near = match inner {
-                Some(inner) => stride.unsigned_abs() <= registers.lanes as u64 || inner.is_some_and(continues),
-                None => stride.unsigned_abs() <= NEAR_STRIDE || access.buffer == STAGING && stride <= 64,
+            let is_telling = match place {
+                Some(place) => length <= registers.lanes as u64 || (place > 0 && continues(lanes[place - 1])),
+                None => length <= if access.buffer == STAGING { PACKED_STRIDE } else { NEAR_STRIDE },
             };
-            new.strides[axis] = if points == 1 {
-                i64::from(repeats && stride != 0)
-            } else if is_near {
-                near_bytes[operand] =
-                    stride.unsigned_abs().checked_mul(points as u64 * size as u64)?.checked_add(near_bytes[operand])?;
+            // A power of two is rarely chance. An address has room for an index or for an open offset, and not for both.
+            let is_indexed = has_gathers && points > 1 && (access.gather.is_some() || kernel.is_index(operand));
+            let stays = is_telling || length.is_power_of_two() || is_indexed;
+            strides[operand * rank + axis] = if stays && length <= NEAR_SPAN / points as u64 {
                 stride
+            } else if points == 1 {
+                OPEN
+            } else if digits[operand] < DIGITS && points <= 1 << (DIGIT_BITS - 1) && !is_indexed {
+                digits[operand] += 1;
+                unit(digits[operand] - 1)
             } else {
-                numbers.digit(axis, points)? / size
+                return None;
             };
         }
     }
-    for (access, size) in form.kernel.operands.iter_mut().zip(&numbers.sizes) {
-        access.offset = i64::from(access.offset != 0) * (1 << NEAR_BITS) / size;
+    piece.repeated_lanes = piece.repeated_lanes.min(1);
+    piece.kernel.axes.iter_mut().zip(extents).for_each(|(axis, extent)| axis.extent = extent);
+    for (operand, access) in piece.kernel.operands.iter_mut().enumerate() {
+        access.strides.copy_from_slice(&strides[operand * rank..][..rank]);
+        access.offset = 0;
+        access.gather.iter_mut().for_each(|gather| gather.extent = 0);
     }
-    // The rest of the near bits is for the emitter, which may name an address by the start of its vector.
-    let fits = near_bytes.iter().all(|&bytes| bytes < 1 << (NEAR_BITS - 2));
-    (fits && kernel.operands.iter().all(|access| access.gather.is_none())).then_some((form, numbers))
-}
-
-impl Numbers<'_> {
-    /// The bytes that stand for a long stride along `axis`.
-    fn digit(&mut self, axis: usize, points: usize) -> Option<i64> {
-        let digit = self.axes.iter().position(|&old| old == axis).unwrap_or(self.axes.len());
-        self.axes.extend((digit == self.axes.len()).then_some(axis));
-        (digit < DIGITS && points <= 1 << (DIGIT_BITS - 1))
-            .then(|| 1 << (NEAR_BITS + START_BITS + digit as u32 * DIGIT_BITS))
-    }
-
-    /// Whether an offset in a form's code is the same in all its pieces.
-    pub fn is_fixed(offset: i64) -> bool {
-        offset.unsigned_abs() < 1 << (NEAR_BITS - 1)
-    }
-
-    /// What an `offset` in the form's code stands for.
-    pub fn offset(&self, pointer: usize, mut offset: i64) -> Option<i64> {
-        let mut take = |bits: u32| {
-            let digit = offset << (i64::BITS - bits) >> (i64::BITS - bits);
-            offset = (offset - digit) >> bits;
-            i128::from(digit)
-        };
-        let (access, near) = (&self.piece.kernel.operands[pointer], take(NEAR_BITS));
-        let start = take(START_BITS) * i128::from(access.offset);
-        let far: i128 = self.axes.iter().map(|&axis| take(DIGIT_BITS) * i128::from(access.strides[axis])).sum();
-        (near + (start + far) * i128::from(self.sizes[pointer])).try_into().ok()
-    }
-
-    pub fn rounds(&self, repeated: Loop) -> Option<i64> {
-        (self.piece.kernel.axes[repeated.axis].extent / repeated.step).try_into().ok()
-    }
-
-    /// How far one round moves a pointer.
-    pub fn step(&self, pointer: usize, repeated: Loop) -> Option<i64> {
-        self.piece.kernel.operands[pointer].strides[repeated.axis]
-            .checked_mul(repeated.step as i64 * self.sizes[pointer])
-    }
+    Some(measures)
 }
 
 #[cfg(test)]
@@ -122,33 +192,37 @@ mod tests {
     use crate::Crew;
     use crate::cpu::{Artifact, CpuOptions, Isa};
 
-    /// The pieces of a matrix product with a transposed right factor.
-    fn pieces(n: usize) -> Vec<(Piece, Registers)> {
-        let text = "input a: f32[n, n]\ninput b: f32[n, n]\nc = einsum(\"ik,jk->ij\", a, b)\noutput c";
+    /// The pieces of a program whose inputs are all `f32[n, n]`.
+    fn pieces(text: &str, n: usize) -> Vec<(Piece, Registers)> {
         let (program, shape, strides) = (text.parse::<BackendProgram>().unwrap(), [n, n], [n as isize, 1]);
-        let program = program.specialize(&[(DType::F32, &shape[..]); 2]).unwrap();
+        let inputs = program.inputs().len();
+        let program = program.specialize(&vec![(DType::F32, &shape[..]); inputs]).unwrap();
         let options = CpuOptions { isa: Isa::Avx2, threads: 1, memory_limit: None };
-        let routines = Artifact::new(&program, &[&strides[..]; 2], options, Crew::ALONE).unwrap().routines;
+        let routines = Artifact::new(&program, &vec![&strides[..]; inputs], options, Crew::ALONE).unwrap().routines;
         let schedules = routines.ids().map(|id| &routines.get(id).schedule);
         schedules.flat_map(|own| own.leaves().into_iter().flatten().map(|piece| (piece, own.registers))).collect()
     }
 
     #[test]
-    fn shapes_share_forms_whose_addresses_lead_back_to_their_own() {
-        let pieces: Vec<_> = (30..150).flat_map(pieces).collect();
-        let mut forms = FxHashSet::default();
-        for (piece, registers) in &pieces {
-            let (form, numbers) = form_of(piece, *registers).expect("a plain product has a form");
-            let last_of_tile = |piece: &Piece, operand: usize| {
-                let (access, axes) = (&piece.kernel.operands[operand], piece.rows.iter().chain(&piece.lanes));
-                let reach = axes.map(|&axis| (piece.kernel.axes[axis].extent as i64 - 1) * access.strides[axis]);
-                4 * (access.offset + reach.sum::<i64>())
-            };
-            for operand in 0..piece.kernel.operands.len() {
-                assert_eq!(numbers.offset(operand, last_of_tile(&form, operand)), Some(last_of_tile(piece, operand)));
+    fn shapes_share_forms_whose_offsets_lead_back_to_their_own() {
+        let product = "input a: f32[n, n]\ninput b: f32[n, n]\nc = einsum(\"ik,jk->ij\", a, b)\noutput c";
+        for text in [product, "input a: f32[n, n]\nb = softmax(a, axis=1)\noutput b"] {
+            let pieces: Vec<_> = (30..150).flat_map(|n| pieces(text, n)).collect();
+            let mut forms = FxHashSet::default();
+            for (piece, registers) in &pieces {
+                let mut form = piece.clone();
+                let measures = make_form(&mut form, *registers).expect("plain work has a form");
+                let last_of_tile = |piece: &Piece, operand: usize| {
+                    let (access, axes) = (&piece.kernel.operands[operand], piece.rows.iter().chain(&piece.lanes));
+                    axes.map(|&axis| (piece.kernel.axes[axis].extent as i64 - 1) * access.strides[axis]).sum::<i64>()
+                };
+                for operand in 0..piece.kernel.operands.len() {
+                    let (near, far) = split_offset(&form.kernel, operand, 1, last_of_tile(&form, operand));
+                    assert_eq!(near + far.map_or(0, |far| measures.value(far)), last_of_tile(piece, operand));
+                }
+                forms.insert(form);
             }
-            forms.insert(form);
+            assert!(4 * forms.len() < pieces.len(), "{} pieces have {} forms", pieces.len(), forms.len());
         }
-        assert!(2 * forms.len() < pieces.len(), "{} pieces have {} forms", pieces.len(), forms.len());
     }
 }

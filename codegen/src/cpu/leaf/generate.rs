@@ -1,21 +1,27 @@
 //! Turns pieces into leaf code. One generator serves copies, elementwise chains, reductions and matrix products.
 
-use einjit_ir::{DType, Error, ErrorKind, Result};
+use einjit_ir::DType;
 use rustc_hash::FxHashMap;
 
-use super::code::{Arithmetic, Code, Inst, Loop, Op, Reg};
+use super::code::{Address, Amount, Arithmetic, Code, Inst, Op, Reg};
 use super::emit::{Emit, bits_type};
+use super::form::{Distance, Measures, Number, Walk, is_open};
 use super::recipe::{Recipe, Step};
 use crate::cpu::lanes::{self, Offset, Sources};
-use crate::cpu::schedule::{Piece, STAGING};
+use crate::cpu::records::link;
+use crate::cpu::schedule::{Piece, Rest, STAGING};
 use crate::cpu::target::{Registers, SHORT_BODY_COST};
 use crate::kernel::{Body, Combine, Kernel, MAX_OPERANDS, RESULT, Write};
 
 /// Room for so many saves most leaves from growing.
 const USUAL_INSTRUCTIONS: usize = 256;
 
-pub(in crate::cpu) fn generate(pieces: &[Piece], registers: Registers) -> Result<Code> {
-    let mut code = Code { registers, instructions: Vec::with_capacity(USUAL_INSTRUCTIONS), virtual_registers: 0 };
+/// The code of one form comes with what its record has to hold.
+pub(in crate::cpu) fn generate(pieces: &[Piece], registers: Registers, is_form: bool) -> (Code, Vec<Number>) {
+    let operands = pieces.iter().map(|piece| piece.kernel.operands.len()).max().unwrap_or(0);
+    let (instructions, mut numbers) = (Vec::with_capacity(USUAL_INSTRUCTIONS), Vec::new());
+    let (pointers, record) = (operands + usize::from(is_form), is_form.then_some(operands));
+    let mut code = Code { registers, instructions, virtual_registers: 0, pointers, record };
     let mut known = FxHashMap::with_capacity_and_hasher(USUAL_INSTRUCTIONS / 4, Default::default());
     let recipe = &mut None::<((&Body, Option<Combine>), Recipe)>;
     for piece in pieces {
@@ -57,14 +63,17 @@ pub(in crate::cpu) fn generate(pieces: &[Piece], registers: Registers) -> Result
             dtypes,
             known: &mut known,
             patterns: Vec::new(),
+            numbers: &mut numbers,
+            is_in_rest: false,
         };
+        for pointer in (0..operands).filter(|_| is_form) {
+            let bytes = generator.amount(Number::Start(pointer, generator.size(pointer)));
+            generator.boundary(Inst::Advance { pointer, bytes });
+        }
         generator.loops(&piece.outer, &mut Generator::tile);
         while code.instructions.pop_if(|last| matches!(last, Inst::Advance { .. })).is_some() {}
     }
-    if cfg!(debug_assertions) {
-        code.verify().map_err(|cause| Error::new(ErrorKind::Internal, format!("a leaf is wrong: {cause}")))?;
-    }
-    Ok(code)
+    (code, numbers)
 }
 
 type PerOperand<T> = smallvec::SmallVec<[T; MAX_OPERANDS]>;
@@ -99,6 +108,9 @@ pub(super) struct Generator<'a> {
     pub known: &'a mut FxHashMap<(DType, Op), Reg>,
     /// How the lanes that have been seen are loaded, wherever they start.
     pub patterns: Vec<(Vec<Offset>, Sources)>,
+    numbers: &'a mut Vec<Number>,
+    /// Whether it is at the terms that overlap the last whole step.
+    pub is_in_rest: bool,
 }
 
 impl Emit for Generator<'_> {
@@ -142,21 +154,61 @@ impl Generator<'_> {
         }
     }
 
-    /// Moves the pointers by so many `rounds` of a loop.
-    fn advance(&mut self, of: Loop, rounds: i64) {
-        for (pointer, access) in
-            self.kernel.operands.iter().enumerate().filter(|(_, access)| access.strides[of.axis] != 0)
-        {
-            let bytes = access.strides[of.axis].wrapping_mul(rounds * of.step as i64 * self.size(pointer));
-            self.boundary(Inst::Advance { pointer, bytes, of, rewinds: rounds < 0 });
+    /// Where `number` is in a form's record.
+    pub fn place_of(&mut self, number: Number) -> i64 {
+        let word = self.numbers.iter().position(|&old| old == number).unwrap_or_else(|| {
+            self.numbers.push(number);
+            self.numbers.len() - 1
+        });
+        8 * (link::WORDS + word) as i64
+    }
+
+    fn amount(&mut self, number: Number) -> Amount {
+        let is_known = match number {
+            Number::Move(operand, _, walk, Distance { walked: 0, extents: 0, .. }) => {
+                !is_open(self.kernel.operands[operand].strides[walk.axis])
+            }
+            _ => false,
+        };
+        match self.code.record {
+            Some(_) if !is_known => Amount::Word(self.place_of(number)),
+            _ => Amount::Fixed(Measures::of(self.piece).value(number)),
         }
     }
 
-    /// Runs `body` on each `step` points along `axis` and then on those that are left, and ends where it began.
-    pub fn repeat(&mut self, axis: usize, step: usize, body: &mut dyn FnMut(&mut Self, usize)) {
-        let (extent, repeated) = (self.kernel.axes[axis].extent, Loop { axis, step });
-        let (rounds, left) = (extent / step, extent % step);
-        if rounds == 1 {
+    /// `old` in the piece's repeated lanes, and `new` in the others.
+    pub fn unless_repeated(&mut self, dtype: DType, new: Reg, old: Reg) -> Reg {
+        let Registers { lanes, size, .. } = self.code.registers;
+        let Some(pointer) = self.code.record else {
+            return self.op(dtype, Op::Blend(new, old, (1 << self.piece.repeated_lanes) - 1));
+        };
+        let places: Vec<i64> = (0..lanes * size / 8).map(|word| self.place_of(Number::Mask(word, size))).collect();
+        let bits = if size == 4 { DType::U32 } else { DType::U64 };
+        let mask = self.op(bits, Op::Load(Address { pointer, offset: places[0], index: None, dtype: bits }, lanes));
+        self.op(dtype, Op::Select(mask, new, old))
+    }
+
+    fn advance(&mut self, walk: Walk, distance: Distance) {
+        let operands = &self.kernel.operands;
+        for pointer in (0..operands.len()).filter(|&pointer| operands[pointer].strides[walk.axis] != 0) {
+            let bytes = self.amount(Number::Move(pointer, self.size(pointer), walk, distance));
+            self.boundary(Inst::Advance { pointer, bytes });
+        }
+    }
+
+    fn walk(&mut self, rounds: Number, walk: Walk, body: &mut dyn FnMut(&mut Self, usize)) {
+        let rounds = self.amount(rounds);
+        self.boundary(Inst::Loop(rounds));
+        body(self, walk.step);
+        self.advance(walk, Distance { points: walk.step as i64, ..Distance::default() });
+        self.boundary(Inst::EndLoop);
+    }
+
+    /// Runs `body` on each `step` points along `axis` and then on the `rest`, and ends where it began.
+    pub fn repeat(&mut self, axis: usize, step: usize, rest: Rest, body: &mut dyn FnMut(&mut Self, usize)) {
+        let (extent, walk) = (self.kernel.axes[axis].extent, Walk { axis, step });
+        let left = extent % step;
+        if extent / step == 1 && rest == Rest::Straight {
             body(self, step);
             if left > 0 {
                 self.shift(axis, step as i64);
@@ -165,20 +217,33 @@ impl Generator<'_> {
             }
             return;
         }
-        self.boundary(Inst::Loop(rounds, repeated));
-        body(self, step);
-        self.advance(repeated, 1);
-        self.boundary(Inst::EndLoop);
-        if left > 0 {
-            body(self, left);
-        }
-        self.advance(repeated, -(rounds as i64));
+        self.walk(Number::Rounds(walk), walk, body);
+        let back = match rest {
+            Rest::Straight => {
+                if left > 0 {
+                    body(self, left);
+                }
+                Distance { walked: -1, ..Distance::default() }
+            }
+            Rest::OneByOne => {
+                self.walk(Number::Left(walk), Walk { axis, step: 1 }, body);
+                Distance { extents: -1, ..Distance::default() }
+            }
+            Rest::Overlapping(points) => {
+                self.advance(walk, Distance { points: -(points as i64), walked: -1, extents: 1 });
+                self.is_in_rest = true;
+                body(self, points);
+                self.is_in_rest = false;
+                Distance { points: points as i64, walked: 0, extents: -1 }
+            }
+        };
+        self.advance(walk, back);
     }
 
     /// `axes` has the innermost first.
     pub fn loops(&mut self, axes: &[usize], body: &mut dyn FnMut(&mut Self)) {
         match axes.split_last() {
-            Some((&axis, inner)) => self.repeat(axis, 1, &mut |this, _| this.loops(inner, body)),
+            Some((&axis, inner)) => self.repeat(axis, 1, Rest::Straight, &mut |this, _| this.loops(inner, body)),
             None => body(self),
         }
     }
@@ -206,7 +271,13 @@ impl Generator<'_> {
         let batch = if transposes { self.code.registers.square() } else { self.batch() };
         for column in self.places(self.lanes, 1).chunk_by(|a, b| !transposes || a.chunk == b.chunk) {
             for places in column.chunks(batch) {
-                let values = self.evaluate(places, self.lanes, None, &[self.recipe.value]);
+                let mut values = self.evaluate(places, self.lanes, None, &[self.recipe.value]);
+                for (value, &place) in values.iter_mut().zip(places) {
+                    if self.piece.repeated_lanes > 0 && place.chunk == 0 {
+                        let old = self.read(RESULT, self.recipe.dtype, Offset::default(), place, &self.lanes[RESULT]);
+                        *value = self.unless_repeated(self.recipe.dtype, *value, old);
+                    }
+                }
                 self.store_places(places, &values);
             }
         }

@@ -20,7 +20,7 @@ impl Generator<'_> {
             (0..rows * chunks * copies).map(|_| self.fresh(dtype, Op::Constant(identity(combine, dtype)))).collect();
         let (&(axis, step), inner) = piece.terms.step.split_last().expect("a reduction has an axis");
         self.loops(&piece.depth[piece.terms.step.len()..], &mut |this| {
-            this.repeat(axis, step, &mut |this, count| {
+            this.repeat(axis, step, piece.terms.rest, &mut |this, count| {
                 this.add_terms(&[inner, &[(axis, count)]].concat(), &totals, copies)
             });
         });
@@ -68,17 +68,21 @@ impl Generator<'_> {
                     if in_lanes { (place.row, place.chunk) } else { (place.row * chunks + place.chunk, place.term) };
                 let total = totals[result * copies + copy % copies];
                 let used = if in_lanes { self.chunk(&lanes[RESULT], place.chunk).len() } else { width };
+                let repeats = self.is_in_rest && place.chunk == 0;
                 let op = match *values {
-                    [x, y] if used == width => Op::MultiplyAdd(x, y, total),
+                    [x, y] if used == width && !repeats => Op::MultiplyAdd(x, y, total),
                     _ => {
                         let mut value = if let [x, y] = *values {
                             self.apply(dtype, Arithmetic::Multiply, x, y)
                         } else {
                             values[0]
                         };
-                        if used < width {
+                        if used < width || repeats {
                             let neutral = self.op(dtype, Op::Constant(identity(combine, dtype)));
-                            value = self.op(dtype, Op::Blend(neutral, value, (1 << used) - 1));
+                            value = match repeats {
+                                true => self.unless_repeated(dtype, value, neutral),
+                                false => self.op(dtype, Op::Blend(neutral, value, (1 << used) - 1)),
+                            };
                         }
                         self.combining(combine, dtype, value, total)
                     }
@@ -121,9 +125,10 @@ impl Generator<'_> {
         let mut lines: Vec<Offset> = offsets.collect();
         lines.dedup_by_key(|offset| offset.element * self.size(RESULT) / LINE_BYTES as i64);
         if lines.len() <= self.code.registers.count {
-            lines
-                .into_iter()
-                .for_each(|offset| self.code.instructions.push(Inst::Prefetch(self.address(RESULT, offset))));
+            for offset in lines {
+                let address = self.address(RESULT, offset);
+                self.code.instructions.push(Inst::Prefetch(address));
+            }
         }
     }
 }

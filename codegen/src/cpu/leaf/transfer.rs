@@ -5,19 +5,25 @@ use smallvec::SmallVec;
 
 use super::code::{Address, Index, Inst, Op, Reg, Run};
 use super::emit::Emit;
+use super::form::split_offset;
 use super::generate::{Generator, Place};
 use crate::cpu::lanes::{self, Offset, Placement, Source};
 use crate::kernel::{RESULT, Write};
 
 impl Generator<'_> {
-    pub fn address(&self, operand: usize, offset: Offset) -> Address {
+    pub fn address(&mut self, operand: usize, offset: Offset) -> Address {
         let index = |gather: crate::kernel::Gather| Index {
             pointer: gather.index,
             offset: self.bias[gather.index] + 8 * offset.index,
             scale: gather.stride * self.size(operand),
         };
-        let bytes = self.bias[operand] + offset.element * self.size(operand);
-        let index = self.kernel.operands[operand].gather.map(index);
+        let (size, mut index) = (self.size(operand), self.kernel.operands[operand].gather.map(index));
+        let mut bytes = self.bias[operand] + offset.element * size;
+        if let Some(pointer) = self.code.record
+            && let (near, Some(far)) = split_offset(self.kernel, operand, size, bytes / size)
+        {
+            (bytes, index) = (near * size, Some(Index { pointer, offset: self.place_of(far), scale: 1 }));
+        }
         Address { pointer: operand, offset: bytes, index, dtype: self.dtypes[operand] }
     }
 

@@ -1,17 +1,18 @@
 //! The invariants of a leaf's code, which both emitters rely on.
 //!
-//! 1. Loops and conditions nest, and a loop repeats at least twice.
+//! 1. Loops and conditions nest, and a loop runs at least once.
 //! 2. A pointer is set before it is used.
 //! 3. A register is defined before it is used, and not inside a loop or condition that has ended.
 //! 4. A register that is used inside a later loop is a running total: one that is defined again.
 //! 5. Loads and stores stay within a vector's lanes. An operation is one that the registers have.
 
-use super::code::{Address, Code, Inst, Op, Reg};
+use super::code::{Address, Amount, Code, Inst, Op, Reg};
 use crate::kernel::{MAX_OPERANDS, ensure};
 
 impl Code {
-    pub(super) fn verify(&self) -> Result<(), String> {
+    pub(in crate::cpu) fn verify(&self) -> Result<(), String> {
         let (width, mut is_set) = (self.registers.lanes, [false; MAX_OPERANDS]);
+        self.record.into_iter().for_each(|pointer| is_set[pointer] = true);
         let mut definitions = vec![0; self.virtual_registers];
         for instruction in &self.instructions {
             if let Inst::Define(reg, ..) = instruction {
@@ -25,7 +26,8 @@ impl Code {
             match *instruction {
                 Inst::Point { pointer, .. } => is_set[pointer] = true,
                 Inst::Advance { pointer, .. } => ensure!(is_set[pointer], "{position} moves a pointer that is not set"),
-                Inst::Loop(count, _) => ensure!(count >= 2, "the loop at {position} does not repeat"),
+                Inst::Loop(Amount::Fixed(count)) => ensure!(count >= 1, "the loop at {position} never runs"),
+                Inst::Loop(Amount::Word(_)) => ensure!(self.record.is_some(), "{position} has no record to read"),
                 Inst::EndLoop | Inst::EndIf => {
                     let is_loop = matches!(instruction, Inst::EndLoop);
                     ensure!(
@@ -94,7 +96,8 @@ mod tests {
 
     fn verdict(instructions: &[Inst]) -> Result<(), String> {
         let registers = Registers { lanes: 8, size: 4, count: 16 };
-        Code { registers, instructions: instructions.to_vec(), virtual_registers: 2 }.verify()
+        Code { registers, instructions: instructions.to_vec(), virtual_registers: 2, pointers: 1, record: None }
+            .verify()
     }
 
     #[test]
@@ -107,7 +110,7 @@ mod tests {
                 Op::Load(Address { pointer: 0, offset: 0, index: None, dtype: DType::F32 }, lanes),
             )
         };
-        let twice = || Inst::Loop(2, Default::default());
+        let twice = || Inst::Loop(Amount::Fixed(2));
         let root = || Inst::Define(1, DType::F32, Op::Sqrt(0));
         assert_eq!(verdict(&[point(), twice(), load(8), root(), Inst::EndLoop]), Ok(()));
         for (instructions, cause) in [

@@ -18,6 +18,7 @@ use crate::kernel::Kernel;
 pub(super) use patches::Patches;
 pub(super) use pieces::{Piece, STAGING};
 pub(super) use tasks::most_tasks;
+pub(super) use terms::Rest;
 pub(super) use tile::TILES;
 use tile::Tile;
 pub(super) use variants::Variants;
@@ -72,6 +73,10 @@ impl Schedule {
         let tile = tile::choose(&kernel, registers, true, thrift);
         let patches = patches::choose(&kernel, &tile, registers, threads);
         Self { kernel, registers, thrift, tile, patches }
+    }
+
+    pub fn is_brief(&self) -> bool {
+        self.thrift.is_brief
     }
 
     /// A rough time on one core.

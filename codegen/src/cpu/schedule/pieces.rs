@@ -1,7 +1,9 @@
 //! Cuts one patch of a kernel into pieces: loop nests in which every tile is whole.
 
-use super::terms::Terms;
-use super::tile::{self, Tile};
+use smallvec::SmallVec;
+
+use super::terms::{Rest, Terms};
+use super::tile::{self, Tile, in_whole_vectors, points};
 use super::{Axes, Registers, Schedule, Thrift, by_stride};
 use crate::kernel::{Access, Axis, Body, BufferId, Combine, Kernel, RESULT, Role, Strides, Write, merge_axes};
 use crate::plan::ALIGNMENT;
@@ -26,6 +28,15 @@ pub(in crate::cpu) struct Piece {
     pub depth: Axes,
     pub terms: Terms,
     pub is_brief: bool,
+    /// So many of the first lanes repeat what has been done, and must change nothing: those of its results, or else
+    /// those of its overlapping terms.
+    pub repeated_lanes: usize,
+}
+
+impl Piece {
+    pub fn packs(&self) -> bool {
+        self.kernel.result().buffer == STAGING
+    }
 }
 
 impl Schedule {
@@ -60,59 +71,109 @@ impl Schedule {
         let lead_read =
             in_place.filter(|&operand| operand != RESULT).max_by_key(footprint).or(self.tile.staged.first().copied());
         let thrift = self.thrift.times(self.patches.count(&self.kernel, &Axes::from_iter(0..extents.len())));
-        let mut tiled = Tiled::new(&patch, &self.tile, lead, lead_read.unwrap_or(RESULT), thrift);
+        let mut tiled = Tiled::new(patch, &self.tile, lead, lead_read.unwrap_or(RESULT), thrift, self.registers);
 
         let (mut held, mut rest, mut start) = (Vec::new(), Vec::new(), 0);
         for &operand in &self.tile.staged {
-            let copies = tiled.pack(operand, start, self.registers);
-            if self.patches.held == Some(operand) { &mut held } else { &mut rest }.extend(copies);
+            tiled.pack(operand, start, if self.patches.held == Some(operand) { &mut held } else { &mut rest });
             start += self.packed_bytes(operand);
         }
-        rest.extend(tiled.pieces(self.registers));
+        tiled.finish(&mut rest);
         (held, rest)
     }
 }
 
-/// A kernel of `n` axes as one of `2 n`: axis `a` steps from tile to tile, and axis `n + a` within a tile.
+/// A kernel whose axes step from tile to tile, with a new one for each that has steps within a tile.
 struct Tiled {
     piece: Piece,
-    /// The original extents, of which the last tile may cover only a part.
-    extents: Axes,
+    edges: SmallVec<[Edge; 2]>,
+    /// A bit for each operand that has been packed.
+    packed: u32,
     thrift: Thrift,
+    registers: Registers,
+}
+
+/// The short last tile along an axis.
+#[derive(Clone, Copy)]
+struct Edge {
+    axis: usize,
+    within: usize,
+    /// The tiles before it, and its own points.
+    whole: usize,
+    points: usize,
+    /// It starts so many points early, so as to fill its vectors. Its code then serves many lengths.
+    overlap: usize,
+    /// The lanes of those points, unless they can simply be computed again.
+    repeated_lanes: usize,
+}
+
+impl Edge {
+    /// For the last axis of `lanes`.
+    fn overlapping(self, kernel: &Kernel, lanes: &[(usize, usize)], registers: Registers) -> Option<Self> {
+        let filled = in_whole_vectors(lanes, self.points, registers.lanes).filter(|_| self.whole > 0)?;
+        let (result, overlap) = (kernel.result(), filled - self.points);
+        let repeats_freely = kernel.write == Write::Fresh && kernel.guard.is_none() && result.gather.is_none();
+        // Such a read may lie where the result does, and has then been overwritten.
+        let may_be_in_place = kernel.reads().iter().any(|read| read.strides == result.strides);
+        let can_keep = kernel.is_map() && kernel.dtype_of(RESULT).size() == registers.size && !registers.is_narrow();
+        let repeated_lanes = if may_be_in_place { overlap * points(&lanes[..lanes.len() - 1]) } else { 0 };
+        (repeats_freely && (can_keep || !may_be_in_place)).then_some(Self {
+            points: filled,
+            overlap,
+            repeated_lanes,
+            ..self
+        })
+    }
 }
 
 impl Tiled {
     /// Loops follow the memory order of `lead`, and reduced ones that of `lead_read`.
-    fn new(kernel: &Kernel, tile: &Tile, lead: usize, lead_read: usize, thrift: Thrift) -> Self {
-        let (n, reduces_lanes) = (kernel.axes.len(), tile.reduces_lanes(kernel));
-        let count = |axis: usize| if kernel.axes[axis].role == Role::Parallel { tile.count(axis) } else { 1 };
-        let mut split = kernel.clone();
-        for axis in 0..n {
-            split.axes[axis].extent = kernel.axes[axis].extent.div_ceil(count(axis));
-            split.axes.push(Axis { extent: count(axis), ..kernel.axes[axis] });
-            for access in &mut split.operands {
-                access.strides.push(access.strides[axis]);
-                access.strides[axis] = access.strides[axis].wrapping_mul(count(axis) as i64);
+    fn new(
+        mut kernel: Kernel,
+        tile: &Tile,
+        lead: usize,
+        lead_read: usize,
+        thrift: Thrift,
+        registers: Registers,
+    ) -> Self {
+        let (rank, reduces_lanes) = (kernel.axes.len(), tile.reduces_lanes(&kernel));
+        let (step, lanes) = if reduces_lanes { (&tile.lanes[..], &[][..]) } else { (&[][..], &tile.lanes[..]) };
+        let other_depth =
+            by_stride(&kernel, lead_read, kernel.axes_of(Role::Reduced).filter(|&axis| tile.count(axis) == 1));
+
+        let (split, mut edges) = (|| lanes.iter().chain(&tile.rows), SmallVec::new());
+        for (place, &(axis, count)) in split().enumerate() {
+            let (extent, within) = (kernel.axes[axis].extent, rank + place);
+            let edge =
+                Edge { axis, within, whole: extent / count, points: extent % count, overlap: 0, repeated_lanes: 0 };
+            if edge.points > 0 {
+                let may_overlap = thrift.is_brief && place + 1 == lanes.len();
+                edges.push(may_overlap.then(|| edge.overlapping(&kernel, lanes, registers)).flatten().unwrap_or(edge));
             }
         }
-        let within = |axes: &[(usize, usize)]| axes.iter().map(|&(axis, _)| n + axis).collect();
-        let step = if reduces_lanes { tile.lanes.clone() } else { Default::default() };
-        let other_depth =
-            by_stride(kernel, lead_read, kernel.axes_of(Role::Reduced).filter(|&axis| tile.count(axis) == 1));
+        for &(axis, count) in split() {
+            kernel.axes[axis].extent = kernel.axes[axis].extent.div_ceil(count);
+            kernel.axes.push(Axis { extent: count, ..kernel.axes[axis] });
+            for access in &mut kernel.operands {
+                access.strides.push(access.strides[axis]);
+                access.strides[axis] = access.strides[axis].wrapping_mul(count as i64);
+            }
+        }
         let piece = Piece {
-            outer: by_stride(&split, lead, (0..n).filter(|&axis| kernel.axes[axis].role != Role::Reduced)),
-            rows: within(&tile.rows),
-            lanes: if reduces_lanes { Axes::new() } else { within(&tile.lanes) },
+            outer: by_stride(&kernel, lead, (0..rank).filter(|&axis| kernel.axes[axis].role != Role::Reduced)),
+            rows: (rank + lanes.len()..kernel.axes.len()).collect(),
+            lanes: (rank..rank + lanes.len()).collect(),
             depth: step.iter().map(|&(axis, _)| axis).chain(other_depth).collect(),
-            terms: Terms { step, in_lanes: reduces_lanes, ..Terms::default() },
+            terms: Terms { step: step.into(), in_lanes: reduces_lanes, ..Terms::default() },
             is_brief: thrift.is_brief,
-            kernel: split,
+            repeated_lanes: 0,
+            kernel,
         };
-        Self { piece, extents: kernel.axes.iter().map(|axis| axis.extent).collect(), thrift }
+        Self { piece, edges, packed: 0, thrift, registers }
     }
 
-    /// Has the tile read `operand` from `start` bytes into the staging buffer, and returns the copies that put it there.
-    fn pack(&mut self, operand: usize, start: usize, registers: Registers) -> Vec<Piece> {
+    /// Has the tile read `operand` from `start` bytes into the staging buffer, and adds the `copies` that put it there.
+    fn pack(&mut self, operand: usize, start: usize, copies: &mut Vec<Piece>) {
         let Piece { kernel, outer, rows, lanes, depth, terms, .. } = &mut self.piece;
         let (source, dtype) = (kernel.operands[operand].clone(), kernel.dtype_of(operand));
         let (mut strides, mut next) = (Strides::from_elem(0, kernel.axes.len()), 1);
@@ -131,15 +192,16 @@ impl Tiled {
         let packed = Access { buffer: STAGING, offset: (start / dtype.size()) as i64, strides, gather: None };
         kernel.operands[operand] = packed.clone();
 
-        let own = |axis: usize, extent: usize| if source.strides[axis] == 0 { 1 } else { extent };
-        let extents: Vec<usize> = self.extents.iter().enumerate().map(|(axis, &extent)| own(axis, extent)).collect();
+        self.packed |= 1 << operand;
+
+        let own = |(old, &stride): (&Axis, &i64)| Axis {
+            extent: if stride == 0 { 1 } else { old.extent },
+            role: Role::Parallel,
+        };
+        let edges: SmallVec<[Edge; 2]> =
+            self.edges.iter().copied().filter(|edge| source.strides[edge.within] != 0).collect();
         let copy = Kernel {
-            axes: kernel
-                .axes
-                .iter()
-                .enumerate()
-                .map(|(axis, old)| Axis { extent: own(axis, old.extent), role: Role::Parallel })
-                .collect(),
+            axes: kernel.axes.iter().zip(&source.strides).map(own).collect(),
             operands: vec![packed, source],
             body: Body::read(1, dtype),
             combine: Combine::Sum,
@@ -147,45 +209,48 @@ impl Tiled {
             guard: None,
             origin: kernel.origin,
         };
-        let pieces = |part: Kernel| {
+        regular_parts(copy, &edges, 1 << RESULT, 0, &mut |part, _| {
             let part = merge_axes(&part);
+            let tile = tile::choose(&part, self.registers, false, self.thrift);
             // The source is far and the copy near, so the loops follow the source.
-            Tiled::new(&part, &tile::choose(&part, registers, false, self.thrift), 1, 1, self.thrift).pieces(registers)
-        };
-        regular_parts(copy, &extents).into_iter().flat_map(pieces).collect()
+            Tiled::new(part, &tile, 1, 1, self.thrift, self.registers).finish(copies);
+        });
     }
 
-    fn pieces(self, registers: Registers) -> Vec<Piece> {
-        let Piece { kernel, outer, rows, lanes, depth, terms, is_brief } = self.piece;
-        let piece = |kernel| {
-            let [outer, rows, lanes, depth] = [&outer, &rows, &lanes, &depth].map(|axes| Axes::from_slice(axes));
-            let piece = Piece { kernel, outer, rows, lanes, depth, terms: terms.clone(), is_brief };
-            Piece { terms: Terms::of(&piece, registers), ..piece }
-        };
-        regular_parts(kernel, &self.extents).into_iter().map(piece).collect()
+    fn finish(self, pieces: &mut Vec<Piece>) {
+        let Piece { kernel, outer, rows, lanes, depth, terms, is_brief, .. } = self.piece;
+        regular_parts(kernel, &self.edges, self.packed, 0, &mut |kernel, repeated_lanes| {
+            let outer = outer.iter().copied().filter(|&axis| kernel.axes[axis].extent > 1).collect();
+            let [rows, lanes, depth] = [&rows, &lanes, &depth].map(|axes| Axes::from_slice(axes));
+            let mut piece = Piece { kernel, outer, rows, lanes, depth, terms: terms.clone(), is_brief, repeated_lanes };
+            piece.terms = Terms::of(&piece, self.registers);
+            if let (Rest::Overlapping(filled), [inner @ .., (axis, step)]) = (piece.terms.rest, &piece.terms.step[..]) {
+                piece.repeated_lanes = (filled - piece.kernel.axes[*axis].extent % step) * points(inner);
+            }
+            pieces.push(piece);
+        });
     }
 }
 
-/// Separates whole tiles from the short last one, along each axis that has one.
-fn regular_parts(split: Kernel, extents: &[usize]) -> Vec<Kernel> {
-    let mut parts = vec![split];
-    for (axis, &extent) in extents.iter().enumerate() {
-        let within = extents.len() + axis;
-        let count = parts[0].axes[within].extent;
-        if extent.is_multiple_of(count) {
-            continue;
-        }
-        let separate = |mut whole: Kernel| {
-            let mut short = whole.clone();
-            whole.axes[axis].extent = extent / count;
-            (short.axes[axis].extent, short.axes[within].extent) = (1, extent % count);
-            short
-                .operands
-                .iter_mut()
-                .for_each(|access| access.offset += access.strides[axis] * (extent / count) as i64);
-            [whole, short].into_iter().filter(|part| part.axes[axis].extent > 0)
-        };
-        parts = parts.into_iter().flat_map(separate).collect();
+/// Separates whole tiles from the last one along each of the `edges`, and gives `each` part with its repeated lanes.
+/// The operands with a bit in `packed` have a panel of their own for an edge.
+fn regular_parts(
+    mut kernel: Kernel,
+    edges: &[Edge],
+    packed: u32,
+    repeated_lanes: usize,
+    each: &mut dyn FnMut(Kernel, usize),
+) {
+    let Some((edge, others)) = edges.split_first() else { return each(kernel, repeated_lanes) };
+    if edge.whole > 0 {
+        let mut whole = kernel.clone();
+        whole.axes[edge.axis].extent = edge.whole;
+        regular_parts(whole, others, packed, repeated_lanes, each);
     }
-    parts
+    (kernel.axes[edge.axis].extent, kernel.axes[edge.within].extent) = (1, edge.points);
+    for (operand, access) in kernel.operands.iter_mut().enumerate() {
+        let early = if packed >> operand & 1 == 1 { 0 } else { edge.overlap };
+        access.offset += access.strides[edge.axis] * edge.whole as i64 - access.strides[edge.within] * early as i64;
+    }
+    regular_parts(kernel, others, packed, repeated_lanes + edge.repeated_lanes, each);
 }

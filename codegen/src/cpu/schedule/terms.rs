@@ -1,6 +1,6 @@
 //! How a tile goes through its terms.
 
-use super::tile::{TileAxes, points};
+use super::tile::{TileAxes, in_whole_vectors, points};
 use super::{Piece, Registers};
 use crate::kernel::Role;
 
@@ -9,10 +9,23 @@ use crate::kernel::Role;
 const UNROLLED_INSTRUCTIONS: usize = 48;
 /// The same in brief work. The loop's own instructions then still run on idle ports.
 const BRIEFLY_UNROLLED_INSTRUCTIONS: usize = 16;
+/// The most terms in a step. In brief work, those that are left over wait for each other.
+const MOST_TERMS: usize = 16;
+const MOST_BRIEF_TERMS: usize = 8;
 /// A loop of so few steps costs more to leave than to write out.
 const SHORTEST_LOOP: usize = 3;
 /// With this many terms, a tile's result arrives from memory while they are summed.
 const PREFETCH_DEPTH: f64 = 48.0;
+
+/// How the terms after the last whole step are added. Brief work has ways whose code serves many lengths.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(in crate::cpu) enum Rest {
+    #[default]
+    Straight,
+    OneByOne,
+    /// In whole vectors, which take so many points and end at the last. The lanes that repeat a term are left out.
+    Overlapping(usize),
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(in crate::cpu) struct Terms {
@@ -20,6 +33,7 @@ pub(in crate::cpu) struct Terms {
     pub step: TileAxes,
     /// Whether those lie side by side in lanes, and not one after another.
     pub in_lanes: bool,
+    pub rest: Rest,
     /// The running totals of each result. Several hide the latency of adding, when results are few and terms many.
     pub copies: usize,
     pub prefetches_result: bool,
@@ -42,7 +56,15 @@ impl Terms {
         let independent = if in_lanes { points(&step).div_ceil(width) } else { points(&step) };
         let worthwhile = (depth as usize / if in_lanes { 2 * width } else { 4 }).min(8 / vectors);
         let copies = (registers.accumulators(kernel.body.cost()) / vectors).min(independent).min(worthwhile).max(1);
-        Self { step, in_lanes, copies, prefetches_result: depth >= PREFETCH_DEPTH && !in_lanes }
+        let (axis, stride) = step[step.len() - 1];
+        let rest = match count(&[axis]) % stride {
+            0 => Rest::Straight,
+            _ if !piece.is_brief => Rest::Straight,
+            left if in_lanes => in_whole_vectors(&step, left, width).map_or(Rest::Straight, Rest::Overlapping),
+            _ if stride > 2 => Rest::OneByOne,
+            _ => Rest::Straight,
+        };
+        Self { step, in_lanes, rest, copies, prefetches_result: depth >= PREFETCH_DEPTH && !in_lanes }
     }
 }
 
@@ -54,7 +76,8 @@ fn unrolled(piece: &Piece, vectors: usize, registers: Registers) -> TileAxes {
         registers if registers.count > 16 => 2 * UNROLLED_INSTRUCTIONS,
         _ => UNROLLED_INSTRUCTIONS,
     };
-    let mut left = (budget / (vectors * piece.kernel.body.cost().max(1) as usize)).clamp(1, 16);
+    let most = if piece.is_brief { MOST_BRIEF_TERMS } else { MOST_TERMS };
+    let mut left = (budget / (vectors * piece.kernel.body.cost().max(1) as usize)).clamp(1, most);
     let mut unrolled = TileAxes::new();
     for &axis in &piece.depth {
         let extent = piece.kernel.axes[axis].extent;

@@ -46,15 +46,16 @@ pub(in crate::cpu) struct Outline {
     order: Axes,
     points: usize,
     rows: TileAxes,
+    staged: SmallVec<[usize; 2]>,
+    cycles_per_point: f64,
 }
 
 pub(in crate::cpu) static TILES: Memo<(Kernel, Registers, bool, Thrift), Outline> = Memo::new();
 
 pub(super) fn choose(kernel: &Kernel, registers: Registers, may_stage: bool, thrift: Thrift) -> Tile {
     let may_stage = may_stage && !kernel.is_copy() && kernel.guard.is_none() && !registers.is_narrow();
-    let model = Model::new(kernel, registers, may_stage, thrift);
     if !thrift.is_brief {
-        return search(&model).0;
+        return search(&Model::new(kernel, registers, may_stage, thrift)).0;
     }
     let Ok(outline) = TILES.get_or_make((typical(kernel), registers, may_stage, thrift), |(typical, ..)| {
         let bytes =
@@ -62,6 +63,14 @@ pub(super) fn choose(kernel: &Kernel, registers: Registers, may_stage: bool, thr
         Ok::<_, Infallible>((search(&Model::new(typical, registers, may_stage, thrift)).1, bytes))
     });
     let mut tile = Tile { lanes: take(kernel, &outline.order, outline.points), ..Tile::default() };
+    // A tile that takes an odd length whole has code for that length alone. Only the rows of a product gain from that.
+    let is_product = !tile.reduces_lanes(kernel) && kernel.axes_of(Role::Reduced).next().is_some();
+    if let [(_, count)] = &mut tile.lanes[..]
+        && *count > 2 * registers.lanes
+        && !is_product
+    {
+        *count -= *count % registers.lanes;
+    }
     tile.rows = outline.rows.iter().map(|&(axis, count)| (axis, count.min(kernel.axes[axis].extent))).collect();
     let divides = |&(axis, count): &(usize, usize)| kernel.axes[axis].extent.is_multiple_of(count);
     let is_free = |axis: &usize| tile.lanes.iter().all(|taken| taken.0 != *axis);
@@ -69,9 +78,12 @@ pub(super) fn choose(kernel: &Kernel, registers: Registers, may_stage: bool, thr
         let order: Axes = outline.rows.iter().map(|taken| taken.0).filter(is_free).collect();
         tile.rows = take(kernel, &order, points(&outline.rows));
     }
-    let costs = model.row_costs(&tile.lanes, &mut VectorCosts::default());
-    model.estimate(&mut tile, &costs);
-    tile
+    let fills_lanes_alike = |&operand: &usize| {
+        let moving = tile.lanes.iter().filter(|taken| kernel.moves(&kernel.operands[operand], taken.0)).count();
+        moving == 0 || moving == tile.lanes.len()
+    };
+    let staged = outline.staged.iter().copied().filter(fills_lanes_alike).collect();
+    Tile { staged, cycles: outline.cycles_per_point * kernel.points(), ..tile }
 }
 
 fn search(model: &Model) -> (Tile, Outline) {
@@ -85,12 +97,13 @@ fn search(model: &Model) -> (Tile, Outline) {
                 try_rows(model, &lanes, &mut vector_costs, &mut rows, &mut best);
                 if best.price < price {
                     let points = points(&lanes).next_multiple_of(width);
-                    outline = Outline { order: order.clone(), points, rows: best.rows.clone() };
+                    outline = Outline { order: order.clone(), points, rows: best.rows.clone(), ..outline };
                 }
                 previous = Some(lanes);
             }
         }
     }
+    (outline.staged, outline.cycles_per_point) = (best.staged.clone(), best.cycles / model.kernel.points());
     (best, outline)
 }
 
@@ -159,6 +172,13 @@ fn take(kernel: &Kernel, order: &[usize], mut points: usize) -> TileAxes {
 
 pub(super) fn points(axes: &[(usize, usize)]) -> usize {
     axes.iter().map(|&(_, count)| count).product()
+}
+
+/// The points of the last of `lanes` that fill whole vectors and hold the `left` ones, if that is more than those.
+pub(super) fn in_whole_vectors(lanes: &[(usize, usize)], left: usize, width: usize) -> Option<usize> {
+    let (&(_, count), inner) = lanes.split_last()?;
+    let per_vector = Some(points(inner)).filter(|&inner| width.is_multiple_of(inner)).map(|inner| width / inner)?;
+    (count.is_multiple_of(per_vector) && !left.is_multiple_of(per_vector)).then(|| left.next_multiple_of(per_vector))
 }
 
 /// Tries each choice of rows for these lanes.

@@ -36,10 +36,6 @@ impl Variants {
 }
 
 impl Schedule {
-    pub fn leaf_count(&self) -> usize {
-        Variants::of(self).count() << usize::from(self.patches.held.is_some())
-    }
-
     /// The pieces of a leaf for each variant, and then of one that packs the held operand for each, if there is one.
     pub fn leaves(&self) -> Vec<Vec<Piece>> {
         let variants = Variants::of(self);

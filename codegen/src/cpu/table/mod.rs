@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::clif::Walker;
 use super::functions::{Function, Functions};
 use super::joined::Joined;
-use super::records::{Base, call, entry, job, operand, plan, routine, sharing, step};
+use super::records::{Base, call, entry, job, link, operand, plan, sharing, step};
 use super::recurrence::LoopCode;
 use super::routines::{GroupRoutines, RoutineId, Routines};
 use super::schedule::{MIN_PARALLEL_CYCLES, Piece, most_tasks};
@@ -87,21 +87,28 @@ pub(super) fn build(
 
 impl Table {
     /// All that it calls but the walker.
-    pub fn own_functions(&self, routines: &Routines, crew: Crew) -> Functions {
+    pub fn own_functions(&self, routines: &Routines) -> Functions {
         let mut functions = Functions::default();
-        self.add_own_functions(&mut functions, routines, crew);
+        self.add_own_functions(&mut functions, routines);
         functions
     }
 
-    pub fn add_own_functions(&self, functions: &mut Functions, routines: &Routines, crew: Crew) {
-        functions.add_leaves(routines, &Vec::from_iter(routines.ids()), crew);
+    pub fn add_own_functions(&self, functions: &mut Functions, routines: &Routines) {
+        routines
+            .ids()
+            .flat_map(|id| routines.leaves(id))
+            .for_each(|(function, leaf)| functions.add_leaf(function, leaf));
         functions.add_joined(&self.joined);
         self.loops.iter().enumerate().for_each(|(position, code)| functions.add_loop(position, &code.functions));
     }
 
-    /// For each kernel, its leaves and its schedule.
+    /// For each kernel, its leaves and its schedule. The first leaf does most of its arithmetic.
     pub fn kernel_schedules(&self, routines: &Routines) -> impl Iterator<Item = (Vec<Function>, String)> {
-        let leaves = |id| (0..routines.get(id).schedule.leaf_count()).map(move |variant| Function::Leaf(id, variant));
+        let leaves = |id| {
+            let mut leaves: Vec<_> = routines.leaves(id).collect();
+            leaves.sort_by_key(|(_, leaf)| leaf.only_packs());
+            leaves.into_iter().map(|(function, _)| function)
+        };
         self.kernels.iter().flat_map(move |runner| match *runner {
             Runner::Routines(ids) => {
                 vec![(ids.into_iter().flat_map(leaves).collect(), routines.get(ids[0]).schedule.to_string())]
@@ -186,14 +193,13 @@ impl<'a> Builder<'a> {
 
     fn add_routines(&mut self) {
         for id in self.routines.ids() {
-            let (first, words) = (self.table.words.len(), self.routines.get(id).record());
+            let (first, routine) = (self.table.words.len(), self.routines.get(id));
             self.routine_records.push(self.end());
-            self.table.words.extend(&words);
-            let leaves = self.routines.get(id).schedule.leaf_count();
-            let start = self.table.words.len() - leaves;
-            self.table.functions.extend((0..leaves).map(|variant| (start + variant, Function::Leaf(id, variant))));
-            if words.len() > 1 {
-                self.table.functions.push((first + routine::FUNCTION, Function::Walker(Walker::Patches)));
+            self.table.words.extend(&routine.record().words);
+            let leaves = routine.record().leaves.iter().enumerate();
+            self.table.functions.extend(leaves.map(|(number, (word, _))| (first + word, Function::Leaf(id, number))));
+            if !routine.schedule.patches.is_single() {
+                self.table.functions.push((first + link::FUNCTION, Function::Walker(Walker::Patches)));
             }
         }
     }
@@ -298,10 +304,10 @@ impl<'a> Builder<'a> {
 
     /// One for the start of a block and one for each of its kernels, or none.
     fn add_probes(&mut self, kernels: usize) -> Vec<i64> {
-        let Some(Probe { function, host, kernel }) = self.probe else { return Vec::new() };
-        self.probe = Some(Probe { function, host, kernel: kernel + kernels });
+        let Some(Probe { function, next, host, kernel }) = self.probe else { return Vec::new() };
+        self.probe = Some(Probe { function, next, host, kernel: kernel + kernels });
         let numbers = [Probe::BLOCK_STARTS].into_iter().chain(kernel..kernel + kernels);
-        numbers.map(|number| self.add(&[function, host, number].map(|word| word as i64)).start).collect()
+        numbers.map(|number| self.add(&[function, next, host, number].map(|word| word as i64)).start).collect()
     }
 
     fn add_calls(

@@ -6,7 +6,6 @@ use einjit_ir::{Error, ErrorKind, Result};
 use iced_x86::{
     Code, Decoder, DecoderOptions, Encoder, Formatter, IcedError, Instruction, IntelFormatter, MemoryOperand, Register,
 };
-use smallvec::SmallVec;
 
 /// The start of a loop.
 #[derive(Clone, Copy)]
@@ -18,12 +17,10 @@ pub(super) struct Blank(pub usize);
 
 /// An innermost loop starts on a boundary of the instruction fetch.
 const LOOP_ALIGNMENT: u64 = 32;
-const LONGEST_INSTRUCTION: i32 = 15;
 
 pub(super) struct Assembler {
     encoder: Encoder,
     position: u64,
-    last_start: usize,
     width: usize,
     has_hot_loop: bool,
     /// Whole vectors, in 32-bit words.
@@ -34,20 +31,6 @@ pub(super) struct Assembler {
     error: Option<IcedError>,
 }
 
-/// Instructions that can go into any function with vectors of their width.
-pub(super) struct Fragment {
-    code: Vec<u8>,
-    has_hot_loop: bool,
-    constants: Vec<[u32; 16]>,
-    constant_uses: Vec<usize>,
-}
-
-impl Fragment {
-    pub fn bytes(&self) -> usize {
-        self.code.len() + size_of_val(&self.constants[..]) + size_of_val(&self.constant_uses[..])
-    }
-}
-
 /// Adds to the four bytes at `position`.
 fn add_to(code: &mut [u8], position: usize, value: i32) {
     let bytes: &mut [u8; 4] = code[position..].first_chunk_mut().expect("the instruction has four more bytes");
@@ -56,11 +39,10 @@ fn add_to(code: &mut [u8], position: usize, value: i32) {
 
 impl Assembler {
     pub fn new(width: usize) -> Self {
-        let encoder = Encoder::try_with_capacity(64, 4096).expect("64 bits is a valid mode");
+        let encoder = Encoder::try_with_capacity(64, 1000).expect("64 bits is a valid mode");
         Self {
             encoder,
             position: 0,
-            last_start: 0,
             width,
             has_hot_loop: false,
             constants: Vec::new(),
@@ -74,9 +56,9 @@ impl Assembler {
     pub fn put(&mut self, instruction: Result<Instruction, IcedError>) {
         match instruction.and_then(|instruction| Ok((self.encoder.encode(&instruction, self.position)?, instruction))) {
             Ok((length, instruction)) => {
-                self.last_start = self.position as usize;
                 if instruction.is_ip_rel_memory_operand() {
-                    self.constant_uses.push(self.last_displacement());
+                    let displacement = self.encoder.get_constant_offsets().displacement_offset();
+                    self.constant_uses.push(self.position as usize + displacement);
                 }
                 self.position += length as u64;
             }
@@ -87,31 +69,6 @@ impl Assembler {
     pub fn put_with_blank(&mut self, instruction: Result<Instruction, IcedError>) -> Blank {
         self.put(instruction);
         Blank(self.position as usize - 4)
-    }
-
-    /// Where the displacement of the last instruction is.
-    pub fn last_displacement(&self) -> usize {
-        self.last_start + self.encoder.get_constant_offsets().displacement_offset()
-    }
-
-    /// Appends `fragment`, with each value added to the four bytes at its position. Gives where it starts.
-    pub fn append(&mut self, fragment: &Fragment, values: impl Iterator<Item = (usize, i32)>) -> usize {
-        self.label(fragment.has_hot_loop);
-        let (start, mut code) = (self.position as usize, self.encoder.take_buffer());
-        code.extend(&fragment.code);
-        values.for_each(|(position, value)| add_to(&mut code, start + position, value));
-        let (width, constants) = (self.width as i32, fragment.constants.iter());
-        let places: SmallVec<[i32; 32]> = constants.map(|words| self.number_of(words) as i32).collect();
-        for &position in &fragment.constant_uses {
-            // It leads to the constant's place among the fragment's own, from the end of its instruction.
-            let old = i32::from_le_bytes(*fragment.code[position..].first_chunk().expect("it has four bytes"));
-            let own = (old + position as i32 + LONGEST_INSTRUCTION) / width;
-            add_to(&mut code, start + position, (places[own as usize] - own) * width - start as i32);
-            self.constant_uses.push(start + position);
-        }
-        self.position = code.len() as u64;
-        self.encoder.set_buffer(code);
-        start
     }
 
     pub fn put_bytes(&mut self, bytes: &[u8]) {
@@ -165,24 +122,31 @@ impl Assembler {
         self.fill(jump, (self.position as usize - (jump.0 + 4)) as i32);
     }
 
-    pub fn into_fragment(mut self) -> Result<Fragment> {
-        if let Some(error) = self.error {
+    fn take_code(&mut self) -> Result<Vec<u8>> {
+        if let Some(error) = &self.error {
             return Err(Error::new(ErrorKind::Internal, format!("an x86 instruction could not be encoded: {error}")));
         }
-        let Self { has_hot_loop, constants, constant_uses, .. } = self;
         let mut code = self.encoder.take_buffer();
-        self.blanks.into_iter().for_each(|(at, value)| code[at..at + 4].copy_from_slice(&value.to_le_bytes()));
-        code.shrink_to_fit();
-        Ok(Fragment { code, has_hot_loop, constants, constant_uses })
+        self.blanks.iter().for_each(|&(at, value)| code[at..at + 4].copy_from_slice(&value.to_le_bytes()));
+        Ok(code)
     }
 
     pub fn finish(self) -> Result<Vec<u8>> {
+        let nothing = Self::new(self.width);
+        self.finish_after(nothing)
+    }
+
+    /// The whole function. Its `prologue` is written last, when it is known what the rest needs, and has no constants.
+    pub fn finish_after(mut self, mut prologue: Self) -> Result<Vec<u8>> {
         const TRAP: u8 = 0xcc;
-        let (words, Fragment { mut code, constants, constant_uses, .. }) = (self.width / 4, self.into_fragment()?);
+        let (Label(first), mut code) = (prologue.label(self.has_hot_loop), prologue.take_code()?);
+        code.extend(self.take_code()?);
         code.resize(code.len().next_multiple_of(64), TRAP);
-        let start = code.len() as i32;
-        constant_uses.into_iter().for_each(|position| add_to(&mut code, position, start));
-        constants.iter().for_each(|constant| code.extend(&constant.map(u32::to_le_bytes).as_flattened()[..4 * words]));
+        let (body, length) = (first as usize, code.len() - first as usize);
+        self.constant_uses.iter().for_each(|position| add_to(&mut code, body + position, length as i32));
+        for constant in &self.constants {
+            code.extend(&constant.map(u32::to_le_bytes).as_flattened()[..self.width]);
+        }
         Ok(code)
     }
 }

@@ -58,7 +58,7 @@ impl Emitter<'_> {
             (DType::F32, DType::F16) => Instruction::with3(self.pick(encodings::TO_HALVES), packed, vector, TO_NEAREST),
             (DType::F64, DType::F32) => Instruction::with2(self.pick(encodings::TO_SINGLES), packed, vector),
             (DType::F64, _) => Instruction::with2(self.pick(encodings::DOUBLES_TO_INTEGERS), packed, vector),
-            _ if self.is_wide() => Instruction::with2(encodings::truncate(size, stored.size()), packed, vector),
+            _ if self.has_masks() => Instruction::with2(encodings::truncate(size, stored.size()), packed, vector),
             _ => {
                 // Each half of the vector puts its own bytes in their places, and zeros in the other's.
                 let from = |byte: usize| {

@@ -22,7 +22,7 @@ impl Emitter<'_> {
             2 => Instruction::with2(self.pick(encodings::LOAD_64), low, memory),
             4 => Instruction::with2(self.pick(encodings::LOAD_128), low, memory),
             8 => Instruction::with2(X::EVEX_Vmovups_ymm_k1z_ymmm256, Register::YMM0 + target as u32, memory),
-            _ if self.is_wide() => {
+            _ if self.has_masks() => {
                 return self.masked((1 << words) - 1, true, Instruction::with2(encodings::LOAD[1], vector, memory));
             }
             _ => {
@@ -35,7 +35,7 @@ impl Emitter<'_> {
     }
 
     fn load_bytes(&mut self, target: usize, address: Address, bytes: usize) {
-        if self.is_wide() {
+        if self.has_masks() {
             let (vector, memory) = (self.name(target), self.memory(address, 0));
             return self.masked(
                 (1 << bytes) - 1,
@@ -64,7 +64,7 @@ impl Emitter<'_> {
     }
 
     fn store_bytes(&mut self, register: usize, address: Address, bytes: Range<usize>) {
-        if self.is_wide() {
+        if self.has_masks() {
             let (vector, memory) = (self.name(register), self.memory(address, -(bytes.start as i64)));
             let store = Instruction::with2(X::EVEX_Vmovdqu8_zmmm512_k1z_zmm, memory, vector);
             return self.masked(((1 << bytes.len()) - 1) << bytes.start, false, store);
@@ -112,7 +112,7 @@ impl Emitter<'_> {
             } else if 4 * words.len() == self.width {
                 let memory = self.memory(run.address, 0);
                 self.put(Instruction::with2(self.pick(encodings::STORE), memory, self.name(register)));
-            } else if self.is_wide() {
+            } else if self.has_masks() {
                 self.store_wide_part(register, run.address, words);
             } else {
                 self.store_aligned_parts(register, &mut upper_half, run.address, words);

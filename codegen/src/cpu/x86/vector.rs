@@ -23,16 +23,16 @@ const NAN_FROM_SOURCE: u64 = 0x22;
 const NEGATED: u32 = 4;
 
 impl Emitter<'_> {
-    pub(super) fn is_wide(&self) -> bool {
+    pub(super) fn has_masks(&self) -> bool {
         self.code.registers.has_masks()
     }
 
     pub(super) fn pick(&self, pair: Pair) -> X {
-        pair[usize::from(self.is_wide())]
+        pair[usize::from(self.has_masks())]
     }
 
     pub(super) fn name(&self, register: usize) -> Register {
-        (if self.is_wide() { Register::ZMM0 } else { Register::YMM0 }) + register as u32
+        (if self.has_masks() { Register::ZMM0 } else { Register::YMM0 }) + register as u32
     }
 
     fn at(&mut self, home: Home) -> MemoryOperand {
@@ -166,7 +166,7 @@ impl Emitter<'_> {
 
     /// `target = y` in the 32-bit `words`, and `x` in the others.
     fn blend(&mut self, target: usize, x: usize, y: Source, words: u32) {
-        if self.is_wide() {
+        if self.has_masks() {
             let instruction = self.encode(X::EVEX_Vblendmps_zmm_k1z_zmm_zmmm512b32, self.name(target), x, y, None);
             self.masked((words & 0xffff).into(), false, instruction);
         } else {
@@ -235,7 +235,7 @@ impl Emitter<'_> {
                 let target = self.target(target, &[x]);
                 self.put(Instruction::with3(self.pick(pair), self.name(target), self.name(source), bits));
             }
-            Op::Compare(op, x, y) if !dtype.is_float() && !self.is_wide() => {
+            Op::Compare(op, x, y) if !dtype.is_float() && !self.has_masks() => {
                 let (target, x, y) = self.operands(target, x, y);
                 self.binary(encodings::compare_integers(op, dtype), target, x, y);
             }
@@ -243,8 +243,14 @@ impl Emitter<'_> {
                 let (target, x, y) = self.operands(target, x, y);
                 let (code, predicate) = encodings::predicate(op, dtype)
                     .map_or((X::INVALID, 0), |bits| (self.pick(encodings::compare(dtype)), bits));
-                self.binary_with(code, if self.is_wide() { Register::K1 } else { self.name(target) }, x, y, predicate);
-                if self.is_wide() {
+                self.binary_with(
+                    code,
+                    if self.has_masks() { Register::K1 } else { self.name(target) },
+                    x,
+                    y,
+                    predicate,
+                );
+                if self.has_masks() {
                     self.put(Instruction::with2(encodings::mask_to_vector(dtype), self.name(target), Register::K1));
                 }
             }
@@ -285,7 +291,7 @@ impl Emitter<'_> {
         for value in [mask, x, y] {
             self.find(value);
         }
-        if self.is_wide() {
+        if self.has_masks() {
             assert!(target != x && target != y, "the mask would overwrite a running total");
             let (first, second, condition) = (self.register(x), self.source(y), self.find(mask));
             let target = self.target(target, &[mask]);
@@ -341,7 +347,7 @@ impl Emitter<'_> {
 
     /// Interleaves groups of `words` 32-bit words.
     fn interleave(&mut self, target: Reg, x: Reg, y: Reg, words: usize, odd: bool) {
-        if words == 2 || (words == 4 && !self.is_wide()) {
+        if words == 2 || (words == 4 && !self.has_masks()) {
             let (target, x, y) = self.operands(target, x, y);
             return match words {
                 2 => self.binary(self.pick(encodings::interleave_doubles(odd)), target, x, y),
@@ -374,7 +380,7 @@ impl Emitter<'_> {
     pub(super) fn test(&mut self, value: Reg) {
         let register = self.register(value);
         let vector = self.name(register);
-        if self.is_wide() {
+        if self.has_masks() {
             self.put(Instruction::with3(X::EVEX_Vptestmd_kr_k1_zmm_zmmm512b32, Register::K1, vector, vector));
             self.put(Instruction::with2(X::VEX_Kortestw_kr_kr, Register::K1, Register::K1));
         } else {

@@ -47,7 +47,7 @@ impl Graph {
         let arguments: Vec<Id> = inputs.iter().map(read).collect();
         let value = f(&mut builder, &arguments);
         let mut used = Vec::new();
-        let body = builder.finish(value).with_operands(|operand| {
+        let body = builder.finish_with(value, |operand| {
             used.push(reads[operand - 1].clone());
             used.len()
         });

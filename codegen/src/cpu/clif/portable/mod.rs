@@ -9,7 +9,7 @@ use cranelift_frontend::Variable;
 use einjit_ir::{CompareOp, DType, Result};
 
 use super::{Writer, circular, fmod, function, signature, target};
-use crate::cpu::leaf::code::{Arithmetic, Code, Inst, Op, Reg};
+use crate::cpu::leaf::code::{Amount, Arithmetic, Code, Inst, Op, Reg};
 use crate::cpu::target::{IS_ARM, Registers};
 use crate::kernel::MAX_OPERANDS;
 
@@ -27,6 +27,7 @@ pub(in crate::cpu) fn build(code: &Code) -> Result<Function> {
         let pointers = std::array::from_fn(|_| w.b.declare_var(I64));
         let Registers { lanes, size, .. } = code.registers;
         let mut emitter = Emitter { w, lanes, size, pointers, registers: vec![None; code.virtual_registers] };
+        code.record.into_iter().for_each(|pointer| emitter.w.b.def_var(pointers[pointer], parameters[3]));
         emitter.body(code, parameters[0], parameters[2]);
         Vec::new()
     })
@@ -58,14 +59,14 @@ impl Emitter<'_, '_> {
                     let address = argument.map_or(staging, |argument| self.w.get(arguments, argument));
                     self.w.b.def_var(self.pointers[pointer], address);
                 }
-                Inst::Advance { pointer, bytes, .. } => {
-                    let old = self.w.b.use_var(self.pointers[pointer]);
-                    let new = self.w.plus(old, bytes);
+                Inst::Advance { pointer, bytes } => {
+                    let (old, bytes) = (self.w.b.use_var(self.pointers[pointer]), self.amount(code, bytes));
+                    let new = self.w.b.ins().iadd(old, bytes);
                     self.w.b.def_var(self.pointers[pointer], new);
                 }
-                Inst::Loop(count, _) => {
+                Inst::Loop(count) => {
                     let (left, count, head) =
-                        (self.w.b.declare_var(I64), self.w.word(count as i64), self.w.b.create_block());
+                        (self.w.b.declare_var(I64), self.amount(code, count), self.w.b.create_block());
                     self.w.b.def_var(left, count);
                     self.w.go_on(head);
                     loops.push((left, head));
@@ -96,6 +97,16 @@ impl Emitter<'_, '_> {
                     self.w.b.def_var(variable, value);
                 }
                 Inst::Store(value, dtype, ref runs) => self.store(value, dtype, runs),
+            }
+        }
+    }
+
+    fn amount(&mut self, code: &Code, amount: Amount) -> Value {
+        match amount {
+            Amount::Fixed(value) => self.w.word(value),
+            Amount::Word(place) => {
+                let record = self.w.b.use_var(self.pointers[code.record.expect("only a form has words")]);
+                self.w.get(record, place as usize / 8)
             }
         }
     }

@@ -1,0 +1,117 @@
+//! Leaves with their machine code. Brief work has one for each form of piece, which the whole process shares.
+
+use std::convert::Infallible;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, OnceLock};
+
+use einjit_ir::{Error, ErrorKind, Result};
+
+use super::clif::{self, Listing, portable};
+use super::leaf::code::Code;
+use super::leaf::{Number, generate, make_form};
+use super::schedule::Piece;
+use super::target::{IS_ARM, Registers};
+use super::{Installed, x86};
+use crate::memo::Memo;
+
+/// Each installation takes whole pages, and has a few forms.
+const SHARE_OF_PAGE_BYTES: usize = 2_048;
+
+pub(super) static FORMS: Memo<(Piece, Registers), Leaf> = Memo::new();
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Style {
+    /// Its numbers are in its instructions.
+    Exact,
+    /// The same for a step of a loop, whose pieces hand values on.
+    Chain,
+    /// It reads its numbers from its record.
+    Form,
+}
+
+/// Two are equal if they have the same code.
+pub(super) struct Leaf {
+    pieces: Vec<Piece>,
+    registers: Registers,
+    pub style: Style,
+    /// What its record holds.
+    numbers: Vec<Number>,
+    /// That of a form, which has to be generated before its record can be written.
+    code: Option<Result<Vec<u8>>>,
+    pub installed: OnceLock<Installed>,
+}
+
+impl Leaf {
+    pub fn new(pieces: Vec<Piece>, registers: Registers, style: Style) -> Self {
+        Self { pieces, registers, style, numbers: Vec::new(), code: None, installed: OnceLock::new() }
+    }
+
+    /// A leaf that computes `piece`. The numbers that it reads are added to `record`.
+    pub fn for_brief(mut piece: Piece, registers: Registers, record: &mut Vec<i64>) -> Arc<Self> {
+        let Some(measures) = make_form(&mut piece, registers) else {
+            return Arc::new(Self::new(vec![piece], registers, Style::Exact));
+        };
+        let Ok(leaf) = FORMS.get_or_make((piece, registers), |(form, _)| {
+            let leaf = Self::new(vec![form.clone()], registers, Style::Form);
+            let (code, numbers) = generate(&leaf.pieces, registers, true);
+            let code = leaf.emit_code(code, None);
+            let own = 2 * (size_of::<Piece>() + size_of_val(&form.kernel.operands[..])) + size_of_val(&numbers[..]);
+            let bytes = own + 2 * code.as_ref().map_or(0, Vec::len) + SHARE_OF_PAGE_BYTES;
+            Ok::<_, Infallible>((Self { numbers, code: Some(code), ..leaf }, bytes))
+        });
+        record.extend(leaf.numbers.iter().map(|&number| measures.value(number)));
+        leaf
+    }
+
+    /// Whether it only packs an operand for other leaves.
+    pub fn only_packs(&self) -> bool {
+        self.pieces.iter().all(Piece::packs)
+    }
+
+    /// Its machine code.
+    pub fn emit(&self, listing: Option<&mut Listing>) -> Result<Vec<u8>> {
+        match &self.code {
+            Some(code) if listing.is_none() => code.clone(),
+            _ => self.emit_code(generate(&self.pieces, self.registers, self.style == Style::Form).0, listing),
+        }
+    }
+
+    fn emit_code(&self, mut code: Code, listing: Option<&mut Listing>) -> Result<Vec<u8>> {
+        if cfg!(debug_assertions) {
+            code.verify().map_err(|cause| Error::new(ErrorKind::Internal, format!("a leaf is wrong: {cause}")))?;
+        }
+        if !self.registers.is_wide() {
+            if IS_ARM && self.registers.lanes > 1 {
+                code.load_multipliers_together();
+            }
+            return clif::compile(portable::build(&code)?, listing);
+        }
+        if self.style == Style::Chain {
+            code.forward_stores();
+        }
+        let bytes = x86::emit(&code)?;
+        if let Some(listing) = listing {
+            *listing =
+                Listing { clif: "; emitted directly as x86-64\n".to_owned(), assembly: x86::disassemble(&bytes) };
+        }
+        Ok(bytes)
+    }
+
+    fn source(&self) -> (&[Piece], Registers, Style) {
+        (&self.pieces, self.registers, self.style)
+    }
+}
+
+impl PartialEq for Leaf {
+    fn eq(&self, other: &Self) -> bool {
+        self.source() == other.source()
+    }
+}
+
+impl Eq for Leaf {}
+
+impl Hash for Leaf {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.source().hash(state);
+    }
+}
