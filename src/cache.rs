@@ -48,7 +48,7 @@ pub struct CacheInfo {
     pub bytes: usize,
     /// The bound on `bytes`, which `EINJIT_MEMORY_CACHE_BYTES` sets. Only the newest entry may exceed it.
     pub limit: usize,
-    /// An estimate of the memory of the parts that programs of different shapes share, which is at most 40 MiB.
+    /// An estimate of the memory of the parts that programs of different shapes share, which is at most 48 MiB.
     pub parts_bytes: usize,
     /// The memory of freed results and scratch that is kept for reuse, which is at most 512 MiB.
     pub freed_bytes: usize,

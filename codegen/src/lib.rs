@@ -1,6 +1,7 @@
 //! From a specialized program to an artifact: planning, scheduling and code generation. Nothing here runs code.
 #![forbid(unsafe_code)]
 
+mod classes;
 pub mod cpu;
 pub mod cuda;
 pub mod description;

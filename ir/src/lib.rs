@@ -44,6 +44,7 @@ pub mod internal {
     pub use crate::constant::check_room_for_constants;
     pub use crate::passes::{Pullback, plain_einsums, recompute_carries};
     pub use crate::source::Place;
+    pub use crate::specialize::resized;
     pub use crate::subscripts::distinct;
     pub use crate::suggest::unknown_name;
     pub use crate::text::{Statement, statements};

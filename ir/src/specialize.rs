@@ -9,15 +9,16 @@ use crate::infer::{self, Operands, slice_bounds};
 use crate::op::Repetition;
 use crate::types::{comma_separated, counted};
 use crate::{
-    BackendProgram, DType, Error, ErrorKind, Extent, Instruction, Loop, Op, Result, Shape, TensorType, Value, passes,
+    BackendProgram, DType, Error, ErrorKind, Extent, Instruction, Loop, Op, Result, Role, Shape, TensorType, Value,
+    passes,
 };
 
 /// A verified program in which every extent is known and no transform is pending. It has no [`Op::Composite`]
 /// and no [`Op::Position`].
 #[derive(Clone, Debug)]
 pub struct Specialized {
-    program: BackendProgram,
-    shapes: Vec<Shape>,
+    program: Arc<BackendProgram>,
+    shapes: Arc<[Shape]>,
     /// The same before its composites were written out and its loops trimmed, if that changed anything.
     with_composites: Option<Arc<Specialized>>,
 }
@@ -113,7 +114,30 @@ impl BackendProgram {
     }
 }
 
+/// `program` with other extents, and with the `lifted` constants as further inputs. The caller answers for each operation
+/// taking those extents as it takes its own.
+pub fn resized(program: &Specialized, resize: impl Fn(usize) -> usize, lifted: &[Value]) -> Specialized {
+    let mut new = program.program().clone();
+    let shapes: Vec<Shape> = program.shapes.iter().map(|shape| shape.iter().copied().map(&resize).collect()).collect();
+    for (Instruction { op, ty, .. }, shape) in new.instructions.iter_mut().zip(&shapes) {
+        *ty = TensorType::new(ty.dtype, shape);
+        if let Op::Reshape { extents } | Op::BroadcastTo { extents } = op {
+            extents.clone_from(&ty.extents);
+        }
+    }
+    debug_assert_eq!(new.verify().map_err(|error| error.to_string()), Ok(()));
+    for &value in lifted {
+        new.instructions[value.index()].op = Op::Input { position: new.inputs.len(), role: Role::Input };
+        new.inputs.push(value);
+    }
+    Specialized::new(new, shapes)
+}
+
 impl Specialized {
+    fn new(program: BackendProgram, shapes: Vec<Shape>) -> Self {
+        Self { program: Arc::new(program), shapes: shapes.into(), with_composites: None }
+    }
+
     /// Specializes a program whose inputs have no named extents.
     pub fn of(program: BackendProgram) -> Result<Self> {
         Self::bound(program, &Bindings::default())
@@ -140,11 +164,7 @@ impl Specialized {
                 && !matches!(&each.op, Op::Loop(inner) if inner.has_named_length() || !inner.body.is_known())
         };
         let is_known = body.instructions.iter().all(has_shape);
-        if is_known {
-            Self::transformed(body)
-        } else {
-            Ok(Self { program: body, shapes: Vec::new(), with_composites: None })
-        }
+        if is_known { Self::transformed(body) } else { Ok(Self::new(body, Vec::new())) }
     }
 
     pub(crate) fn is_known(&self) -> bool {
@@ -182,16 +202,16 @@ impl Specialized {
             program.verify()?;
         }
         if program.transforms.is_empty() {
-            return Ok(Self { program, shapes, with_composites: None });
+            return Ok(Self::new(program, shapes));
         }
 
         let names = program.output_names();
         let transforms = std::mem::take(&mut program.transforms);
-        let mut result = transforms.iter().try_fold(Self { program, shapes, with_composites: None }, passes::apply)?;
+        let mut result = transforms.iter().try_fold(Self::new(program, shapes), passes::apply)?;
         if names.len() != result.program.outputs.len() {
             bail!(Internal, "a transform gave {} outputs instead of {}", result.program.outputs.len(), names.len());
         }
-        result.program.output_names = names.into_iter().map(Arc::from).collect();
+        Arc::make_mut(&mut result.program).output_names = names.into_iter().map(Arc::from).collect();
         Ok(result)
     }
 

@@ -8,7 +8,7 @@ use einjit::{DType, GpuTensor, Options, Report};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyString};
 use rustc_hash::FxBuildHasher;
 
 use crate::adapters::{Types, borrowed, gpu_operands, types_of};
@@ -35,7 +35,7 @@ pub struct Compiled {
     others: Cache<Call>,
     function: PyOnceLock<Py<Function>>,
     /// Why `jit` compiled it.
-    cause: OnceLock<String>,
+    cause: OnceLock<Py<PyString>>,
 }
 
 /// What was compiled for the example inputs.
@@ -90,8 +90,13 @@ impl Compiled {
         Ok(entries)
     }
 
-    fn _set_cause(&self, cause: String) {
+    fn _set_cause(&self, cause: Py<PyString>) {
         self.cause.get_or_init(|| cause);
+    }
+
+    /// Compiles another program with the options of this one.
+    fn _compile_alike(&self, program: Py<Program>, inputs: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Self::for_inputs(program, inputs, self.options.clone())
     }
 
     /// Shows one stage of its compilation, as `einjit.explain` does.
@@ -129,15 +134,23 @@ impl Compiled {
             Some(operands) => Code::Gpu(made.gpu_code(py, &operands)?.clone()),
             None => Code::Host(made.code(py)?.0.clone()),
         };
-        Ok(Self {
-            program,
-            options,
-            code,
-            first: None,
-            others: Cache::new(OTHER_LAYOUTS),
-            function,
-            cause: OnceLock::new(),
-        })
+        Ok(Self { function, ..Self::new(program, options, code, None) })
+    }
+
+    fn for_inputs(program: Py<Program>, inputs: &Bound<'_, PyAny>, options: Options) -> PyResult<Self> {
+        let (py, mut operands) = (inputs.py(), Operands::or_adapter());
+        operands.read_inputs(inputs)?;
+        if let Some(adapter) = operands.adapter() {
+            return Self::for_types(py, program, &types_of(adapter, inputs)?, gpu_operands(adapter, inputs)?, options);
+        }
+        let compiled = call::compile(py, &program.get().0, &operands.tensors()?, &options)?;
+        let first = Call::new(py, compiled.clone(), &operands)?;
+        Ok(Self::new(program, options, Code::Host(compiled), Some(first)))
+    }
+
+    fn new(program: Py<Program>, options: Options, code: Code, first: Option<Call>) -> Self {
+        let (others, function) = (Cache::new(OTHER_LAYOUTS), PyOnceLock::new());
+        Self { program, options, code, first, others, function, cause: OnceLock::new() }
     }
 
     /// The type and shape of each input.
@@ -184,14 +197,5 @@ pub fn compile(
     threads: Option<i128>,
     memory_limit: Option<i128>,
 ) -> PyResult<Compiled> {
-    let options = arguments::compile_options(backend, device, fallback, threads, memory_limit)?;
-    let (py, mut operands) = (inputs.py(), Operands::or_adapter());
-    operands.read_inputs(inputs)?;
-    if let Some(adapter) = operands.adapter() {
-        return Compiled::for_types(py, program, &types_of(adapter, inputs)?, gpu_operands(adapter, inputs)?, options);
-    }
-    let compiled = call::compile(py, &program.get().0, &operands.tensors()?, &options)?;
-    let first = Some(Call::new(py, compiled.clone(), &operands)?);
-    let (code, others) = (Code::Host(compiled), Cache::new(OTHER_LAYOUTS));
-    Ok(Compiled { program, options, code, first, others, function: PyOnceLock::new(), cause: OnceLock::new() })
+    Compiled::for_inputs(program, inputs, arguments::compile_options(backend, device, fallback, threads, memory_limit)?)
 }

@@ -52,11 +52,18 @@ pub struct CpuOptions {
     pub memory_limit: Option<usize>,
 }
 
-fn memos() -> [&'static dyn AnyMemo; 5] {
-    [&schedule::TILES, &leaves::FORMS, &x86::ROUTINES, &recurrence::LOOPS, &plan::recurrence::RECURRENCES]
+fn memos() -> [&'static dyn AnyMemo; 6] {
+    [
+        &plan::family::FAMILIES,
+        &schedule::TILES,
+        &leaves::FORMS,
+        &x86::ROUTINES,
+        &recurrence::LOOPS,
+        &plan::recurrence::RECURRENCES,
+    ]
 }
 
-/// About how much memory the tiles, the loops and the machine code take that are remembered for kernels of other shapes.
+/// About how much memory the plans, the tiles, the loops and the machine code take that are remembered for kernels of other shapes.
 pub fn bytes_of_forms() -> usize {
     memos().iter().map(|memo| memo.bytes()).sum()
 }
@@ -111,12 +118,10 @@ impl Artifact {
         let (threads, limit) = (threads.max(1), memory_limit.unwrap_or(usize::MAX));
         let machine = Machine { isa, threads, limit, crew };
         let end_of_scan = &|scan: &_| table::code_of(scan, Machine { threads: 1, ..machine }, None).1;
-        let mut plan = plan::plan(
-            program,
-            input_strides,
-            &target::for_threads(threads),
-            memory_limit.map(|bytes| Limit { bytes, scratch, end_of_scan }),
-        )?;
+        let (target, bound) =
+            (target::for_threads(threads), memory_limit.map(|bytes| Limit { bytes, scratch, end_of_scan }));
+        let shared = if bound.is_none() { plan::family::plan(program, input_strides, &target)? } else { None };
+        let mut plan = shared.map_or_else(|| plan::plan(program, input_strides, &target, bound), Ok)?;
 
         let (mut requests, mut calls) = (Requests::default(), Vec::new());
         for step in &mut plan.steps {

@@ -20,6 +20,7 @@ const MOST_OPEN_WRITERS: usize = 32;
 const VAST_BLOCKS: f64 = 4.0;
 
 /// Kernels that will form a group.
+#[derive(Clone)]
 pub(super) struct Cluster {
     pub axes: SharedAxes,
     /// Kernels in order, each with its own axis for each shared one.

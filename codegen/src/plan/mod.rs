@@ -5,6 +5,7 @@ mod check;
 mod describe;
 mod display;
 mod epilogue;
+pub(crate) mod family;
 mod forward;
 mod group;
 mod inline;
@@ -30,6 +31,7 @@ use einjit_ir::{Error, ErrorKind, Op, Result, Specialized, Value};
 use smallvec::SmallVec;
 
 use crate::kernel::{Access, Buffer, BufferId, Kernel, Storage};
+use group::Cluster;
 use lower::{Contraction, Repeated, Settings};
 use recurrence::Scan;
 
@@ -240,6 +242,15 @@ impl Plan {
     pub fn cycles(&self) -> f64 {
         self.steps.iter().map(Step::cycles).sum()
     }
+
+    /// With its checks pointed at their places in `program`.
+    fn checked(mut self, program: &Specialized) -> Result<Self> {
+        self.checks.iter_mut().for_each(|check| check.find_in(self.rewritten.as_ref().unwrap_or(program)));
+        if cfg!(debug_assertions) {
+            self.verify().map_err(|cause| Error::new(ErrorKind::Internal, format!("the plan is wrong: {cause}")))?;
+        }
+        Ok(self)
+    }
 }
 
 /// Plans `program` for inputs with these strides. The thread count can change only the order of its groups.
@@ -251,15 +262,11 @@ pub(crate) fn plan(program: &Specialized, strides: &[&[isize]], target: &Target,
     einjit_ir::internal::check_room_for_constants(program.program())?;
     // Slices and loops are chosen by the memory that they take, which depends on the order of their groups.
     let settings = Settings { target: &Target { full_step_cycles: 0.0, ..*target }, is_frugal: false };
-    let mut plan = match limit {
+    let plan = match limit {
         Some(limit) => within_limit(program, strides, settings.target, &limit)?,
         None => finish(lower::lower(program, strides, settings, &|_| false)?, target)?.plan,
     };
-    plan.checks.iter_mut().for_each(|check| check.find_in(plan.rewritten.as_ref().unwrap_or(program)));
-    if cfg!(debug_assertions) {
-        plan.verify().map_err(|cause| Error::new(ErrorKind::Internal, format!("the plan is wrong: {cause}")))?;
-    }
-    Ok(plan)
+    plan.checked(program)
 }
 
 /// If slicing einsums is not enough, loops recompute their carries, and then the plan gives up speed for memory.
@@ -307,15 +314,12 @@ fn outline(
 
 /// Runs the passes that follow lowering.
 fn finish(mut graph: Graph, target: &Target) -> Result<Outline> {
-    graph.remove_dead_kernels();
-    graph.kernels.iter().try_for_each(|kernel| memory::check_addressable(graph.buffer(kernel.result().buffer)))?;
-    // Before inlining, which would turn each copy into a second evaluation of its producer.
-    forward::write_in_place(&mut graph);
+    prepare(&mut graph)?;
     let (mut steps, mut gaps, mut stand_ins) = (Vec::new(), Vec::new(), Vec::new());
     for segment in segments::cut(&mut graph) {
         graph.kernels = segment.kernels;
-        let groups = fuse(&mut graph, target)?;
-        steps.extend(steps::order(groups, graph.buffers.len(), target).into_iter().map(Step::Groups));
+        let clusters = fuse(&mut graph, target)?;
+        steps.extend(arrange(clusters, &mut graph, target));
         let Some(repeated) = segment.repeated else { continue };
         stand_ins.push((steps.len(), segment.stand_ins));
         match repeated {
@@ -326,7 +330,25 @@ fn finish(mut graph: Graph, target: &Target) -> Result<Outline> {
             }
         }
     }
-    let (memory, workspaces) = memory::assign(&graph.buffers, &steps, &stand_ins, graph.checks.len())?;
+    assemble(graph, steps, gaps, &stand_ins)
+}
+
+fn prepare(graph: &mut Graph) -> Result<()> {
+    graph.remove_dead_kernels();
+    graph.kernels.iter().try_for_each(|kernel| memory::check_addressable(graph.buffer(kernel.result().buffer)))?;
+    // Before inlining, which would turn each copy into a second evaluation of its producer.
+    forward::write_in_place(graph);
+    Ok(())
+}
+
+/// Gives the steps their memory.
+fn assemble(
+    graph: Graph,
+    mut steps: Vec<Step>,
+    mut gaps: Vec<Gap>,
+    stand_ins: &[(usize, Vec<Kernel>)],
+) -> Result<Outline> {
+    let (memory, workspaces) = memory::assign(&graph.buffers, &steps, stand_ins, graph.checks.len())?;
     let mut next_gap = gaps.iter_mut();
     for (&(step, _), workspace) in stand_ins.iter().zip(workspaces) {
         match &mut steps[step] {
@@ -338,8 +360,8 @@ fn finish(mut graph: Graph, target: &Target) -> Result<Outline> {
     Ok(Outline { plan: Plan { inputs, buffers, steps, memory, checks, provenance, rewritten: None }, gaps })
 }
 
-/// Turns the graph's kernels into groups, in an order that runs.
-fn fuse(graph: &mut Graph, target: &Target) -> Result<Vec<Group>> {
+/// Turns the graph's kernels into clusters, in an order that runs.
+fn fuse(graph: &mut Graph, target: &Target) -> Result<Vec<Cluster>> {
     inline::inline_producers(graph, target);
     graph.remove_dead_kernels();
     inline::inline_shared_producers(graph, target);
@@ -351,5 +373,11 @@ fn fuse(graph: &mut Graph, target: &Target) -> Result<Vec<Group>> {
     if target.has_epilogues {
         epilogue::attach(&mut clusters, graph);
     }
-    Ok(blocks::block(clusters, graph, &target.blocking))
+    Ok(clusters)
+}
+
+/// Cuts the clusters into blocks, and puts them into steps.
+fn arrange(clusters: Vec<Cluster>, graph: &mut Graph, target: &Target) -> impl Iterator<Item = Step> + use<> {
+    let groups = blocks::block(clusters, graph, &target.blocking);
+    steps::order(groups, graph.buffers.len(), target).into_iter().map(Step::Groups)
 }

@@ -193,7 +193,7 @@ pub fn cpu_executable(compiled: &Compiled, strides: &[&[isize]]) -> Result<Optio
 
 /// About how many bytes `compiled` keeps alive.
 pub fn memory_of(compiled: &Compiled) -> usize {
-    /// Measured on small einsums. The program is held twice: as it was given, and specialized.
+    /// Measured on small einsums.
     const FIXED_BYTES: usize = 3_000;
     const BYTES_PER_INSTRUCTION: usize = 1_000;
     let instructions = compiled.signature.program.program().nested_instructions();

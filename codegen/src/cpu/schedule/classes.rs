@@ -1,29 +1,13 @@
-//! Size classes. Brief kernels of one class share the search for a tile, which takes longer than they run.
+//! Brief kernels of one size class share the search for a tile, which takes longer than they run.
 
 use smallvec::SmallVec;
 
 use super::Axes;
+use crate::classes::{stands_for_itself, typical_extent};
 use crate::kernel::{BufferId, Kernel, Origin};
 
-/// The longest extent of each class, and the one that stands for it. Many tiles divide those.
-const CLASSES: [(usize, usize); 5] = [(14, 12), (28, 24), (67, 48), (150, 96), (415, 240)];
-/// Beyond them, each class is this many times as long as the last.
-const GROWTH: usize = 3;
-/// Up to this, an extent or a stride stands for itself.
-const EXACT: usize = 8;
 /// Longer strides all cost the same, and could overflow.
 const FARTHEST: u64 = 1 << 40;
-
-fn typical_extent(extent: usize) -> usize {
-    // A power of two is rarely chance, and its strides collide in the cache.
-    if extent <= EXACT || extent.is_power_of_two() {
-        return extent;
-    }
-    let [.., last] = CLASSES;
-    let longer =
-        std::iter::successors(Some(last), |&(most, typical)| Some((most.saturating_mul(GROWTH), typical * GROWTH)));
-    CLASSES.into_iter().chain(longer).find(|&(most, _)| extent <= most).map_or(extent, |(_, typical)| typical)
-}
 
 /// The kernel that stands for the class of a brief `kernel`. Each operand has its axes in the same order, and adjacent
 /// where they were.
@@ -40,7 +24,7 @@ pub(super) fn typical(kernel: &Kernel) -> Kernel {
             let stride = access.strides[axis].unsigned_abs();
             let typical_stride = match stride {
                 _ if stride == adjacent => typically_adjacent,
-                _ if stride <= EXACT as u64 || stride.is_power_of_two() => stride,
+                _ if stands_for_itself(stride) => stride,
                 _ => stride.max(typically_adjacent).min(FARTHEST).next_power_of_two() + 1,
             }
             .min(FARTHEST);
