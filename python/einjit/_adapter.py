@@ -1,6 +1,5 @@
 """What the adapters for all frameworks share. The native code calls the public methods of `Adapter`."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -108,4 +107,4 @@ def as_numpy(operands: Sequence[Any], position: int) -> NDArray[Any]:
 
 def digest(function: _native.Function) -> str:
     """A name for `function` in a framework's graphs. Those are cached on disk, so it is the same in every process."""
-    return hashlib.blake2b(function.identity().encode(), digest_size=16).hexdigest()
+    return f"{_native.digest(np.frombuffer(function.identity().encode(), np.uint8)):032x}"

@@ -9,7 +9,7 @@ use einjit_ir::{Error, ErrorKind, Result};
 use super::clif::{self, Listing, portable};
 use super::leaf::code::Code;
 use super::leaf::{Number, generate, make_form};
-use super::schedule::Piece;
+use super::schedule::{Piece, Schedule};
 use super::target::{IS_ARM, Registers};
 use super::{Installed, x86};
 use crate::memo::Memo;
@@ -47,8 +47,9 @@ impl Leaf {
     }
 
     /// A leaf that computes `piece`. The numbers that it reads are added to `record`.
-    pub fn for_brief(mut piece: Piece, registers: Registers, record: &mut Vec<i64>) -> Arc<Self> {
-        let Some(measures) = make_form(&mut piece, registers) else {
+    pub fn for_brief(mut piece: Piece, schedule: &Schedule, record: &mut Vec<i64>) -> Arc<Self> {
+        let registers = schedule.registers;
+        let Some(measures) = make_form(&mut piece, registers, schedule.is_slight()) else {
             return Arc::new(Self::new(vec![piece], registers, Style::Exact));
         };
         let Ok(leaf) = FORMS.get_or_make((piece, registers), |(form, _)| {

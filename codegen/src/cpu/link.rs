@@ -6,13 +6,17 @@ use std::sync::{Arc, OnceLock};
 use einjit_ir::Result;
 
 use super::Artifact;
-use super::clif::Walker;
+use super::clif::{self, Walker};
 use super::functions::{Function, Functions};
 use super::leaves::Style;
 use super::records::entry;
 use super::recurrence::LoopCode;
 use super::routines::Routine;
 use crate::Crew;
+
+/// Each of the walker's functions is installed for good when a program first needs it: its address, and its owner.
+static WALKERS: [OnceLock<(usize, Arc<dyn Any + Send + Sync>)>; Walker::ALL.len()] =
+    [const { OnceLock::new() }; Walker::ALL.len()];
 
 /// Functions in executable memory.
 pub struct Installed {
@@ -87,9 +91,10 @@ impl Artifact {
         for code in self.table.loops.iter().filter(|code| code.installed.get().is_none()) {
             let _ = code.installed.set(install(&code.functions.compile(self.machine.crew)?, &[])?);
         }
+        install_walkers(places, install, self.machine.crew)?;
         for &(word, function) in places {
             words[word] = match function {
-                Function::Walker(walker) => walker_address(walker, install)?,
+                Function::Walker(walker) => WALKERS[walker as usize].get().expect("it is by now").0,
                 Function::Leaf(id, number) => {
                     self.routines.get(id).record().leaves[number].1.installed.get().expect("it is by now").addresses[0]
                 }
@@ -103,18 +108,18 @@ impl Artifact {
     }
 }
 
-/// The walker is installed once, for good: what nearly every program needs, and the rest when one does.
-fn walker_address(walker: Walker, install: Install) -> Result<usize> {
-    static BATCHES: [OnceLock<Installed>; 3] = [const { OnceLock::new() }; 3];
-    let (batch, position) = (walker as usize / Walker::COMMON, walker as usize % Walker::COMMON);
-    if BATCHES[batch].get().is_none() {
-        let mut functions = Functions::default();
-        Walker::ALL
-            .iter()
-            .skip(batch * Walker::COMMON)
-            .take(Walker::COMMON)
-            .for_each(|&walker| functions.add_walker(walker));
-        let _ = BATCHES[batch].set(install(&functions.compile(Crew::ALONE)?, &[])?);
+/// Installs those of the walker's functions that the process lacks.
+fn install_walkers(places: &[(usize, Function)], install: Install, crew: Crew) -> Result<()> {
+    let is_new = |walker: &Walker| {
+        WALKERS[*walker as usize].get().is_none() && places.iter().any(|place| place.1 == Function::Walker(*walker))
+    };
+    let new: Vec<Walker> = Walker::ALL.into_iter().filter(is_new).collect();
+    if !new.is_empty() {
+        let code = crew.map_slow(&new, |walker| clif::compile(walker.build()?, None));
+        let all = install(&code.into_iter().collect::<Result<Vec<_>>>()?, &[])?;
+        for (&walker, address) in new.iter().zip(all.addresses) {
+            let _ = WALKERS[walker as usize].set((address, all.owner.clone()));
+        }
     }
-    Ok(BATCHES[batch].get().expect("it has been set").addresses[position])
+    Ok(())
 }

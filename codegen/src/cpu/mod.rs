@@ -138,7 +138,7 @@ impl Artifact {
         // Little of such a compilation is new, and the rest would take longer to hand to another core.
         let is_quick = isa != Isa::Baseline && plan.cycles() < QUICK_CYCLES && plan.kernels() <= QUICK_KERNELS;
         let crew = if is_quick { Crew::ALONE } else { crew };
-        let (routines, machine) = (Routines::new(requests, isa, crew).with_records(crew), Machine { crew, ..machine });
+        let routines = Routines::new(requests, isa, crew).with_records(crew);
         let table = table::build(&plan, &routines, &calls, machine, None);
         Ok(Self { plan, routines, calls, table, machine, names: Vec::new() })
     }

@@ -69,7 +69,7 @@ impl Record {
                 self.words[last + link::NEXT] = 8 * (start - last) as i64;
             }
             self.words.extend([0; link::WORDS]);
-            self.leaves.push((start + link::FUNCTION, Leaf::for_brief(piece, schedule.registers, &mut self.words)));
+            self.leaves.push((start + link::FUNCTION, Leaf::for_brief(piece, schedule, &mut self.words)));
         }
     }
 }

@@ -15,6 +15,8 @@ pub const PARALLEL_WIDTH: usize = 256;
 pub(super) const FEW_THREADS: usize = 4;
 /// Few threads lose nothing if work is cut into shares this long for many.
 const HARMLESS_SHARE_CYCLES: f64 = 500_000.0;
+/// A shorter share is not worth a step and a trip through shared memory of its own.
+const SEPARATE_SHARE_CYCLES: f64 = 125_000.0;
 /// With this much for each thread, a step's barrier and its uneven end no longer count.
 const FULL_STEP_CYCLES_PER_THREAD: f64 = 250_000.0;
 /// Whether Cranelift's code has 32 vector registers and fused multiply-adds.
@@ -74,8 +76,14 @@ pub(crate) const TARGET: Target = Target {
         least_cycles: 8_000.0,
         least_kernel_cycles: 200.0,
         wanted_blocks: |cycles| shares(cycles, 2.0, HARMLESS_SHARE_CYCLES),
-        // Keeping kernels apart costs few threads more than another cut does.
-        enough_blocks: |cycles| shares(cycles, 16.0, 8.0 * HARMLESS_SHARE_CYCLES),
+        // Keeping kernels apart costs few threads more than another cut does, and brief work most of all.
+        enough_blocks: |cycles| {
+            shares(
+                cycles,
+                (cycles / SEPARATE_SHARE_CYCLES).clamp(FEW_THREADS as f64, 16.0),
+                8.0 * HARMLESS_SHARE_CYCLES,
+            )
+        },
         // An operand in the first-level cache needs no packing, and one in the second is packed cheaply.
         rows_by_shared_bytes: [(FIRST_LEVEL_BYTES / 2.0, 16.0), (SECOND_LEVEL_BYTES / 2.0, 64.0)],
         // Packing once more is then a few percent of the work.

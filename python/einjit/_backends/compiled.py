@@ -123,6 +123,9 @@ class BackendCompiled:
     def _set_cause(self, cause: str) -> None:
         self._report.setdefault("cause", cause)
 
+    def _compile_alike(self, program: _native.Program, inputs: Sequence[Any]) -> _native.Compiled:
+        return compile(program, inputs, **self._recipe[2])
+
     def __call__(self, inputs: Sequence[Any], *, progress: Progress = None) -> Any:
         if not (callable(progress) or isinstance(progress, bool | np.bool_ | None)):
             raise DTypeError(f"progress must be a function or a bool, not {type(progress).__name__}")

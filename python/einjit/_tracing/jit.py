@@ -16,6 +16,7 @@ from .._native import Compiled, Program
 from .programs import Programs
 from .recording import record
 from .signature import Signature
+from .spellings.table import rows
 from .transforms import Gradient, Transformed
 
 _TRACING_OPTIONS = ("stability", "static", "params")
@@ -53,6 +54,8 @@ class Jitted:
         self._options: Options = options
         self._traced: Transformed = Transformed(function, signature, mode, gradient)
         self._describe = signature.describe
+        # Nearly every trace needs the table, whose modules take longer to import than a first call takes.
+        rows()
         self.clear_cache()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

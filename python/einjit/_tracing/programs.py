@@ -60,7 +60,7 @@ class Programs:
         form = without_extents(key, inputs)
         cause = "the first call" if self._newest is None else "new types, structure or static arguments"
         expected = None
-        for (guards, recapture, (_, captured, fill)), template, is_proven in self._generals.get(form, ()):
+        for (guards, recapture, (first, captured, fill)), template, is_proven in self._generals.get(form, ()):
             if not guards.hold() or (recapture and (captured := recapture()) is None):
                 cause = "something that the function reads has changed"
                 continue
@@ -72,7 +72,7 @@ class Programs:
             if not is_proven:
                 cause, expected = "new extents, for which it was traced once more as a check", program
                 break
-            run = compile(program, inputs + captured, **self._options)
+            run = first._compile_alike(program, inputs + captured)
             run._set_cause("new extents, for which the trace was reused")
             self._remember(key, _Entry(guards, recapture, (run, [] if recapture else captured, fill)))
             return run, captured, fill

@@ -41,8 +41,6 @@ pub(super) enum Walker {
 impl Walker {
     pub const ALL: [Self; 7] =
         [Self::Steps, Self::Task, Self::Patches, Self::Claims, Self::Loop, Self::Part, Self::Scan];
-    /// All but the first so many are for memory limits and loops.
-    pub const COMMON: usize = 3;
 
     pub fn build(self) -> Result<ir::Function> {
         match self {
@@ -212,7 +210,7 @@ impl Writer<'_> {
         }
         let offset = match scale {
             1 => index,
-            8 => self.b.ins().ishl_imm_u(index, 3),
+            2 | 4 | 8 => self.b.ins().ishl_imm_u(index, i64::from(scale.ilog2())),
             _ => self.b.ins().imul_imm_s(index, scale),
         };
         self.b.ins().iadd(base, offset)

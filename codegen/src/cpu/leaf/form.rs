@@ -1,5 +1,5 @@
 //! A form is a piece without the numbers that change from shape to shape: how often its loops repeat, where its operands
-//! start, and their odd strides. Pieces of one form share a leaf, which reads those numbers from the table.
+//! start, and their long strides. Pieces of one form share a leaf, which reads those numbers from the table.
 //!
 //! An offset within a tile is a sum of multiples of strides. The form has a huge power of two in place of each open
 //! stride, so the digits of an offset in its code are those multiples.
@@ -18,6 +18,10 @@ const DIGITS: usize = 4;
 const NEAR_SPAN: u64 = 1 << (NEAR_BITS - 5);
 /// An open stride that only a loop follows.
 const OPEN: i64 = (1 << NEAR_BITS) + 1;
+/// An address can multiply its index by a power of two up to this.
+const MOST_SCALE: i64 = 8;
+/// An operand with more open offsets in a tile has to load them again and again.
+const HELD_OFFSETS: usize = 12;
 /// Up to this stride, neighbouring rows and terms can share a load or a shuffle.
 const NEAR_STRIDE: u64 = 4;
 /// Packed operands have their strides from the tile, up to this.
@@ -101,30 +105,33 @@ pub(super) fn is_open(stride: i64) -> bool {
     stride >= 1 << NEAR_BITS
 }
 
-/// Splits an offset of `operand` in a `form`, in elements, into the part that all its pieces share and the rest.
-pub(super) fn split_offset(form: &Kernel, operand: usize, size: i64, mut offset: i64) -> (i64, Option<Number>) {
+/// Splits an offset of `operand` in a `form`, in elements, into the part that all its pieces share and the rest. That is
+/// a number times a scale that an address can apply, so that many offsets share a number.
+pub(super) fn split_offset(form: &Kernel, operand: usize, size: i64, mut offset: i64) -> (i64, Option<(Number, i64)>) {
     let mut take = |bits: u32| {
         let digit = offset << (i64::BITS - bits) >> (i64::BITS - bits);
         offset = (offset - digit) >> bits;
         digit
     };
-    let (near, strides) = (take(NEAR_BITS), &form.operands[operand].strides);
-    let multiples = std::array::from_fn(|digit| match take(DIGIT_BITS) {
-        0 => (0, 0),
-        times => {
-            let axis = strides.iter().position(|&stride| stride == unit(digit)).expect("each digit is an axis's");
-            (axis as u16, times as i16)
-        }
+    let (near, digits): (_, [i64; DIGITS]) = (take(NEAR_BITS), std::array::from_fn(|_| take(DIGIT_BITS)));
+    if digits == [0; DIGITS] {
+        return (near, None);
+    }
+    let shift = digits.iter().fold(MOST_SCALE, |bits, digit| bits | digit).trailing_zeros();
+    let multiples = std::array::from_fn(|digit| {
+        let axis = form.operands[operand].strides.iter().position(|&stride| stride == unit(digit));
+        (axis.unwrap_or(0) as u16, (digits[digit] >> shift) as i16)
     });
-    (near, (multiples != [(0, 0); DIGITS]).then_some(Number::Offset(operand, size, multiples)))
+    (near, Some((Number::Offset(operand, size, multiples), 1 << shift)))
 }
 
 fn unit(digit: usize) -> i64 {
     1 << (NEAR_BITS + digit as u32 * DIGIT_BITS)
 }
 
-/// Turns `piece` into its form. If its addresses do not fit that scheme, it stays as it is.
-pub(in crate::cpu) fn make_form(piece: &mut Piece, registers: Registers) -> Option<Measures> {
+/// Turns `piece` into its form. If its addresses do not fit that scheme, it stays as it is. Unless its work `is_slight`,
+/// the form keeps the strides that would be slow to leave open.
+pub(in crate::cpu) fn make_form(piece: &mut Piece, registers: Registers, is_slight: bool) -> Option<Measures> {
     let kernel = &piece.kernel;
     // The record takes a pointer too.
     if kernel.operands.len() == MAX_OPERANDS {
@@ -137,7 +144,7 @@ pub(in crate::cpu) fn make_form(piece: &mut Piece, registers: Registers) -> Opti
     let has_gathers = kernel.operands.iter().any(|access| access.gather.is_some());
     let (measures, rank) = (Measures::of(piece), kernel.axes.len());
     let (mut extents, mut strides) = (measures.extents.clone(), SmallVec::<[i64; 40]>::new());
-    let mut digits = [0; MAX_OPERANDS];
+    let (mut digits, mut offsets) = ([0; MAX_OPERANDS], [1; MAX_OPERANDS]);
     strides.resize(rank * kernel.operands.len(), 0);
     for (axis, extent) in extents.iter_mut().enumerate().filter(|(_, extent)| **extent > 1) {
         let step = piece.terms.step.iter().find(|step| step.0 == axis).map_or(1, |step| step.1);
@@ -158,15 +165,18 @@ pub(in crate::cpu) fn make_form(piece: &mut Piece, registers: Registers) -> Opti
                 Some(place) => length <= registers.lanes as u64 || (place > 0 && continues(lanes[place - 1])),
                 None => length <= if access.buffer == STAGING { PACKED_STRIDE } else { NEAR_STRIDE },
             };
-            // A power of two is rarely chance. An address has room for an index or for an open offset, and not for both.
+            // A short step of a loop mostly follows from the tile.
+            let is_step = points == 1 && length <= PACKED_STRIDE && length.is_power_of_two();
+            // An address has room for an index or for an open offset, and not for both.
             let is_indexed = has_gathers && points > 1 && (access.gather.is_some() || kernel.is_index(operand));
-            let stays = is_telling || length.is_power_of_two() || is_indexed;
+            let must_stay = is_indexed || (!is_slight && points > 1 && offsets[operand] * points > HELD_OFFSETS);
+            let stays = is_telling || is_step || must_stay;
             strides[operand * rank + axis] = if stays && length <= NEAR_SPAN / points as u64 {
                 stride
             } else if points == 1 {
                 OPEN
-            } else if digits[operand] < DIGITS && points <= 1 << (DIGIT_BITS - 1) && !is_indexed {
-                digits[operand] += 1;
+            } else if digits[operand] < DIGITS && points <= 1 << (DIGIT_BITS - 1) && !must_stay {
+                (digits[operand], offsets[operand]) = (digits[operand] + 1, offsets[operand] * points);
                 unit(digits[operand] - 1)
             } else {
                 return None;
@@ -211,14 +221,17 @@ mod tests {
             let mut forms = FxHashSet::default();
             for (piece, registers) in &pieces {
                 let mut form = piece.clone();
-                let measures = make_form(&mut form, *registers).expect("plain work has a form");
+                let measures = make_form(&mut form, *registers, true).expect("plain work has a form");
                 let last_of_tile = |piece: &Piece, operand: usize| {
                     let (access, axes) = (&piece.kernel.operands[operand], piece.rows.iter().chain(&piece.lanes));
                     axes.map(|&axis| (piece.kernel.axes[axis].extent as i64 - 1) * access.strides[axis]).sum::<i64>()
                 };
                 for operand in 0..piece.kernel.operands.len() {
                     let (near, far) = split_offset(&form.kernel, operand, 1, last_of_tile(&form, operand));
-                    assert_eq!(near + far.map_or(0, |far| measures.value(far)), last_of_tile(piece, operand));
+                    assert_eq!(
+                        near + far.map_or(0, |(far, scale)| scale * measures.value(far)),
+                        last_of_tile(piece, operand)
+                    );
                 }
                 forms.insert(form);
             }

@@ -20,9 +20,9 @@ impl Generator<'_> {
         let (size, mut index) = (self.size(operand), self.kernel.operands[operand].gather.map(index));
         let mut bytes = self.bias[operand] + offset.element * size;
         if let Some(pointer) = self.code.record
-            && let (near, Some(far)) = split_offset(self.kernel, operand, size, bytes / size)
+            && let (near, Some((far, scale))) = split_offset(self.kernel, operand, size, bytes / size)
         {
-            (bytes, index) = (near * size, Some(Index { pointer, offset: self.place_of(far), scale: 1 }));
+            (bytes, index) = (near * size, Some(Index { pointer, offset: self.place_of(far), scale }));
         }
         Address { pointer: operand, offset: bytes, index, dtype: self.dtypes[operand] }
     }

@@ -25,6 +25,7 @@ pub(super) use variants::Variants;
 
 /// Work below this, over all blocks, takes less time than its compilation. It gets less code, from a shorter search.
 const BRIEF_CYCLES: f64 = 1e6;
+const SLIGHT_CYCLES: f64 = 8e4;
 
 /// What a call may lose to save one instruction of code. Generating it takes about a hundred times as long.
 const CYCLES_FOR_AN_INSTRUCTION: f64 = 1.0;
@@ -77,6 +78,11 @@ impl Schedule {
 
     pub fn is_brief(&self) -> bool {
         self.thrift.is_brief
+    }
+
+    /// Whether all its runs in a call take less time than generating a leaf.
+    pub fn is_slight(&self) -> bool {
+        self.cycles() * f64::from(self.thrift.runs) < SLIGHT_CYCLES
     }
 
     /// A rough time on one core.

@@ -31,7 +31,7 @@ const MAX_DEPTH: f64 = 512.0;
 /// Rows of a streamed operand that are read side by side. Prefetchers follow no more.
 const MAX_STREAMS: f64 = 8.0;
 /// Each axis that ends in a short patch doubles the number of leaves.
-pub(super) const MAX_RAGGED_AXES: usize = 3;
+const MAX_RAGGED_AXES: usize = 3;
 /// A kernel with tasks of its own has at least this many patches, if they can be large enough. More
 /// threads than that suits get shorter ones.
 const MIN_PATCHES: f64 = 32.0;
@@ -56,6 +56,23 @@ pub(in crate::cpu) struct Patches {
 }
 
 impl Patches {
+    fn whole(kernel: &Kernel) -> Self {
+        let extents: Extents = kernel.axes.iter().map(|axis| axis.extent).collect();
+        let (outer, combined, sweep) = Default::default();
+        let (usual_extents, held) = (extents.clone(), None);
+        Self {
+            extents,
+            usual_extents,
+            outer,
+            combined,
+            sweep,
+            outer_ranges: 1,
+            sweep_ranges: 1,
+            held,
+            is_held_far: false,
+        }
+    }
+
     pub fn tasks(&self) -> usize {
         self.outer_ranges * self.sweep_ranges
     }
@@ -73,8 +90,16 @@ impl Patches {
     }
 }
 
-pub(super) fn ragged(kernel: &Kernel, extents: &[usize]) -> impl Iterator<Item = usize> {
+fn ragged(kernel: &Kernel, extents: &[usize]) -> impl Iterator<Item = usize> {
     (0..extents.len()).filter(|&axis| !kernel.axes[axis].extent.is_multiple_of(extents[axis]))
+}
+
+/// Patches of whole tiles, about half as long along `axis`, if there are such.
+pub(super) fn halved(kernel: &Kernel, tile: &Tile, extents: &Extents, axis: usize) -> Option<Extents> {
+    let (whole, mut shorter) = (kernel.axes[axis].extent, extents.clone());
+    let count = whole.div_ceil(extents[axis]).saturating_mul(2);
+    shorter[axis] = whole.div_ceil(count).next_multiple_of(tile.count(axis));
+    (shorter[axis] < extents[axis] && ragged(kernel, &shorter).count() <= MAX_RAGGED_AXES).then_some(shorter)
 }
 
 struct Traffic<'a> {
@@ -89,6 +114,12 @@ struct Traffic<'a> {
 
 pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads: Option<usize>) -> Patches {
     let (operands, axes) = (0..kernel.operands.len(), 0..kernel.axes.len());
+    let cycles = tile.cycles.max(target::cycles(kernel));
+    let is_parallel = threads.is_some() && cycles >= MIN_PARALLEL_CYCLES;
+    let is_cached = kernel.traffic() <= PATCH_BYTES && kernel.points_of(Role::Reduced) <= MAX_DEPTH;
+    if is_cached && !is_parallel {
+        return Patches::whole(kernel);
+    }
     let own_axes = |operand: usize| {
         by_stride(kernel, operand, axes.clone().filter(|&axis| kernel.moves(&kernel.operands[operand], axis)))
     };
@@ -104,11 +135,9 @@ pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads
                 .iter()
                 .all(|access| kernel.footprint(access) * registers.size as f64 > 4.0 * PATCH_BYTES),
     };
-    let cycles = tile.cycles.max(target::cycles(kernel));
-    let is_parallel = threads.is_some() && cycles >= MIN_PARALLEL_CYCLES;
     let share = (MIN_TASK_CYCLES / cycles).max(1.0 / MIN_PATCHES).min(1.0 / fewest_tasks(cycles) as f64);
     let most_points = if is_parallel { kernel.points() * share } else { f64::INFINITY };
-    let usual = traffic.grow(registers, most_points);
+    let usual = if is_cached { traffic.shrink(most_points) } else { traffic.grow(registers, most_points) };
 
     let largest = operands
         .rev()
@@ -230,6 +259,20 @@ impl Traffic<'_> {
                 && nearest as f64 * self.sizes[operand] >= (2.0 * self.run_bytes(operand, &tile)).max(512.0)
         };
         if (1..kernel.operands.len()).any(is_streamed_in_rows) { MAX_STREAMS } else { MAX_DEPTH }
+    }
+
+    /// For a kernel that fits in cache, and is cut only for threads. That takes far fewer steps from the top.
+    fn shrink(&self, most_points: f64) -> Extents {
+        let whole: Extents = self.kernel.axes.iter().map(|axis| axis.extent).collect();
+        let mut extents = whole.clone();
+        while extents.iter().map(|&extent| extent as f64).product::<f64>() > most_points {
+            let halves =
+                self.kernel.axes_of(Role::Parallel).filter_map(|axis| halved(self.kernel, self.tile, &extents, axis));
+            let costs = halves.map(|half| (self.cost(&half, &whole), half));
+            let Some((_, half)) = costs.min_by(|a, b| a.0.total_cmp(&b.0)) else { break };
+            extents = half;
+        }
+        extents
     }
 
     fn grow(&self, registers: Registers, most_points: f64) -> Extents {

@@ -70,7 +70,8 @@ impl Schedule {
         let lead = far.or(in_place.clone().max_by_key(footprint)).unwrap_or(RESULT);
         let lead_read =
             in_place.filter(|&operand| operand != RESULT).max_by_key(footprint).or(self.tile.staged.first().copied());
-        let thrift = self.thrift.times(self.patches.count(&self.kernel, &Axes::from_iter(0..extents.len())));
+        let patches = self.patches.count(&self.kernel, &Axes::from_iter(0..extents.len()));
+        let thrift = if self.thrift.is_brief { self.thrift } else { self.thrift.times(patches) };
         let mut tiled = Tiled::new(patch, &self.tile, lead, lead_read.unwrap_or(RESULT), thrift, self.registers);
 
         let (mut held, mut rest, mut start) = (Vec::new(), Vec::new(), 0);

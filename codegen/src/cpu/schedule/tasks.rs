@@ -1,7 +1,7 @@
 //! How many tasks to cut a kernel or a group into.
 
 use super::BRIEF_CYCLES;
-use super::patches::{Extents, MAX_RAGGED_AXES, Patches, ragged};
+use super::patches::{Extents, Patches, halved};
 use super::tile::Tile;
 use crate::cpu::target::FEW_THREADS;
 use crate::kernel::{Kernel, Role};
@@ -58,7 +58,8 @@ impl Sharing<'_> {
             |extents: &[usize]| self.cycles + ((self.traffic)(extents) - usual_traffic).max(0.0) / BYTES_PER_CYCLE;
         // One cut may gain nothing where two do, so this goes on until the work alone takes too long.
         while work(&extents) / (self.threads as f64) < best.0 * (1.0 - TOLERATED_LOSS) {
-            let halves = self.kernel.axes_of(Role::Parallel).filter_map(|axis| self.halve(&extents, axis));
+            let halves =
+                self.kernel.axes_of(Role::Parallel).filter_map(|axis| halved(self.kernel, self.tile, &extents, axis));
             let dealt = halves.map(|extents| self.deal(extents.clone(), work(&extents)));
             let Some(next) = dealt.min_by(|a, b| a.0.total_cmp(&b.0)) else { break };
             let patches = next.1.count(self.kernel, &next.1.outer);
@@ -71,13 +72,6 @@ impl Sharing<'_> {
             }
         }
         best.1
-    }
-
-    fn halve(&self, extents: &Extents, axis: usize) -> Option<Extents> {
-        let (whole, mut shorter) = (self.kernel.axes[axis].extent, extents.clone());
-        let count = whole.div_ceil(extents[axis]).saturating_mul(2);
-        shorter[axis] = whole.div_ceil(count).next_multiple_of(self.tile.count(axis));
-        (shorter[axis] < extents[axis] && ragged(self.kernel, &shorter).count() <= MAX_RAGGED_AXES).then_some(shorter)
     }
 
     /// The ranges that get `work` done soonest with such patches, and the cycles that this takes.

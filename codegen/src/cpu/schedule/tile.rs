@@ -13,6 +13,9 @@ use crate::memo::Memo;
 /// More rows hide no more latency, and their runs of addresses crowd the first-level cache and its prefetchers.
 const MAX_SUMMED_ROWS: usize = 12;
 
+/// Few tiles of a product come nearer than this to the bound on their price, so a brief search passes over more of them.
+const BRIEF_MARGIN: f64 = 1.12;
+
 /// Axes with how many of their points a tile takes, innermost first. All but the last divide their axes.
 pub(in crate::cpu) type TileAxes = SmallVec<[(usize, usize); 4]>;
 
@@ -191,11 +194,13 @@ fn try_rows(model: &Model, lanes: &TileAxes, vector_costs: &mut VectorCosts, row
         false if model.depth > 1.0 => (accumulators.min(model.most_vectors) / vectors).min(MAX_SUMMED_ROWS),
         false => model.most_vectors / vectors,
     };
-    if most_rows == 0 || model.least_price(&tile, None) >= best.price {
+    let is_product = model.depth > 1.0 && kernel.body.cost() == 1;
+    let margin = if model.thrift.is_brief && is_product { BRIEF_MARGIN } else { 1.0 };
+    if most_rows == 0 || margin * model.least_price(&tile, None) >= best.price {
         return;
     }
     let costs = model.row_costs(lanes, vector_costs);
-    if model.least_price(&tile, Some(&costs)) >= best.price {
+    if margin * model.least_price(&tile, Some(&costs)) >= best.price {
         return;
     }
 
@@ -203,7 +208,7 @@ fn try_rows(model: &Model, lanes: &TileAxes, vector_costs: &mut VectorCosts, row
     let least = model.least_cycles(&tile, Some(&costs));
     let mut consider = |rows: TileAxes| {
         tile.rows = rows;
-        if least + model.code_price(&tile) < best.price {
+        if margin * (least + model.code_price(&tile)) < best.price {
             model.estimate(&mut tile, &costs);
             if tile.price < best.price {
                 *best = tile.clone();
@@ -233,8 +238,10 @@ fn try_rows(model: &Model, lanes: &TileAxes, vector_costs: &mut VectorCosts, row
     if most_rows > 1 && rows.0 != free {
         *rows = RowOrders(free.clone(), orders(model, &free));
     }
-    let step = if model.thrift.is_brief { 4 } else { 2 };
-    let is_promising = |count: &usize| count + 2 >= most_rows || count.is_multiple_of(step);
+    let is_promising = |&count: &usize| match model.thrift.is_brief {
+        true => count == most_rows || count.is_multiple_of(4) || (count == 2 && most_rows < 4),
+        false => count + 2 >= most_rows || count.is_multiple_of(2),
+    };
     for order in rows.1.iter().filter(|_| most_rows > 1) {
         let mut previous = 1;
         for count in (2..=most_rows).filter(is_promising) {

@@ -181,7 +181,7 @@ impl Emitter<'_> {
                     self.put(Instruction::with2(X::Mov_r64_rm64, INDEX, self.numbers.in_memory(index.offset)));
                     INDEX
                 });
-                return MemoryOperand::with_base_index_scale_displ_size(base, register, 1, offset, 1);
+                return MemoryOperand::with_base_index_scale_displ_size(base, register, index.scale as u32, offset, 1);
             }
             Some(index) => {
                 let word = self.memory(index.address(), 0);

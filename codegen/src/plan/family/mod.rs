@@ -43,7 +43,7 @@ pub(crate) fn plan(program: &Specialized, strides: &[&[isize]], target: &Target)
 }
 
 fn new_template(program: &Specialized, likeness: &Likeness, target: &Target) -> Option<Template> {
-    let primes = likeness.primes(program);
+    let (primes, target) = (likeness.primes(program), &Target { partials: |_| 1, ..*target });
     let (generic, strides) = likeness.generic(program, &primes);
     let strides: Vec<&[isize]> = strides.iter().map(Vec::as_slice).collect();
     let mut graph = lower::lower(&generic, &strides, Settings { target, is_frugal: false }, &|_| false).ok()?;
