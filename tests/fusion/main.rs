@@ -1,6 +1,7 @@
 //! Programs large enough to be fused, blocked and threaded: what they store, and that they are still right.
 
 mod layers;
+mod lengths;
 mod pairs;
 #[path = "../common/settings.rs"]
 mod settings;

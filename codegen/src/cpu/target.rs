@@ -39,6 +39,8 @@ pub(crate) const TARGET: Target = Target {
     // A producer runs on the same block while that is in cache, which leaves every register to the product.
     absorbs: |_, _, _| false,
     partials,
+    // A second pass over less finds it in the last-level cache, and is quicker than the chunks' extra arithmetic.
+    streamed_bytes: 32.0 * SECOND_LEVEL_BYTES,
     // Enough to keep a few dozen threads busy.
     small_group_cycles: 200_000.0,
     full_step_cycles: 0.0,

@@ -11,6 +11,8 @@ pub(crate) struct Target {
     pub absorbs: fn(&Kernel, &Kernel, &Access) -> bool,
     /// The number of partial results to cut a reduction into.
     pub partials: fn(&Kernel) -> usize,
+    /// A larger array comes from far each time that it is read, so its mean and its variance share one pass.
+    pub streamed_bytes: f64,
     /// A larger group fills the device alone. Running it early would only keep its results alive longer.
     pub small_group_cycles: f64,
     /// But while a step has fewer cycles than this, it leaves threads idle, and takes in independent groups of any size.

@@ -46,6 +46,8 @@ pub(super) const TARGET: Target = Target {
     cycles_per_slice: 0.0,
     cycles_per_kernel: LAUNCH_CYCLES,
     has_epilogues: true,
+    // Chunks have been tuned for no GPU.
+    streamed_bytes: f64::INFINITY,
     // Every launch costs microseconds, so chunks are long, and a batch stays whole.
     recurrences: Recurrences {
         device: "gpu",

@@ -43,7 +43,9 @@ pub(crate) fn plan(program: &Specialized, strides: &[&[isize]], target: &Target)
 }
 
 fn new_template(program: &Specialized, likeness: &Likeness, target: &Target) -> Option<Template> {
-    let (primes, target) = (likeness.primes(program), &Target { partials: |_| 1, ..*target });
+    // Both would cut an axis into chunks.
+    let target = &Target { partials: |_| 1, streamed_bytes: f64::INFINITY, ..*target };
+    let primes = likeness.primes(program);
     let (generic, strides) = likeness.generic(program, &primes);
     let strides: Vec<&[isize]> = strides.iter().map(Vec::as_slice).collect();
     let mut graph = lower::lower(&generic, &strides, Settings { target, is_frugal: false }, &|_| false).ok()?;
@@ -52,4 +54,32 @@ fn new_template(program: &Specialized, likeness: &Likeness, target: &Target) -> 
     let cycles: f64 = graph.kernels.iter().map(target.cycles).sum();
     let is_small = cycles <= MOST_CYCLES_PER_KERNEL * graph.kernels.len() as f64;
     is_small.then(|| Template::new(graph, clusters, &strides, &primes))?
+}
+
+#[cfg(test)]
+mod tests {
+    use einjit_ir::{BackendProgram, DType};
+
+    use super::*;
+    use crate::cpu::TARGET;
+
+    /// The key of the family of `step` on rows of this `length`, if that plans it.
+    fn family(step: &str, length: usize) -> Option<Key> {
+        let program: BackendProgram = format!("input x: f32[6, n]\ny = {step}\noutput y").parse().unwrap();
+        let (program, strides) = (program.specialize(&[(DType::F32, &[6, length])]).unwrap(), [length as isize, 1]);
+        plan(&program, &[&strides], &TARGET).unwrap()?;
+        Some(Likeness::of(&program, &[&strides])?.0)
+    }
+
+    #[test]
+    fn lengths_of_one_class_share_a_plan_unless_an_operation_looks_at_them() {
+        for step in ["softmax(x, axis=1)", "x[::-2] @ x.T", "reshape(x, (2, 3, n))[1] * 2"] {
+            let [first, second, longer] = [70, 149, 151].map(|length| family(step, length).expect(step));
+            assert!(first == second && second != longer, "{step}");
+        }
+        for step in ["x[:, 1:]", "reshape(x, (n, 6)) * 2", "concat([x, x], axis=1)"] {
+            assert!(family(step, 70).is_none(), "{step}");
+        }
+        assert!(family("softmax(x, axis=1)", 64).is_none());
+    }
 }

@@ -8,17 +8,17 @@ mod einsum;
 mod emit;
 mod indexing;
 mod loops;
+mod moments;
 mod power;
 mod scatter;
 mod semiring;
 mod slice;
 mod view;
 
-use std::collections::hash_map::Entry;
 use std::fmt::Debug;
 
 use einjit_ir::{
-    Constant, DType, Error, ErrorKind, Op, ReduceOp, Result, Semiring, Specialized, Subscripts, UnaryOp, Value,
+    Axes, Constant, DType, Error, ErrorKind, Op, ReduceOp, Result, Semiring, Specialized, Subscripts, UnaryOp, Value,
 };
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -27,6 +27,7 @@ use super::check::Condition;
 use super::{Check, Graph, Target};
 use crate::kernel::{Combine, Node, Origin, Storage, Write};
 pub(super) use loops::{Repeated, lower_step};
+use moments::{Moments, Variance};
 pub(super) use slice::Contraction;
 use slice::Uncast;
 use view::View;
@@ -54,6 +55,10 @@ struct Lowering<'a> {
     reshaped: FxHashMap<Value, View>,
     /// With their axes kept, so that a mean and a variance share their sum.
     reductions: FxHashMap<(ReduceOp, Vec<usize>, Value), View>,
+    /// For each array, the axes of its variances.
+    variances: FxHashMap<Value, Vec<Axes>>,
+    /// By their axes and their array.
+    moments: FxHashMap<(Vec<usize>, Value), Moments>,
     /// Those of each loop.
     results: FxHashMap<Value, Vec<View>>,
 }
@@ -86,9 +91,22 @@ fn lower_values(
     is_sliced: &dyn Fn(Value) -> bool,
 ) -> Result<(Graph, Vec<View>)> {
     let graph = Graph { inputs: input_strides.len(), is_frugal: settings.is_frugal, ..Graph::default() };
-    let (indices, uncast, reshaped, reductions, results) = Default::default();
-    let mut lowering =
-        Lowering { program, input_strides, settings, graph, is_sliced, indices, uncast, reshaped, reductions, results };
+    let (indices, uncast, reshaped, reductions, moments, results) = Default::default();
+    let variances = moments::variances(program);
+    let mut lowering = Lowering {
+        program,
+        input_strides,
+        settings,
+        graph,
+        is_sliced,
+        indices,
+        uncast,
+        reshaped,
+        reductions,
+        variances,
+        moments,
+        results,
+    };
     let is_needed = program.program().needed_by(program.program().outputs());
     // Equal instructions are lowered once: each value maps to the first that equals it.
     let mut firsts: Vec<Value> = program.program().instructions().map(|(value, _)| value).collect();
@@ -105,7 +123,10 @@ fn lower_values(
         if first == value {
             let inputs: Vec<&View> = operands.iter().map(|operand| &views[operand]).collect();
             lowering.graph.provenance.begin(value, 0);
-            let view = lowering.instruction(value, &instruction.op, &operands, &inputs)?;
+            let view = match lowering.variance(value, &instruction.op, &firsts, &views) {
+                Some(view) => view,
+                None => lowering.instruction(value, &instruction.op, &operands, &inputs)?,
+            };
             lowering.see_through_casts(value, &instruction.op, &operands, &inputs);
             views.insert(value, lowering.graph.convert(&view, program.dtype(value)));
         }
@@ -172,10 +193,7 @@ impl Lowering<'_> {
             Op::Cast(_) => x[0].clone(),
             Op::Bitcast(_) => arithmetic::bitcast(graph, x[0], dtype),
             Op::Reduce { op, ref axes, keepdims } => {
-                let result = match self.reductions.entry((op, axes.to_vec(), operands[0])) {
-                    Entry::Occupied(known) => known.get().clone(),
-                    Entry::Vacant(new) => new.insert(arithmetic::reduce(graph, op, axes, x[0])?).clone(),
-                };
+                let result = self.reduce(op, axes, operands[0], x[0])?;
                 if keepdims { result } else { result.without(axes) }
             }
             Op::Softmax { ref axes } => arithmetic::softmax(graph, axes, x[0]),
@@ -225,6 +243,33 @@ impl Lowering<'_> {
             Op::LoopResult { index } => self.results[&operands[0]][index].clone(),
             _ => return Err(unsupported(op)),
         })
+    }
+
+    /// With `axes` kept. `view` is that of `x`.
+    fn reduce(&mut self, op: ReduceOp, axes: &[usize], x: Value, view: &View) -> Lowered {
+        let key = (op, axes.to_vec(), x);
+        if let Some(known) = self.reductions.get(&key) {
+            return Ok(known.clone());
+        }
+        let result = if op == ReduceOp::Sum
+            && self.variances.get(&x).is_some_and(|all| all.iter().any(|own| own[..] == *axes))
+            && let Some(moments) = Moments::of(&mut self.graph, view, axes, self.settings.target.streamed_bytes)
+        {
+            self.moments.entry((axes.to_vec(), x)).or_insert(moments).sum.clone()
+        } else {
+            arithmetic::reduce(&mut self.graph, op, axes, view)?
+        };
+        self.reductions.insert(key, result.clone());
+        Ok(result)
+    }
+
+    /// The view of `value`, if it is a variance whose mean has left the moments for it.
+    fn variance(&mut self, value: Value, op: &Op, firsts: &[Value], views: &FxHashMap<Value, View>) -> Option<View> {
+        let Op::Reduce { axes, keepdims, .. } = op else { return None };
+        let Variance { x, mean } = Variance::of(self.program, value).filter(|_| !self.moments.is_empty())?;
+        let moments = self.moments.get(&(axes.to_vec(), firsts[x.index()]))?;
+        let squares = moments.squares(&mut self.graph, &views[&firsts[mean.index()]]);
+        Some(if *keepdims { squares } else { squares.without(axes) })
     }
 
     fn uncast(&self, value: Value, view: &View) -> Uncast {

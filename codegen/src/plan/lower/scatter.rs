@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use einjit_ir::Shape;
-
 use super::arithmetic::{add_all, fold};
 use super::indexing::{clamp, spread_for_take};
 use super::view::View;
@@ -51,9 +49,9 @@ pub(super) fn scatter(
         if is_sum { graph.fill(dtype.real(), &shape, 0.0) } else { graph.copied(&x.broadcast(&shape), dtype) };
     for (first, count, length) in [(0, count, length), (count * length, 1, left)].into_iter().filter(|part| part.2 > 0)
     {
-        let indices = clamp(graph, &in_chunks(given, cut, first, count, length), x.shape[axis]);
+        let indices = clamp(graph, &given.in_chunks(cut, first, count, length), x.shape[axis]);
         let (_, indices) = spread_for_take(&x_pairs, &indices, axis);
-        let values = in_chunks(&values, axis + cut, first, count, length);
+        let values = values.in_chunks(axis + cut, first, count, length);
         let (target, inner) = (partials.slice(cut, 0, count), axis + cut + 1..serial.end + 1);
         let places = (axis..inner.start).chain(0..axis).chain(inner.end..);
         accumulate(graph, combine, (&target, cut + 1 + axis), places, &indices, &values, inner);
@@ -61,14 +59,6 @@ pub(super) fn scatter(
     let parts: Vec<usize> = (0..=cut).collect();
     let total = fold(graph, combine, &parts, &partials).without(&parts);
     if is_sum { graph.map(&[&x_pairs, &total], add_all).unpaired(dtype) } else { total }
-}
-
-/// `view` from `first` along `axis`, which becomes two: `count` chunks of `length`.
-fn in_chunks(view: &View, axis: usize, first: usize, count: usize, length: usize) -> View {
-    let mut shape: Shape = view.shape.clone();
-    shape[axis] = length;
-    shape.insert(axis, count);
-    view.slice(axis, first, count * length).reshape(&shape).expect("an axis can always be split")
 }
 
 /// Combines `values` into `target` at `indices` along its `axis`, in order along the `serial` axes of those two. The

@@ -76,6 +76,14 @@ impl View {
         view
     }
 
+    /// From `first` along `axis`, which becomes two: `count` chunks of `length`.
+    pub fn in_chunks(&self, axis: usize, first: usize, count: usize, length: usize) -> Self {
+        let mut shape = self.shape.clone();
+        shape[axis] = length;
+        shape.insert(axis, count);
+        self.slice(axis, first, count * length).reshape(&shape).expect("an axis can always be split")
+    }
+
     /// The result of `op`, which has this `shape`, if it is a view too.
     pub fn through(&self, op: &Op, shape: &[usize]) -> Option<Self> {
         match *op {
