@@ -285,7 +285,9 @@ impl Generator<'_> {
 
     /// How many vectors go through a body side by side, so that their long chains of instructions overlap.
     pub fn batch(&self) -> usize {
-        if self.kernel.body.cost() > SHORT_BODY_COST { self.code.registers.count / 4 } else { 1 }
+        // A processor overlaps shorter ones by itself, and the many operands of a wide formula would only be spilled.
+        let is_long = self.kernel.body.cost() > SHORT_BODY_COST.max(2 * self.kernel.reads().len() as u32);
+        if is_long { self.code.registers.count / 4 } else { 1 }
     }
 
     /// The vectors of a tile, in the order that keeps the fewest shared values waiting in registers.

@@ -13,6 +13,9 @@ pub(super) const LOAD_64: Pair = [VEX_Vmovsd_xmm_m64, EVEX_Vmovsd_xmm_k1z_m64];
 pub(super) const LOAD_128: Pair = [VEX_Vmovups_xmm_xmmm128, EVEX_Vmovups_xmm_k1z_xmmm128];
 pub(super) const STORE: Pair = [VEX_Vmovups_ymmm256_ymm, EVEX_Vmovups_zmmm512_k1z_zmm];
 pub(super) const PERMUTE: Pair = [VEX_Vpermps_ymm_ymm_ymmm256, EVEX_Vpermps_zmm_k1z_zmm_zmmm512b32];
+pub(super) const PERMUTE_WITHIN_SQUARES: Pair =
+    [VEX_Vpermilps_ymm_ymmm256_imm8, EVEX_Vpermilps_zmm_k1z_zmmm512b32_imm8];
+pub(super) const DUPLICATE_DOUBLES: Pair = [VEX_Vmovddup_ymm_ymmm256, EVEX_Vmovddup_zmm_k1z_zmmm512];
 pub(super) const TO_HALVES: Pair = [VEX_Vcvtps2ph_xmmm128_ymm_imm8, EVEX_Vcvtps2ph_ymmm256_k1z_zmm_imm8_sae];
 pub(super) const TO_SINGLES: Pair = [VEX_Vcvtpd2ps_xmm_ymmm256, EVEX_Vcvtpd2ps_ymm_k1z_zmmm512b64_er];
 pub(super) const TO_INTEGERS: Pair = [VEX_Vcvttps2dq_ymm_ymmm256, EVEX_Vcvttps2dq_zmm_k1z_zmmm512b32_sae];

@@ -11,6 +11,7 @@ mod frame;
 mod masks;
 mod numbers;
 mod repair;
+mod shuffle;
 mod transfer;
 mod vector;
 

@@ -10,7 +10,7 @@ use crate::cpu::leaf::code::{Arithmetic, Op, Reg};
 
 /// An instruction's last source, which may be in memory.
 #[derive(Clone, Copy)]
-enum Source {
+pub(super) enum Source {
     Register(usize),
     Memory(Home),
 }
@@ -35,7 +35,7 @@ impl Emitter<'_> {
         (if self.has_masks() { Register::ZMM0 } else { Register::YMM0 }) + register as u32
     }
 
-    fn at(&mut self, home: Home) -> MemoryOperand {
+    pub(super) fn at(&mut self, home: Home) -> MemoryOperand {
         match home {
             Home::Constant(bits, size) => self.assembler.constant(|word| {
                 u32::from_le_bytes(std::array::from_fn(|byte| bits.to_le_bytes()[(4 * word + byte) % size]))
@@ -53,7 +53,7 @@ impl Emitter<'_> {
         register
     }
 
-    fn find(&mut self, value: Reg) -> Source {
+    pub(super) fn find(&mut self, value: Reg) -> Source {
         match self.allocator.find(value) {
             Ok(register) => Source::Register(register),
             Err(home) => Source::Memory(home.expect("a value is defined before its use")),
@@ -73,7 +73,7 @@ impl Emitter<'_> {
     }
 
     /// A value stays in memory if it is a constant or has no later use.
-    fn source(&mut self, value: Reg) -> Source {
+    pub(super) fn source(&mut self, value: Reg) -> Source {
         match self.find(value) {
             Source::Memory(Home::Operand(_)) if !self.allocator.dies(value) => Source::Register(self.register(value)),
             source => source,
@@ -98,7 +98,7 @@ impl Emitter<'_> {
         register
     }
 
-    fn unary(&mut self, code: X, target: usize, source: Source) -> Result<Instruction, IcedError> {
+    pub(super) fn unary(&mut self, code: X, target: usize, source: Source) -> Result<Instruction, IcedError> {
         match source {
             Source::Register(source) => Instruction::with2(code, self.name(target), self.name(source)),
             Source::Memory(home) => Instruction::with2(code, self.name(target), self.at(home)),
@@ -133,18 +133,18 @@ impl Emitter<'_> {
         }
     }
 
-    fn binary(&mut self, code: X, target: usize, x: usize, y: Source) {
+    pub(super) fn binary(&mut self, code: X, target: usize, x: usize, y: Source) {
         let instruction = self.encode(code, self.name(target), x, y, None);
         self.put(instruction);
     }
 
-    fn binary_with(&mut self, code: X, target: Register, x: usize, y: Source, immediate: u32) {
+    pub(super) fn binary_with(&mut self, code: X, target: Register, x: usize, y: Source, immediate: u32) {
         let instruction = self.encode(code, target, x, y, Some(immediate));
         self.put(instruction);
     }
 
     /// The registers of `target = x op y`.
-    fn operands(&mut self, target: Reg, x: Reg, y: Reg) -> (usize, usize, Source) {
+    pub(super) fn operands(&mut self, target: Reg, x: Reg, y: Reg) -> (usize, usize, Source) {
         self.find(y);
         let (first, second) = (self.register(x), self.source(y));
         (self.target(target, &[x, y]), first, second)
@@ -165,7 +165,7 @@ impl Emitter<'_> {
     }
 
     /// `target = y` in the 32-bit `words`, and `x` in the others.
-    fn blend(&mut self, target: usize, x: usize, y: Source, words: u32) {
+    pub(super) fn blend(&mut self, target: usize, x: usize, y: Source, words: u32) {
         if self.has_masks() {
             let instruction = self.encode(X::EVEX_Vblendmps_zmm_k1z_zmm_zmmm512b32, self.name(target), x, y, None);
             self.masked((words & 0xffff).into(), false, instruction);
@@ -334,46 +334,6 @@ impl Emitter<'_> {
             blend.set_op_mask(Register::K1);
             blend
         }));
-    }
-
-    fn permute(&mut self, target: Reg, x: Reg, order: u64) {
-        let (source, per_lane) = (self.source(x), self.code.registers.size / 4);
-        let target = self.target(target, &[]);
-        let lane = |word: usize| (order >> (4 * (word / per_lane)) & 15) as usize;
-        let indices = self.assembler.constant(|word| (lane(word) * per_lane + word % per_lane) as u32);
-        self.put(Instruction::with2(self.pick(encodings::LOAD), self.name(target), indices));
-        self.binary(self.pick(encodings::PERMUTE), target, target, source);
-    }
-
-    /// Interleaves groups of `words` 32-bit words.
-    fn interleave(&mut self, target: Reg, x: Reg, y: Reg, words: usize, odd: bool) {
-        if words == 2 || (words == 4 && !self.has_masks()) {
-            let (target, x, y) = self.operands(target, x, y);
-            return match words {
-                2 => self.binary(self.pick(encodings::interleave_doubles(odd)), target, x, y),
-                _ => self.binary_with(
-                    X::VEX_Vperm2f128_ymm_ymm_ymmm256_imm8,
-                    self.name(target),
-                    x,
-                    y,
-                    if odd { 0x31 } else { 0x20 },
-                ),
-            };
-        }
-        self.find(y);
-        let (x, y) = (self.register(x), self.register(y));
-        let target = self.target(target, &[]);
-        if words == 1 {
-            // One of the two already has its words in place.
-            let (moved, kept, kept_words) = if odd { (x, y, 0xaaaa) } else { (y, x, 0x5555) };
-            let instruction = self.unary(self.pick(encodings::duplicate_words(odd)), target, Source::Register(moved));
-            self.put(instruction);
-            return self.blend(target, target, Source::Register(kept), kept_words);
-        }
-        let from = |word: usize| (word / words % 2 * 16 + (word & !words) + usize::from(odd) * words) as u32;
-        let indices = self.assembler.constant(from);
-        self.put(Instruction::with2(self.pick(encodings::LOAD), self.name(target), indices));
-        self.binary(X::EVEX_Vpermi2ps_zmm_k1z_zmm_zmmm512b32, target, x, Source::Register(y));
     }
 
     /// Sets the zero flag if all bits of `value` are zero.

@@ -11,45 +11,59 @@ use super::view::View;
 use crate::kernel::{Binary, Body, BodyBuilder, Buffer, Combine, Gather, Id, Node, Storage};
 use crate::plan::Graph;
 
-/// `indices` as `i64` in `0..extent`.
+/// From so many indices on, only the farthest is tested. That takes one more kernel, and far less for each index.
+const MANY_INDICES: f64 = 4_096.0;
+
+/// `indices` as `i64` in `0..extent`. One that is out of range gives any of those.
 pub(super) fn clamp(graph: &mut Graph, indices: &View, extent: usize) -> View {
     graph.map(&[indices], |b, x| {
-        let (index, zero) = (from_start(b, x[0], extent), b.number(0.0, DType::U64));
-        let is_bad = is_outside(b, index, extent);
-        let safe = b.select(is_bad, zero, index);
+        // Every vector unit has a minimum of 32 bits. Without a sign, a negative index is the larger until it has wrapped.
+        let dtype = if i32::try_from(extent).is_ok() { DType::U32 } else { DType::U64 };
+        let [length, last] =
+            [extent, extent.saturating_sub(1)].map(|number| b.push(Node::Constant(number as u64), dtype));
+        let mut index = b.cast(x[0], dtype);
+        if indices.dtype.is_signed() {
+            let wrapped = b.binary(Binary::Add, index, length);
+            index = b.binary(Binary::Min, index, wrapped);
+        }
+        let safe = b.binary(Binary::Min, index, last);
         b.cast(safe, DType::I64)
     })
 }
 
-/// The index counted from the start, as a `u64`, which is huge if it was too negative.
-fn from_start(b: &mut BodyBuilder, index: Id, extent: usize) -> Id {
-    let wide = b.cast(index, DType::U64);
-    if !b.dtype(index).is_signed() {
-        return wide;
-    }
-    let (is_negative, extent) =
-        (b.compare_to(CompareOp::Less, index, 0.0), b.push(Node::Constant(extent as u64), DType::U64));
-    let wrapped = b.binary(Binary::Add, wide, extent);
-    b.select(is_negative, wrapped, wide)
-}
-
-fn is_outside(b: &mut BodyBuilder, index: Id, extent: usize) -> Id {
-    let extent = b.push(Node::Constant(extent as u64), DType::U64);
-    b.compare(CompareOp::GreaterEqual, index, extent)
-}
-
 pub(super) fn check_range(graph: &mut Graph, check: usize, indices: &View, extent: usize) {
-    let offender = graph.formula(&indices.shape, &[indices], |b, x| {
-        let (index, word, zero) = (from_start(b, x[0], extent), b.cast(x[0], DType::U64), b.number(0.0, DType::U64));
-        if extent == 0 {
-            let (is_zero, stand_in) =
-                (b.compare(CompareOp::Equal, word, zero), b.push(Node::Constant(1 << 63), DType::U64));
-            return b.select(is_zero, stand_in, word);
-        }
-        let is_bad = is_outside(b, index, extent);
-        b.select(is_bad, word, zero)
-    });
-    report(graph, check, Combine::Max, offender);
+    // This moves the indices that are in range to the lowest `i64`s.
+    let before = if indices.dtype.is_signed() { extent as u64 } else { 0 };
+    let (shift, limit) = (before ^ 1 << 63, (before + extent as u64) ^ 1 << 63);
+    let moved = |b: &mut BodyBuilder, index: Id| {
+        let (index, shift) = (b.cast(index, DType::I64), b.push(Node::Constant(shift), DType::I64));
+        b.binary(Binary::Add, index, shift)
+    };
+    let offender = |b: &mut BodyBuilder, moved: Id| {
+        let [shift, limit, zero, least] =
+            [shift, limit, 0, 1 << 63].map(|bits| b.push(Node::Constant(bits), DType::I64));
+        let (index, is_good) = (b.binary(Binary::Subtract, moved, shift), b.compare(CompareOp::Less, moved, limit));
+        let word = match extent {
+            0 => {
+                let is_zero = b.compare(CompareOp::Equal, index, zero);
+                b.select(is_zero, least, index)
+            }
+            _ => b.select(is_good, zero, index),
+        };
+        b.cast(word, DType::U64)
+    };
+    let formula = if size(&indices.shape) >= MANY_INDICES {
+        let (axes, all) =
+            (Vec::from_iter(0..indices.shape.len()), graph.formula(&indices.shape, &[indices], |b, x| moved(b, x[0])));
+        let farthest = graph.reduce(Combine::Max, &axes, all);
+        graph.formula(&farthest.shape, &[&farthest], |b, x| offender(b, x[0]))
+    } else {
+        graph.formula(&indices.shape, &[indices], |b, x| {
+            let moved = moved(b, x[0]);
+            offender(b, moved)
+        })
+    };
+    report(graph, check, Combine::Max, formula);
 }
 
 pub(super) fn check_sign(graph: &mut Graph, check: usize, x: &View) {
