@@ -1,4 +1,4 @@
-//! A patch is as much of a kernel as one call of a leaf computes, with its operands in cache.
+//! A patch is as much of a kernel as is computed while its operands are in cache.
 //!
 //! This chooses patches by growing them along whichever axis saves the most memory traffic, and cuts them into tasks.
 //!
