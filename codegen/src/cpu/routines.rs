@@ -19,6 +19,9 @@ use crate::plan::{Group, Member};
 /// Days of work on any machine. Below it, no count in the driver's loops overflows.
 const MAX_POINTS: f64 = 1e18;
 
+/// Each kernel of a group has to be compiled, so it is brief if its share is. In a long group, a few have most of the work.
+const MOST_SHARES: usize = 4;
+
 /// The routines of all living programs, by hash. A routine follows from its request alone, so a miss only costs time.
 /// Nobody waits for the lock, and a child that was forked while it was held goes without.
 static LIVING: Mutex<FxHashMap<u64, Weak<Routine>>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
@@ -161,7 +164,8 @@ pub(super) struct Requests {
 
 impl Requests {
     pub fn add_group(&mut self, group: &Group, threads: usize) -> GroupRoutines {
-        self.add_group_as(group, threads, Thrift::new(group.cycles, group.blocks()))
+        let cycles = group.cycles / group.members.len().min(MOST_SHARES) as f64;
+        self.add_group_as(group, threads, Thrift::new(cycles, group.blocks()))
     }
 
     pub fn add_group_as(&mut self, group: &Group, threads: usize, thrift: Thrift) -> GroupRoutines {
