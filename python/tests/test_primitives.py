@@ -1,6 +1,7 @@
 """Quotients, bits, strides, windows and circular functions in programs, against NumPy and PyTorch."""
 
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -140,3 +141,20 @@ def test_truth_values_are_combined_and_counted(dtype):
     inside = "bitwise_xor(x > -1, x > 1)"
     assert_identical(run(inside, x=x), (x > -1) ^ (x > 1))
     assert_identical(run(f"sum({inside}, 0)", x=x), ((x > -1) ^ (x > 1)).sum(0))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((4_300_003,), None), ((70, 61_441), 0), ((2_051, 2_100), None), ((45, 50, 33, 60), (0, 2, 3))]
+)
+def test_a_large_array_is_read_once_for_its_mean_and_its_variance(shape, axes):
+    # Far from 0, the mean of a chunk is rounded by a large part of the spread.
+    x = np.random.default_rng(0).standard_normal(shape, np.float32) + np.float32(1e4)
+    moments = einjit.jit(lambda x: (x.mean(axes), x.var(axes, ddof=1)), fallback=False)
+    (mean, variance), wide = moments(x), x.astype(np.float64)
+    assert_allclose(mean, wide.mean(axes), rtol=1e-6)
+    assert_allclose(variance, wide.var(axes, ddof=1), rtol=5e-5)
+    kernels = json.loads(moments.compiled(x).explain("json"))["kernels"]
+    assert sum(kernel["bytes"] for kernel in kernels) < 1.7 * x.nbytes
+
+    x.flat[-1] = np.inf
+    assert_identical(np.isnan(moments(x)[1]), np.isnan(x.var(axes)))

@@ -22,23 +22,23 @@ const LENGTHS: [(usize, usize); 12] = [
 
 const STEPS: &[&str] = &[
     "y = softmax(x, axis=1) + softmax(x * 2, axis=0)",
-    "y = einsum('ij,kj->ik', x, x) @ x",
+    "y = matmul(einsum('ij,kj->ik', x, x), x)",
     "y = einsum('ii->i', einsum('ij,kj->ik', x, x))",
-    "y = einsum('i,ij,j->', v, exp(x), x[0])",
+    "y = einsum('i,ij,j->', v, exp(x), sum(x, axis=0))",
     "y = var(x, axis=0) + mean(x) + max(x * x, axis=0)",
-    "y = x ** 12 / 12 + 24",
-    "y = x[1:] - x[:-1]",
-    "y = x[:12, ::-1] + 1",
+    "y = pow(x, 12) / 12 + 24",
+    "y = slice(x, 1, None, 0) - slice(x, 0, -1, 0)",
+    "y = flip(slice(x, 0, 12, 0), 1) + 1",
     "y = sum(concat([x, x * x], axis=1), axis=0)",
-    "y = stack([x, -x, x], axis=1)[:, ::-1]",
-    "y = reshape(cube, (n, 6, 2, m))[:, 4] * x[:, None]",
+    "y = flip(stack([x, -x, x], axis=1), 1)",
+    "y = select(reshape(cube, (n, 6, 2, m)), 1, 4) * reshape(x, (n, 1, m))",
     "y = sum(reshape(cube, (m, 12, n)), axis=1)",
-    "y = take(cube, at, axis=1) * x[:, None]",
+    "y = take(cube, at, axis=1) * reshape(x, (n, 1, 1, m))",
     "y = take(reshape(transpose(cube, (0, 2, 1, 3)), (n, 12, m)), at, axis=1)",
-    "y = scatter_add(cube, at, cube[:, :1] * 2, axis=1)",
+    "y = scatter_add(cube, at, slice(cube, 0, 1, 1) * 2, axis=1)",
     "z = cast(x, 'c128')\ny = abs(einsum('ij,kj->ki', z, z * z))",
     "y = logsumexp(einsum('ij,iabj->iab', x, cube), axis=0)",
-    "y = mean(tanh(x * v[:, None]) ** 2)\noutput y\ntransform value_and_grad(x, v)",
+    "y = mean(tanh(einsum('ij,i->ij', x, v)))\noutput y\ntransform value_and_grad(x, v)",
 ];
 
 /// The same elements as `tensor`: row-major, column-major, or with a gap after each row.

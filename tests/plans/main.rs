@@ -8,7 +8,7 @@ use std::path::Path;
 use einjit::{BackendProgram, Device, Isa, Options, Stage};
 
 /// Only the program of this name has a memory limit.
-const SLICED: (&str, usize) = ("sliced", 300_000);
+const SLICED: (&str, usize) = ("sliced", 200_000);
 
 fn compare(extension: &str, options: &Options) {
     let cases = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/plans/cases")).unwrap();

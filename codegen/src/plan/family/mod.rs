@@ -73,11 +73,11 @@ mod tests {
 
     #[test]
     fn lengths_of_one_class_share_a_plan_unless_an_operation_looks_at_them() {
-        for step in ["softmax(x, axis=1)", "x[::-2] @ x.T", "reshape(x, (2, 3, n))[1] * 2"] {
+        for step in ["softmax(x, axis=1)", "mean(x)", "einsum('in,jn->ij', flip(x, 0), x)", "select(reshape(x, (2, 3, n)), 0, 1) * 2"] {
             let [first, second, longer] = [70, 149, 151].map(|length| family(step, length).expect(step));
             assert!(first == second && second != longer, "{step}");
         }
-        for step in ["x[:, 1:]", "reshape(x, (n, 6)) * 2", "concat([x, x], axis=1)"] {
+        for step in ["slice(x, 1, None, 1)", "reshape(x, (n, 6)) * 2", "concat([x, x], axis=1)"] {
             assert!(family(step, 70).is_none(), "{step}");
         }
         assert!(family("softmax(x, axis=1)", 64).is_none());
