@@ -101,7 +101,7 @@ fn the_bits_are_the_same_on_any_number_of_threads() {
 #[test]
 fn slices_run_at_once_where_they_fit() {
     // A prime extent is sliced whole, which leaves most of the limit free.
-    let inputs = operands(reals, DType::F32, &[&[31, 31, 31][..]; 4]);
+    let inputs = operands(reals, DType::F32, &[&[41, 41, 41][..]; 4]);
     for output in ["", "abd"] {
         let program = einsum(&format!("{CLIQUE}->{output}"), &inputs, Semiring::Sum);
         let limit = unsliced_bytes(&program, &inputs) - 1;

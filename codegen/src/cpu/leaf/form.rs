@@ -202,21 +202,34 @@ mod tests {
     use crate::Crew;
     use crate::cpu::{Artifact, CpuOptions, Isa};
 
-    /// The pieces of a program whose inputs are all `f32[n, n]`.
-    fn pieces(text: &str, n: usize) -> Vec<(Piece, Registers)> {
+    const PRODUCT: &str = "input a: f32[n, n]\ninput b: f32[n, n]\nc = einsum('ik,jk->ij', a, b)\noutput c";
+    const SOFTMAX: &str = "input a: f32[n, n]\nb = softmax(a, axis=1)\noutput b";
+
+    fn artifact(text: &str, n: usize, isa: Isa) -> Artifact {
         let (program, shape, strides) = (text.parse::<BackendProgram>().unwrap(), [n, n], [n as isize, 1]);
         let inputs = program.inputs().len();
         let program = program.specialize(&vec![(DType::F32, &shape[..]); inputs]).unwrap();
-        let options = CpuOptions { isa: Isa::Avx2, threads: 1, memory_limit: None };
-        let routines = Artifact::new(&program, &vec![&strides[..]; inputs], options, Crew::ALONE).unwrap().routines;
+        let options = CpuOptions { isa, threads: 1, memory_limit: None };
+        Artifact::new(&program, &vec![&strides[..]; inputs], options, Crew::ALONE).unwrap()
+    }
+
+    fn pieces(text: &str, n: usize) -> Vec<(Piece, Registers)> {
+        let routines = artifact(text, n, Isa::Avx2).routines;
         let schedules = routines.ids().map(|id| &routines.get(id).schedule);
         schedules.flat_map(|own| own.leaves().into_iter().flatten().map(|piece| (piece, own.registers))).collect()
     }
 
     #[test]
+    fn forms_are_encoded_for_sets_that_this_machine_may_lack() {
+        for (text, isa) in [PRODUCT, SOFTMAX].into_iter().flat_map(|text| [(text, Isa::Avx2), (text, Isa::Avx512)]) {
+            let assembly = artifact(text, 77, isa).assembly().unwrap();
+            assert!(assembly.contains("mov r11, rcx") && !assembly.contains("(bad)"), "{isa}:\n{assembly}");
+        }
+    }
+
+    #[test]
     fn shapes_share_forms_whose_offsets_lead_back_to_their_own() {
-        let product = "input a: f32[n, n]\ninput b: f32[n, n]\nc = einsum(\"ik,jk->ij\", a, b)\noutput c";
-        for text in [product, "input a: f32[n, n]\nb = softmax(a, axis=1)\noutput b"] {
+        for text in [PRODUCT, SOFTMAX] {
             let pieces: Vec<_> = (30..150).flat_map(|n| pieces(text, n)).collect();
             let mut forms = FxHashSet::default();
             for (piece, registers) in &pieces {
