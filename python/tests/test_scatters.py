@@ -59,7 +59,8 @@ def test_every_backend_scatters_a_maximum(backend: str, dtype: str) -> None:
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_the_plan_of_an_update_is_linear_in_its_size(name: str) -> None:
     small, large = (einjit.jit(FUNCTIONS[name]).compiled(*operands("float32", n, n)).report for n in (3000, 300_000))
-    assert large["kernels"] <= small["kernels"] + 2 <= 14
+    # The check of many indices takes two more kernels than that of a few, and an assignment has two checks.
+    assert large["kernels"] <= min(small["kernels"] + 4, 14)
     assert large["peak_bytes"] < 100 * 300_000
 
 

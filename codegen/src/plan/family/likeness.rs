@@ -42,14 +42,16 @@ enum Spacing {
     Apart,
 }
 
+/// The axes that an input moves along, from the innermost.
+type Layout = SmallVec<[(usize, Spacing); 4]>;
+
 /// How one program stands to its family.
 pub(super) struct Likeness {
     /// Equal extents are one, wherever they are.
     pub open: Extents,
     /// The constants that may count elements, as a mean's does. Kernels read them from memory, as further inputs.
     pub counts: SmallVec<[Value; 4]>,
-    /// The axes that each input moves along, from the innermost.
-    layouts: SmallVec<[SmallVec<[(usize, Spacing); 4]>; 3]>,
+    layouts: SmallVec<[Layout; 3]>,
 }
 
 impl Likeness {
@@ -200,7 +202,7 @@ fn is_kept(from: &[usize], axis: usize, to: &[usize]) -> bool {
 }
 
 /// `None` unless each axis steps forward over all those inside it, so that an address tells the place along each.
-fn layout(shape: &[usize], strides: &[isize], open: &[usize]) -> Option<SmallVec<[(usize, Spacing); 4]>> {
+fn layout(shape: &[usize], strides: &[isize], open: &[usize]) -> Option<Layout> {
     let moves = |&axis: &usize| shape[axis] > 1 && strides[axis] != 0;
     let mut axes: SmallVec<[usize; 8]> =
         (shape.len() == strides.len()).then_some(0..shape.len())?.filter(moves).collect();
