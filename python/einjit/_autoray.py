@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._arrays import as_array, overrides_numpy
+from ._arrays import as_array, is_tensor, overrides_numpy
 from ._frameworks import adapter_for
 from ._tracing.jit import jit
 from ._tracing.operations import elementwise
@@ -13,7 +13,7 @@ from ._tracing.operations import elementwise
 
 def array(x: Any) -> Any:
     """A row-major copy of `x`. An array keeps its kind, and lists and numbers become a NumPy array."""
-    if adapter_for(type(x)) is not None:
+    if is_tensor(x) or adapter_for(type(x)) is not None:
         return _native.einsum("...->...", x)
     if isinstance(x, np.ndarray):
         return x.copy()

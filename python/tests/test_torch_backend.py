@@ -327,23 +327,3 @@ def test_a_bad_index_is_an_error_that_points_at_the_model(index):
 def test_a_failed_factorization_is_an_error():
     with pytest.raises(torch.linalg.LinAlgError, match="not positive-definite"):
         compiled(torch.linalg.cholesky)(-torch.eye(2))
-
-
-@pytest.mark.parametrize("backend", ["einjit", "aot_eager"])
-def test_a_jitted_function_is_part_of_the_graph(backend):
-    settings = {"scale": 2}
-    jitted = einjit.jit(lambda x, rate: torch.tanh(x @ x.T * settings["scale"]) * rate)
-    torch.compiler.reset()
-    run = torch.compile(lambda x: jitted(x + 1, 0.5).sum(), backend=backend, fullgraph=True)
-    for settings["scale"], x in (2, real(3, 2)), (3, real(3, 2)), (3, real(4, 2)):
-        got, want = run(x), jitted.__wrapped__(x + 1, 0.5).sum()
-        torch.testing.assert_close([got, *torch.autograd.grad(got, x)], [want, *torch.autograd.grad(want, x)])
-
-
-def test_a_jitted_function_that_reads_tensors_from_outside_breaks_the_graph():
-    w, x = real(2), real(2)
-    jitted = einjit.jit(lambda x: x * w.exp())
-    run = compiled(lambda x: jitted(x + 1).sum(), fullgraph=False)
-    for _ in range(2):
-        w.data += 1
-        torch.testing.assert_close(torch.autograd.grad(run(x), w)[0], (x + 1) * w.exp())

@@ -1,14 +1,11 @@
 """What `torch.compile` calls for each graph, and what it gets back."""
 
-import functools
-import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._sympy.printers import PythonPrinter
 
 from .. import _native
 from .._arguments import read_count, read_flag, read_limit, read_text
@@ -107,7 +104,7 @@ class CompiledGraph:
         def resolve(x: Any) -> Any:
             if type(x) is Node:
                 return values[x]
-            return eval(_code(x.expression), {"math": math, "torch": torch}, symbols) if type(x) is Symbolic else x
+            return x.evaluate(symbols) if type(x) is Symbolic else x
 
         for position, target, *_ in graph.updates:
             values[target] = given[position]
@@ -133,11 +130,6 @@ def _read(argument: Any, axis: int | None) -> Any:
     if axis is not None:
         return argument.shape[axis]
     return argument.item() if isinstance(argument, Tensor) else argument
-
-
-@functools.lru_cache(maxsize=4096)
-def _code(expression: Any) -> Any:
-    return compile(PythonPrinter().doprint(expression), "<size>", "eval")
 
 
 def _overlap(tensors: list[Tensor], written: list[Tensor]) -> bool:

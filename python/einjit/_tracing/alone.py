@@ -24,7 +24,9 @@ def apply(operation: Callable[..., Any], functions: dict[str, Any], *trees: Any,
     Outside a trace it is traced at each call, since its functions are often new objects. Only a new program compiles.
     """
     if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
-        return sys.modules["torch"].compiler.disable(apply)(operation, functions, *trees, **settings)
+        from .._torch_compile import call_in_graph
+
+        return call_in_graph(apply, (operation, functions, *trees), settings)
     for name, function in functions.items():
         if not callable(function):
             raise DTypeError(f"`{name}` must be a function, not a {type(function).__name__}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
@@ -27,6 +28,10 @@ def _operation(record: Callable[_P, Any]) -> Callable[_P, Any]:
 
     @functools.wraps(record)
     def operation(*args: _P.args, **kwargs: _P.kwargs) -> Any:
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            from .._torch_compile import call_in_graph
+
+            return call_in_graph(operation, args, kwargs, reads_state=False)
         if current_trace.get() is not None:
             # Its result is a new array, as it is outside a trace.
             return call_as(lambda: f"einjit.{record.__name__}", record, args, kwargs)._copy()

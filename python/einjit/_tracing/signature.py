@@ -58,5 +58,8 @@ class Signature:
     def _named(self, args: Args, kwargs: Kwargs) -> list[tuple[str, Any]]:
         return [*[(self.name(at), arg) for at, arg in enumerate(args)], *kwargs.items()]
 
+    def is_static(self, name: str) -> bool:
+        return name in self._static
+
     def name(self, position: int) -> str:
         return self._positional[position] if position < len(self._positional) else self._rest

@@ -4,8 +4,7 @@ So it follows its parameters, sends them gradients and draws new random numbers,
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -70,7 +69,8 @@ class Replay(TorchFunctionMode):
             return None
         self._guards.same(torch.get_default_dtype)
         self._watched |= {at: _describe(self._made[at]) for at in wanted if type(at) is _Position}
-        return partial(_replay, self._steps, wanted, self._watched)
+        arrays = [x for x in captured if not isinstance(x, torch.Tensor)]
+        return Steps(self._steps, wanted, self._watched, [*self._outside.values(), *arrays])
 
     def _refer(self, value: Any, _: str) -> Any:
         if id(value) in self._positions:
@@ -81,17 +81,26 @@ class Replay(TorchFunctionMode):
         return value
 
 
-def _replay(steps: list[tuple[Callable[..., Any], Any]], wanted: list[Any], types: dict[int, Any]) -> list[Any] | None:
-    made: list[torch.Tensor] = []
+class Steps(NamedTuple):
+    calls: list[tuple[Callable[..., Any], Any]]
+    wanted: list[Any]
+    types: dict[int, Any]
+    outside: list[Any]
+    """The tensors that the calls start from, and the arrays that are wanted as they are."""
 
-    def find(value: Any, _: str = "") -> Any:
-        return made[value] if type(value) is _Position else value
+    def __call__(self, stand_ins: Sequence[Any] = ()) -> list[Any] | None:
+        """`stand_ins` take the place of `outside`."""
+        made: list[torch.Tensor] = []
+        others = dict(zip(map(id, self.outside), stand_ins, strict=False)) if stand_ins else {}
 
-    for function, arguments in steps:
-        args, kwargs = replace_leaves(arguments, find)
-        made += _tensors(function(*args, **kwargs))
-    is_alike = all(at < len(made) and _describe(made[at]) == ty for at, ty in types.items())
-    return [find(x) for x in wanted] if is_alike else None
+        def find(value: Any, _: str = "") -> Any:
+            return made[value] if type(value) is _Position else others.get(id(value), value)
+
+        for function, arguments in self.calls:
+            args, kwargs = replace_leaves(arguments, find)
+            made += _tensors(function(*args, **kwargs))
+        is_alike = all(at < len(made) and _describe(made[at]) == ty for at, ty in self.types.items())
+        return [find(x) for x in self.wanted] if is_alike else None
 
 
 def _describe(x: torch.Tensor) -> tuple[Any, ...]:

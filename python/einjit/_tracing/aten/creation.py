@@ -73,6 +73,13 @@ def inline(key: str, inputs: list[Any]) -> Any:
     return current().inline(function_called(key).program(), inputs)
 
 
+@serves("einjit::call")
+def inline_for_any_sizes(key: str, inputs: list[Any]) -> Any:
+    from ..._dynamo.sites import site_called
+
+    return current().inline(site_called(key).template, inputs)
+
+
 serve_all(
     Style.SIZED,
     {

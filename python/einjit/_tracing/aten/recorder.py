@@ -74,8 +74,7 @@ class Recorder(TorchDispatchMode):
                 self.versions.follow_autograd(x)
         if torch.Tag.inplace_view in op.tags:
             return self._change_view(op, args, kwargs)
-        given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | kwargs
-        written = _tensors([given.get(each.name) for each in schema.arguments if _is_written(each)])
+        written = _tensors(written_by(op, args, kwargs))
         shapes, result = [x.shape for x in written], op(*args, **kwargs)
         if shapes != [x.shape for x in written]:
             raise DeclinedError(f"`{op}` changes the shape of its `out`")
@@ -191,6 +190,11 @@ def _tensors(tree: Any) -> list[Tensor]:
 
 def _is_written(parameter: Any) -> bool:
     return parameter.alias_info is not None and parameter.alias_info.is_write
+
+
+def written_by(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    given = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
+    return [*flattened([given.get(each.name) for each in op._schema.arguments if _is_written(each)])]
 
 
 def _blank(shape: list[int], strides: list[int], dtype: torch.dtype, device: torch.device) -> Tensor:

@@ -1,12 +1,14 @@
 """Calls of operators that change nothing in place, and how the table turns one into the builder's calls."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._sympy.printers import PythonPrinter
 
 from ..._arrays import dtype_name
 from ..._errors import Error
@@ -28,6 +30,14 @@ class Symbolic(NamedTuple):
 
     expression: Any
     example: Any
+
+    def evaluate(self, symbols: dict[str, Any]) -> Any:
+        return eval(_code(self.expression), {"math": math, "torch": torch}, symbols)
+
+
+@functools.lru_cache(maxsize=4096)
+def _code(expression: Any) -> Any:
+    return compile(PythonPrinter().doprint(expression), "<size>", "eval")
 
 
 class Node:
