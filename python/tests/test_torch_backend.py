@@ -23,15 +23,15 @@ def may_fall_back(monkeypatch):
 
 @pytest.fixture
 def programs(monkeypatch):
-    """Each part that makes a program, with that program."""
-    made, make = [], Part.program
+    """Each part that makes a program, with that of its newest trace."""
+    made, make = [], Part._launcher
 
     def noting(part, *arguments):
         result = make(part, *arguments)
-        made.append((part, result[0]))
+        made.append((part, part._templates[0].template.program))
         return result
 
-    monkeypatch.setattr(Part, "program", noting)
+    monkeypatch.setattr(Part, "_launcher", noting)
     return made
 
 

@@ -2,7 +2,7 @@
 
 import linecache
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -14,7 +14,9 @@ from .._tracing.cache import Cache
 from .._tracing.dialects import NumPyDialect
 from .._tracing.locations import Locator
 from .._tracing.trace import Trace
-from .launch import Launcher
+from .launch import Launcher, Loss, LossLauncher, loss_of
+
+_Launcher = Launcher | LossLauncher
 
 # Of traces that have read an extent, and so do not serve all shapes.
 _TEMPLATES = 4
@@ -32,6 +34,7 @@ class _Template(NamedTuple):
     """They are the extents of the inputs that follow the tensors."""
     fixed: dict[Symbolic, Any]
     """The other numbers, which are part of the program."""
+    loss: Loss | None = None
 
 
 class _Placed(Locator):
@@ -54,7 +57,7 @@ class Part:
         self._dtypes = {node.dtype for node in (*made, *self.operands)}
         self._parameters, self._options = parameters, options
         self._templates: list[_Template] = []
-        self._functions: Cache[tuple[Launcher, list[Node]]] = Cache()
+        self._launchers: Cache[_Launcher] = Cache()
         # A program's results are row-major, so it gives the axes in the order that PyTorch would store them in.
         self._shuffled = [
             (node, sorted(range(len(node.order)), key=node.order.__getitem__))
@@ -64,32 +67,53 @@ class Part:
 
     def run(self, values: dict[Node, Any], sizes: tuple[int, ...], evaluate: Callable[[Symbolic], Any]) -> None:
         """Adds the results to `values`."""
-        if (known := self._functions.get(sizes)) is None:
-            program, is_fixed = self.program([values[node] for node in self.operands], evaluate)
-            function, kept = _native.function_of(program, *self._options[1:])
-            read = [self.operands[at] for at in kept]
-            known = Launcher(function, [values[x] for x in read], self.results, self._dtypes, self._options[1:]), read
+        operands = [values[node] for node in self.operands]
+        if (launcher := self._launchers.get(sizes)) is None:
+            launcher, is_fixed = self._launcher(operands, evaluate)
             if not is_fixed:
-                self._functions.add(sizes, known, function)
-        tensors = [values[node] for node in known[1]]
-        values.update(zip(self.results, known[0](tensors), strict=True))
+                self._launchers.add(sizes, launcher, launcher.function)
+        values.update(zip(self.results, launcher(operands), strict=True))
         for node, axes in self._shuffled:
             values[node] = values[node].permute(axes)
-        if not tensors:
+        if not launcher.read:
             # A program runs where its inputs are.
             values.update({node: values[node].to(node.device) for node in self.results})
 
-    def program(self, tensors: Sequence[Tensor], evaluate: Callable[[Symbolic], Any]) -> tuple[_native.Program, bool]:
+    def _launcher(self, operands: list[Tensor], evaluate: Callable[[Symbolic], Any]) -> tuple[_Launcher, bool]:
         """Also says whether it holds a float, which may differ in a call with the same sizes."""
-        for template, sizes, fixed in self._templates:
-            if all(evaluate(number) == value for number, value in fixed.items()):
+        for traced in self._templates:
+            if all(evaluate(number) == value for number, value in traced.fixed.items()):
+                inputs = self._inputs(traced, operands, evaluate)
                 try:
-                    blanks = [Blank((evaluate(size),), "bool") for size in sizes]
-                    return template.program_for([*tensors, *blanks]), _has_float(fixed)
+                    program = (traced.loss or traced).template.program_for(inputs)
                 except (ValueError, OverflowError):
                     continue
-        self._templates = [new := self._trace(tensors, evaluate), *self._templates][:_TEMPLATES]
-        return new.template.program, _has_float(new.fixed)
+                return self._launcher_of(traced, program, inputs, operands), _has_float(traced.fixed)
+        traced = self._trace(operands, evaluate)
+        inputs = self._inputs(traced, operands, evaluate)
+        launcher = self._launcher_of(traced, traced.template.program, inputs, operands)
+        # In float16, gradients underflow unless they have the loss's scale from the start.
+        may_join = isinstance(launcher, Launcher) and launcher.records and "float16" not in self._dtypes
+        if may_join and (loss := loss_of(cast(Launcher, launcher), traced.template, inputs, operands, self.results)):
+            traced = traced._replace(loss=loss)
+            launcher = self._launcher_of(traced, loss.template.program, inputs, operands)
+        self._templates = [traced, *self._templates][:_TEMPLATES]
+        return launcher, _has_float(traced.fixed)
+
+    def _inputs(self, traced: _Template, operands: list[Tensor], evaluate: Callable[[Symbolic], Any]) -> list[Blank]:
+        tensors = [Blank(tuple(x.shape), node.dtype) for node, x in zip(self.operands, operands, strict=True)]
+        return tensors + [Blank((evaluate(size),), "bool") for size in traced.sizes]
+
+    def _launcher_of(
+        self, traced: _Template, program: _native.Program, inputs: list[Blank], operands: list[Tensor]
+    ) -> _Launcher:
+        """`program` is that of the trace's loss, if it has one."""
+        facts = self.results, self._dtypes, self._options[1:]
+        if traced.loss is None:
+            return Launcher(program, operands, *facts)
+        return LossLauncher(
+            traced.loss, program, lambda xs: Launcher(traced.template.program_for(inputs), xs, *facts), facts[2]
+        )
 
     def _trace(self, tensors: Sequence[Tensor], evaluate: Callable[[Symbolic], Any]) -> _Template:
         with Trace(NumPyDialect()) as trace, torch._C.DisableTorchFunction():
