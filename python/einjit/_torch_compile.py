@@ -13,7 +13,7 @@ from torch._guards import Guard
 from torch.fx.experimental import symbolic_shapes
 
 from . import _native
-from ._dynamo.outlines import Outline, fixed, joined, outline, remember, remembered
+from ._dynamo.outlines import Outline, fixed, is_one_graph, joined, outline, remember, remembered
 from ._dynamo.sites import SITES, Site, site_called
 from ._errors import UnsupportedError
 from ._progress import Progress
@@ -86,6 +86,8 @@ def call_in_graph(
     function: Any, args: Args, kwargs: Kwargs, signature: Signature | None = None, *, reads_state: bool = True
 ) -> Any:
     """Dynamo traces this. `function` can be called on traced arrays, and `signature` says what is static for it."""
+    if not torch.compiler.is_dynamo_compiling():
+        return _call_plainly(function, args, kwargs)
     tensors: list[torch.Tensor] = []
     positional = [
         outline(x, tensors, signature is not None and signature.is_static(signature.name(at)))
@@ -105,6 +107,10 @@ def call_in_graph(
     for x in site.outside:
         torch._dynamo.mark_static(x)
     return site.fill(iter(_run(key, [*tensors, *site.outside])))
+
+
+# Dynamo traces it as part of its caller. If that breaks the graph, it runs plainly from the start.
+skip_code(call_in_graph.__code__)
 
 
 @torch.compiler.disable
@@ -136,7 +142,7 @@ def _prepare(call: Outline, reads_state: bool) -> tuple[str, str]:
         if reads_state and any(x.source is not None for x in graph.side_effects._get_modified_vars()):
             raise UnsupportedError("it might read a variable that the compiled function has changed")
         site = Site(call, examples)
-        if site.extents.fixed and not graph.root_tx.one_graph:
+        if site.extents.fixed and not is_one_graph():
             raise UnsupportedError("it depends on a size that changes, which it follows faster by itself")
     except Exception as error:
         # After the break, the call is made on real tensors, and raises its own errors.

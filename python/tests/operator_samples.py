@@ -2,8 +2,10 @@
 
 `python python/tests/operator_samples.py [pattern]` runs every sample of every claimed operator in all of `DTYPES`.
 With `--all` it tries the operators that are not claimed too, and says what each leaves to PyTorch.
+With `--sizes` it compiles some samples with symbolic sizes, and runs each graph on longer tensors too.
 """
 
+import copy
 import functools
 import re
 import sys
@@ -13,7 +15,9 @@ from itertools import islice
 from pathlib import Path
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 import einjit
 from einjit._dynamo.backend import CompiledGraph, name_of
@@ -33,6 +37,9 @@ DIFFERENT = {
     "linalg.cholesky_ex": [torch.complex128],
     # The samples reach 10,000, where neither library has the gradient to three digits.
     "logcumsumexp": [torch.float32],
+    # PyTorch's kernels are further from the exact result than einjit is, by more than the tolerance.
+    "nn.functional.nll_loss": [torch.bfloat16],
+    "native_layer_norm": [torch.float32],
     # PyTorch's kernel and its own decomposition round the coordinates differently.
     "grid_sampler_2d": [torch.bfloat16],
     "nn.functional.grid_sample": [torch.bfloat16],
@@ -52,15 +59,19 @@ def operators():
     return {op.full_name: op for op in op_db}
 
 
-def through_backend(function, *tensors):
+def _compiled(function, examples):
     """Without Dynamo, which would take most of the time, and cannot follow all of the samples' wrappers."""
     graph = torch.fx.Graph()
-    call = graph.call_function(function, tuple(graph.placeholder(f"x{at}") for at in range(len(tensors))))
+    call = graph.call_function(function, tuple(graph.placeholder(f"x{at}") for at in range(len(examples))))
     graph.output(call)
-    compiled = CompiledGraph(torch.fx.GraphModule(torch.nn.Module(), graph), tensors, Options(), False)
+    compiled = CompiledGraph(torch.fx.GraphModule(torch.nn.Module(), graph), examples, Options(), False)
     if compiled.refusal or compiled.left:
         raise LeftToPyTorchError(compiled.refusal or " ".join(dict.fromkeys(map(name_of, compiled.left))))
-    return compiled.run(*tensors)
+    return compiled
+
+
+def through_backend(function, *tensors):
+    return _compiled(function, tensors).run(*tensors)
 
 
 def through_jit(function, *tensors):
@@ -112,6 +123,47 @@ def check(op, sample, dtype, run=through_backend):
         assert_close(torch.where(right.isfinite(), mine, right), right, tolerance)
 
 
+def check_other_sizes(op, sample, dtype):
+    """Compiles with symbolic sizes, and checks each longer sample that PyTorch would give to the same graph.
+
+    Returns how many those were.
+    """
+    tensors = [x for x in tree_leaves((sample.input, sample.args, sample.kwargs)) if isinstance(x, torch.Tensor)]
+    mode, graphs = FakeTensorMode(shape_env=ShapeEnv()), []
+    fakes = [mode.from_tensor(x.detach().clone().requires_grad_(x.requires_grad), static_shapes=False) for x in tensors]
+
+    def run(function, *tensors):
+        graphs.extend([] if graphs else [_compiled(function, fakes)])
+        return graphs[0].run(*tensors)
+
+    check(op, sample, dtype, run)
+    count = 0
+    for size in {size for x in tensors for size in x.shape if size > 1}:
+        longer = copy.copy(sample)
+        parts = tree_map_only(
+            torch.Tensor, functools.partial(_longer, size), (sample.input, sample.args, sample.kwargs)
+        )
+        longer.input, longer.args, longer.kwargs = parts
+        try:
+            given = [x for x in tree_leaves(parts) if isinstance(x, torch.Tensor)]
+            assert mode.shape_env.evaluate_guards_for_args(fakes, given, ignore_static=False)
+            op(longer.input, *longer.args, **longer.kwargs)
+        except (AssertionError, IndexError, RuntimeError, ValueError):
+            continue
+        check(op, longer, dtype, run)
+        count += 1
+    return count
+
+
+def _longer(size, x):
+    """Each axis of this size is repeated, and gets one more entry."""
+    y = x.detach()
+    for axis in (axis for axis, extent in enumerate(x.shape) if extent == size):
+        y = y.index_select(axis, torch.arange(2 * size + 1) % size)
+    y = y * (1 - torch.rand(y.shape, dtype=y.dtype) / 10) if y.is_floating_point() else y.clone()
+    return y.requires_grad_(x.requires_grad)
+
+
 def cases(name, dtypes=DTYPES, limit=None):
     """The operator with each type that it has, and at most `limit` samples of that, which are spread out."""
     op = operators()[name]
@@ -125,15 +177,14 @@ def cases(name, dtypes=DTYPES, limit=None):
                 yield op, sample, dtype
 
 
-def main(pattern, is_everything):
+def main(pattern, is_everything, is_resized):
     warnings.simplefilter("ignore")
     counts = Counter()
     for name in filter(re.compile(pattern).search, operators() if is_everything else CLAIMED):
         faults = {}
-        for op, sample, dtype in cases(name):
+        for op, sample, dtype in cases(name, DTYPES[:1], 6) if is_resized else cases(name):
             try:
-                check(op, sample, dtype)
-                counts["right"] += 1
+                counts["right"] += check_other_sizes(op, sample, dtype) if is_resized else check(op, sample, dtype) or 1
             except LeftToPyTorchError as error:
                 faults.setdefault(f"left {name} {dtype}", error)
                 counts["left"] += 1
@@ -147,4 +198,4 @@ def main(pattern, is_everything):
 
 
 if __name__ == "__main__":
-    sys.exit(main(next((x for x in sys.argv[1:] if x != "--all"), ""), "--all" in sys.argv))
+    sys.exit(main(next((x for x in sys.argv[1:] if x[:2] != "--"), ""), "--all" in sys.argv, "--sizes" in sys.argv))

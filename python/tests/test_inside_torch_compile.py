@@ -162,6 +162,13 @@ def test_sizes_that_a_graph_does_not_serve_get_another(jitted, backend):
         assert_same(function, run, real(length))
 
 
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_a_size_as_an_argument(is_whole):
+    run, _ = counted(function := lambda x: einjit.reshape(x + 1, (len(x), 2, 2)) * 2, fullgraph=is_whole)
+    for length in 3, 5, 6:
+        assert_same(function, run, real(length, 4))
+
+
 def test_what_cannot_be_part_of_a_graph_breaks_it():
     generator = np.random.default_rng(0)
     jitted, x = einjit.jit(lambda x: x * generator.random()), torch.ones((), dtype=torch.float64)

@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
-from torch_helpers import assert_as_eager, compiled, real
+from torch.utils._pytree import tree_leaves
+from torch_helpers import assert_as_eager, compiled, observe, real
 
 import einjit
 import einjit.torch
@@ -196,6 +197,48 @@ def test_other_sizes_reuse_the_trace(programs):
     shapes = [(3, 5), (4, 5), (2, 7), (7, 7), (3, 5)]
     assert_as_eager(Model().double(), *([torch.randint(9, shape)] for shape in shapes), dynamic=True)
     assert [len(part._templates) for part, _ in programs] == [1] * 4
+
+
+def counting(x, w, unused, frozen):
+    return (x > 0).sum(0), ((x @ w).tanh() * frozen.detach()).square().mean(), (x * unused).detach()
+
+
+@pytest.mark.parametrize("choose", [slice(None), 1])
+def test_a_new_size_makes_one_program_for_a_loss_and_its_gradients(choose, monkeypatch):
+    made, make = [], einjit._native.function_of
+    monkeypatch.setattr(einjit._native, "function_of", lambda *arguments: made.append(0) or make(*arguments))
+    function, others = lambda *inputs: counting(*inputs)[choose], (real(3, 2), real(3), real(2))
+    run = compiled(function, dynamic=True)
+    run(real(4, 3), *others)
+    made.clear()
+    inputs = real(5, 3), *others
+    torch.testing.assert_close(observe(function, run, inputs), observe(function, function, inputs))
+    assert len(made) == 1
+
+    def loss(*inputs):
+        return next(y for y in tree_leaves(run(*inputs)) if y.requires_grad)
+
+    assert torch.autograd.grad(loss(*inputs), inputs, allow_unused=True)[2:] == (None, None)
+    assert torch.autograd.gradgradcheck(lambda x, w: loss(x, w, *others[1:]), inputs[:2])
+
+
+def filled(x, rows, flat):
+    y, z = x * 2, x.sin()
+    y[x[:, 0] > 0] = rows
+    return y, z.index_put_((x > 0,), flat, accumulate=True)
+
+
+def test_a_mask_takes_one_value_for_each_place():
+    tables = [torch.arange(3.0 * rows).double().cos().view(rows, 3).requires_grad_() for rows in (2, 4, 6, 9)]
+    assert_as_eager(filled, *((x, real(int((x[:, 0] > 0).sum()), 3), real(int((x > 0).sum()))) for x in tables))
+    for rows in 2, 5:
+        with pytest.raises(IndexError, match="out of range"):
+            compiled(filled)(torch.ones(4, 3), torch.ones(rows, 3), torch.ones(12))
+
+
+def test_whole_numbers_are_spaced_as_in_eager_mode(may_fall_back):
+    with pytest.warns(RuntimeWarning, match="linspace"):
+        assert_as_eager(lambda x: torch.linspace(x, 10, 50, dtype=torch.int64), [torch.tensor(-2.7)])
 
 
 def test_a_float_that_changes_compiles_nothing(programs):

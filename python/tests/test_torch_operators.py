@@ -4,7 +4,16 @@ import contextlib
 
 import pytest
 import torch
-from operator_samples import CLAIMED, DTYPES, LeftToPyTorchError, cases, check, operators, through_jit
+from operator_samples import (
+    CLAIMED,
+    DTYPES,
+    LeftToPyTorchError,
+    cases,
+    check,
+    check_other_sizes,
+    operators,
+    through_jit,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -31,3 +40,21 @@ def test_the_backend_agrees_with_eager_mode(number, name):
 def test_traced_tensors_agree_with_eager_mode(name):
     for case in cases(name, [torch.float64], 3):
         check(*case, through_jit)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "cat",
+        "diagonal",
+        "flip",
+        "gather",
+        "matmul",
+        "cumsum",
+        "var",
+        "nn.functional.conv1d",
+        "nn.functional.pad.reflect",
+    ],
+)
+def test_a_graph_with_symbolic_sizes_serves_longer_tensors(name):
+    assert sum(check_other_sizes(*case) for case in cases(name, [torch.float64], 3)) > 0

@@ -56,7 +56,9 @@ class Launcher:
         wanted = [x.requires_grad for x in tensors]
         forward = self.function.pullback(wanted)[0]
         results = forward.output_types([(dtype_name(x.dtype), tuple(x.shape)) for x in tensors])
-        return _torch.gradients(self.function, wanted, tensors, None, [*cotangents, *[None] * len(results)][: len(results)])
+        return _torch.gradients(
+            self.function, wanted, tensors, None, [*cotangents, *[None] * len(results)][: len(results)]
+        )
 
 
 class Loss(NamedTuple):
@@ -177,7 +179,9 @@ class _Loss(torch.autograd.Function):
             return _spread(stored, launcher.loss.is_given, scale)
         separate = launcher.separate(inputs)
         _check_unchanged(inputs, versions, separate.read)
-        found = dict(zip(separate.read, separate.from_inputs([inputs[at] for at in separate.read], cotangents), strict=True))
+        found = dict(
+            zip(separate.read, separate.from_inputs([inputs[at] for at in separate.read], cotangents), strict=True)
+        )
         return None, *map(found.get, range(len(inputs)))
 
 

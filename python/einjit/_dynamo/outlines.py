@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._dynamo import symbolic_convert
 from torch._dynamo.comptime import comptime
+from torch.fx.experimental import symbolic_shapes
 
 from .._tracing.trees import is_dataclass
 
@@ -25,6 +27,11 @@ remembered: dict[int, Any] = {}
 def remember(target: Any) -> int:
     remembered[id(target)] = target
     return id(target)
+
+
+@torch.compiler.assume_constant_result
+def is_one_graph() -> bool:
+    return bool(symbolic_convert.tls.current_tx.one_graph)
 
 
 def outline(tree: Any, tensors: list[torch.Tensor], is_static: bool, within: tuple[Any, ...] = ()) -> Outline:
@@ -63,8 +70,9 @@ def outline(tree: Any, tensors: list[torch.Tensor], is_static: bool, within: tup
 
 def fixed(value: Any) -> Outline:
     kind = type(value)
-    if kind is int or kind is float or kind is bool:
-        comptime.force_static(value)
+    # Otherwise a number that changes breaks the graph, since einjit follows it faster by itself.
+    if (kind is int or kind is float or kind is bool) and is_one_graph():
+        value = symbolic_shapes.guard_scalar(value)
     elif kind is FunctionType:
         # This has Dynamo guard the function itself, and not only its code.
         id(value)

@@ -10,7 +10,7 @@ import numpy as np
 from .. import assignment, indexing
 from .. import operations as ops
 from ..trace import current
-from .table import DeclinedError, Style, as_array, serve_all, serves, size, sizes, stopped, with_gradient_of
+from .table import DeclinedError, Style, as_array, is_same, serve_all, serves, size, sizes, stopped, with_gradient_of
 from .views import cut
 
 
@@ -91,10 +91,24 @@ def index(x: Any, indices: list[Any]) -> Any:
     return indexing.index(x, _key(indices), as_torch=True)
 
 
+def _dealt(values: Any, mask: Any) -> Any:
+    """The next row of `values` for each place that `mask` chooses. Too many or too few rows give a bad index."""
+    chosen, rows = as_array(ops.ravel(mask), "int64"), as_array(size(values, 0), "int64")
+    places = np.maximum(ops.accumulate("cumsum", chosen, 0) - 1, 0)
+    places = ops.where(ops.reduce("sum", chosen, 0) == rows, places, rows)
+    return ops.take(values, ops.reshape_like(places, mask), 0)
+
+
 @serves("index_put _unsafe_index_put _index_put_impl")
 def index_put(x: Any, indices: list[Any], values: Any, accumulate: bool = False, _unsafe: bool = False) -> Any:
     x, values = x._copy(), as_array(values, ops.dtype_of(x))
     x._is_shuffled = False
+    mask = indices[0] if len(indices) == 1 and ops.dtype_of(indices[0]) == "bool" else None
+    if mask is not None and values.ndim > x.ndim - mask.ndim and not is_same([size(values, 0)], [1]):
+        if values.ndim > x.ndim - mask.ndim + 1 or is_same([size(values, 0)], [0]):
+            raise DeclinedError
+        dealt, mask = _dealt(values, mask), ops.expand_dims(mask, range(mask.ndim, x.ndim))
+        return ops.where(mask, x + dealt if accumulate else dealt, x)
     if accumulate:
         assignment.combine_at(x, _key(indices), values, np.add, np.sum)
         return x

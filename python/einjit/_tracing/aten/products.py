@@ -10,7 +10,7 @@ import numpy as np
 from .. import operations as ops
 from ..trace import current
 from .elementwise import times
-from .table import DeclinedError, Style, as_array, serve_all, serves, size, sizes
+from .table import DeclinedError, Style, as_array, blank, is_same, serve_all, serves, size, sizes
 
 
 def einsum(subscripts: str, *operands: Any) -> Any:
@@ -19,15 +19,6 @@ def einsum(subscripts: str, *operands: Any) -> Any:
 
 def _matmul(x: Any, y: Any) -> Any:
     return ops.elementwise("matmul", x, y)
-
-
-def _is_same(first: list[Any], second: list[Any]) -> bool:
-    """Whether two lists of sizes are equal. The trace notes the answer, and not the sizes."""
-    return bool(_blank(first)._held.has_shape_of(_blank(second)._held))
-
-
-def _blank(extents: list[Any]) -> Any:
-    return ops.rearrange("broadcast_to", [False], extents)
 
 
 def _unmerged(x: Any) -> tuple[Any, list[list[int]]]:
@@ -43,7 +34,7 @@ def _unmerged(x: Any) -> tuple[Any, list[list[int]]]:
     found, start = [], 0
     for axis, extent in enumerate(sizes(x)):
         for stop in range(source.ndim if axis == x.ndim - 1 else start + 1, source.ndim + 1):
-            if stop > start and _is_same(sizes(ops.ravel(_blank(sizes(source)[start:stop]))), [extent]):
+            if stop > start and is_same(sizes(ops.ravel(blank(sizes(source)[start:stop]))), [extent]):
                 break
         else:
             return x, groups
@@ -67,7 +58,7 @@ def _product(x: Any, y: Any) -> Any:
     for whole, term, source, groups in operands:
         wanted = [extent for label in term for extent in extents[label]]
         source = ops.transpose(source, [axis for axes in groups for axis in axes])
-        factors.append(source if _is_same(sizes(source), wanted) else ops.reshape(whole, wanted))
+        factors.append(source if is_same(sizes(source), wanted) else ops.reshape(whole, wanted))
     product = einsum(f"{batch}ij,{batch}jk->{batch}ik".translate(str.maketrans(labels)), *factors)
     return ops.reshape(product, [*sizes(x)[:-1], size(y, -1)])
 

@@ -105,6 +105,15 @@ def sizes(x: Any) -> list[Any]:
     return [size(x, axis) for axis in range(x.ndim)]
 
 
+def is_same(first: list[Any], second: list[Any]) -> bool:
+    """Whether two lists of sizes are equal. The trace notes the answer, and not the sizes."""
+    return bool(blank(first)._held.has_shape_of(blank(second)._held))
+
+
+def blank(extents: list[Any]) -> Any:
+    return ops.rearrange("broadcast_to", [False], extents)
+
+
 def stopped(x: Any) -> Any:
     return ops.rearrange("stop_gradient", [x])
 
