@@ -79,11 +79,17 @@ for _product in _native.einsum, _native.tensordot, _native.matmul, _native.dot:
 
 
 def call_jitted(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return call_in_graph(jitted, args, kwargs, jitted._traced.signature)
+    return call_in_graph(jitted, args, kwargs, jitted._traced.signature, jitted._options)
 
 
 def call_in_graph(
-    function: Any, args: Args, kwargs: Kwargs, signature: Signature | None = None, *, reads_state: bool = True
+    function: Any,
+    args: Args,
+    kwargs: Kwargs,
+    signature: Signature | None = None,
+    options: dict[str, Any] | None = None,
+    *,
+    reads_state: bool = True,
 ) -> Any:
     """Dynamo traces this. `function` can be called on traced arrays, and `signature` says what is static for it."""
     if not torch.compiler.is_dynamo_compiling():
@@ -99,7 +105,7 @@ def call_in_graph(
     ]
     call = joined(tuple, [fixed(function), joined(tuple, positional), joined(dict, named)])
     comptime(_look)
-    key, refusal = _prepare(call, reads_state)
+    key, refusal = _prepare(call, tuple((options or {}).items()), reads_state)
     if refusal:
         torch._dynamo.graph_break(msg=refusal)
         return _call_plainly(function, args, kwargs)
@@ -135,13 +141,13 @@ def _look(context: Any) -> None:
 
 
 @torch.compiler.assume_constant_result
-def _prepare(call: Outline, reads_state: bool) -> tuple[str, str]:
+def _prepare(call: Outline, options: tuple[tuple[str, Any], ...], reads_state: bool) -> tuple[str, str]:
     """Gives the key of a new site, or else why there is none."""
     graph, examples = _seen.pop()
     try:
         if reads_state and any(x.source is not None for x in graph.side_effects._get_modified_vars()):
             raise UnsupportedError("it might read a variable that the compiled function has changed")
-        site = Site(call, examples)
+        site = Site(call, examples, dict(options))
         if site.extents.fixed and not is_one_graph():
             raise UnsupportedError("it depends on a size that changes, which it follows faster by itself")
     except Exception as error:

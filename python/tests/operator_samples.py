@@ -44,6 +44,8 @@ DIFFERENT = {
     "grid_sampler_2d": [torch.bfloat16],
     "nn.functional.grid_sample": [torch.bfloat16],
 }
+# Repeated entries would make a matrix singular, or offsets fall.
+NOT_RESIZED = ("linalg.cholesky_ex", "nn.functional.embedding_bag")
 
 
 class LeftToPyTorchError(Exception):
@@ -128,6 +130,8 @@ def check_other_sizes(op, sample, dtype):
 
     Returns how many those were.
     """
+    if op.full_name in NOT_RESIZED:
+        return 0
     tensors = [x for x in tree_leaves((sample.input, sample.args, sample.kwargs)) if isinstance(x, torch.Tensor)]
     mode, graphs = FakeTensorMode(shape_env=ShapeEnv()), []
     fakes = [mode.from_tensor(x.detach().clone().requires_grad_(x.requires_grad), static_shapes=False) for x in tensors]

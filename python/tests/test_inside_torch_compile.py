@@ -169,6 +169,12 @@ def test_a_size_as_an_argument(is_whole):
         assert_same(function, run, real(length, 4))
 
 
+def test_a_jitted_function_keeps_its_options():
+    jitted = einjit.jit(lambda x, power: (x @ x @ x).sum() ** power, memory_limit=8, static=["power"])
+    with pytest.raises(torch._dynamo.exc.TorchDynamoException, match="OutOfMemoryError"):
+        counted(lambda x: jitted(x + 1, 2), "eager")[0](torch.ones(64, 64))
+
+
 def test_what_cannot_be_part_of_a_graph_breaks_it():
     generator = np.random.default_rng(0)
     jitted, x = einjit.jit(lambda x: x * generator.random()), torch.ones((), dtype=torch.float64)

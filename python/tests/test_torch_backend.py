@@ -199,6 +199,26 @@ def test_other_sizes_reuse_the_trace(programs):
     assert [len(part._templates) for part, _ in programs] == [1] * 4
 
 
+def by_size(x):
+    (batch, length, _), labels = x.shape, (x[..., :2] > 0).long()
+    lookups = (
+        x[torch.arange(batch), labels[:, 0, 0]],
+        x.scatter(2, labels[..., :1], x[..., :1].cos()),
+        x[:, length - 1] * 2,
+    )
+    joined = x[:1, :1].repeat(batch, length, 2), *(y * 2 for y in x.split([1, length - 3, 2], 1))
+    padded = [functional.pad(x.mT, (2, 1), mode) for mode in ("reflect", "replicate")]
+    written = x * 2
+    written[:, length - 2] = x[:, 0]
+    windows = functional.avg_pool1d(x.mT, 2), functional.pad(x, (0, 0, -1, 40 - length))
+    return lookups, joined, padded, written, windows, (x @ x.mT).diagonal(0, 1, 2) * 2
+
+
+def test_operators_that_take_a_size_reuse_the_trace(programs):
+    assert_as_eager(by_size, *([real(*shape, 3)] for shape in [(4, 8), (5, 11), (7, 6)]), dynamic=True)
+    assert [len(part._templates) for part, _ in programs] == [1] * 3
+
+
 def counting(x, w, unused, frozen):
     return (x > 0).sum(0), ((x @ w).tanh() * frozen.detach()).square().mean(), (x * unused).detach()
 

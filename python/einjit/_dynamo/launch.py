@@ -6,8 +6,9 @@ and never becomes a tensor.
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -61,7 +62,8 @@ class Launcher:
         )
 
 
-class Loss(NamedTuple):
+@dataclass(frozen=True)
+class Loss:
     """A part whose only result with a gradient is one number. As one program, its two passes fuse and store little."""
 
     template: _native.Template

@@ -1,5 +1,6 @@
 """A call of a jitted function, or of one of einjit's own, as a node of one of Dynamo's graphs."""
 
+import inspect
 import itertools
 import types
 import uuid
@@ -17,16 +18,13 @@ from .._arrays import dtype_name
 from .._backends.compiled import compile
 from .._errors import Error, UnsupportedError
 from .._native import Builder, Compiled, Value, function_of
-from .._tracing import alone
 from .._tracing.aten.recorder import Recorder, written_by
 from .._tracing.aten.steps import Blank, example_of, plain_or_symbolic
 from .._tracing.cache import Cache
-from .._tracing.jit import compile_options
 from .._tracing.recording import Recording, record
 from .._tracing.signature import Signature
 from .._tracing.torch_replay import Steps
 from .._tracing.transforms import Transformed
-from .._tracing.trees import leaves
 from .extents import Extents, Shapes
 from .outlines import Outline, kinds_in, rebuild
 
@@ -37,7 +35,7 @@ SITES = types.SimpleNamespace()
 class Site:
     """`call` is the outline of a function, its arguments and its keywords. `examples` are fakes of its inputs."""
 
-    def __init__(self, call: Outline, examples: Sequence[Tensor]) -> None:
+    def __init__(self, call: Outline, examples: Sequence[Tensor], options: dict[str, Any]) -> None:
         # Graphs are cached on disk, and nothing else says all that a site does for other sizes.
         self.key = f"site_{uuid.uuid4().hex}"
         self._call, self._kinds, self._examples = call, kinds_in(call), [(x.dtype, x.device) for x in examples]
@@ -45,6 +43,7 @@ class Site:
             raise UnsupportedError("none of its arguments is a tensor")
         self._device = examples[self._kinds.index("tensor")].device
         self._held = rebuild(call, itertools.repeat(None))
+        self._options = {name: x for name, x in options.items() if name in inspect.signature(compile).parameters}
         self._compiled: Cache[Compiled] = Cache()
         shapes = [tuple(example_of(plain_or_symbolic(extent)) for extent in x.shape) for x in examples]
         recording = self._record(shapes)
@@ -60,10 +59,7 @@ class Site:
         is_transformed = torch._C._are_functorch_transforms_active()
         self.extents = Extents(examples, self._result_shapes, lambda x: not is_transformed and self._is_alike(x))
         self._dtypes = [getattr(torch, y.dtype) for y in self._results(shapes)]
-
-        # The function comes first, and `scan` and its kin take more of them.
-        functions = [self._held[0], *(x for _, x in leaves(self._held[1], "") if self._held[0] is alone.apply)]
-        self._options = {name: value for each in functions for name, value in compile_options(each).items()}
+        # `clear_cache` gives a jitted function new ones.
         self.guards.same(partial(getattr, self._held[0], "_programs", None))
         setattr(SITES, self.key, self)
 

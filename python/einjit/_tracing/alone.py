@@ -23,10 +23,11 @@ def apply(operation: Callable[..., Any], functions: dict[str, Any], *trees: Any,
 
     Outside a trace it is traced at each call, since its functions are often new objects. Only a new program compiles.
     """
+    options = {name: value for function in functions.values() for name, value in compile_options(function).items()}
     if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
         from .._torch_compile import call_in_graph
 
-        return call_in_graph(apply, (operation, functions, *trees), settings)
+        return call_in_graph(apply, (operation, functions, *trees), settings, options=options)
     for name, function in functions.items():
         if not callable(function):
             raise DTypeError(f"`{name}` must be a function, not a {type(function).__name__}")
@@ -45,7 +46,6 @@ def apply(operation: Callable[..., Any], functions: dict[str, Any], *trees: Any,
         if location is not None and " --> " not in str(error):
             error.args = (location.locate(str(error)),)
         raise
-    options = {name: value for function in functions.values() for name, value in compile_options(function).items()}
     # Equal programs from different code would point at each other's lines.
     codes = [getattr(function, "__code__", None) for function in functions.values()]
     results = compile_once(recording, options, _compiled, *codes, *options.items())(recording.sources)

@@ -1,6 +1,5 @@
 """Assignment to an array that the function made."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ from .._errors import DTypeError, IndexRangeError, InputError, UnsupportedError
 from . import operations as ops
 from .indexing import Place, flatten_choice, is_plain, locate, overlay
 from .selection import Selection
+from .sizes import is_same, product, size, sizes
 from .symbols import Kind, Symbol
 from .trace import NUMBERS, current
 
@@ -112,14 +112,14 @@ def _replace(place: Place, merged: Any, positions: Any, value: Any) -> Any:
         is_hit = _count(merged, axis, positions, 1) > 0
         return ops.where(ops.expand_dims(is_hit, range(1, later + 1)), value, merged)
     values = _listed(value, merged, positions, axis)
-    if not (count := ops.extent(values, axis)):
+    if is_same([size(values, axis)], [0]):
         return merged
     if not all(map(is_plain, place.indices)):
         return overlay(merged, axis, _last_to_name(merged, axis, ops.ravel(positions)), values)
     indices = np.broadcast_arrays(*map(trace.elements, place.indices))
     sources = np.full([ops.extent(place.view, axis + at) for at in range(len(indices))], -1)
     try:
-        sources[tuple(map(np.ravel, indices))] = np.arange(count)
+        sources[tuple(map(np.ravel, indices))] = np.arange(ops.extent(values, axis))
     except IndexError as error:
         raise IndexRangeError(str(error)) from None
     return overlay(merged, axis, trace.constant(sources.ravel()), values)
@@ -148,7 +148,7 @@ def _listed(value: Any, merged: Any, positions: Any, axis: int) -> Any:
     spread = ops.broadcast_like(value, ops.take(merged, positions, axis))
     if positions.ndim == 1:
         return spread
-    return ops.reshape(spread, [*merged.shape[:axis], math.prod(positions.shape), *merged.shape[axis + 1 :]])
+    return ops.reshape(spread, [*sizes(merged)[:axis], product(sizes(positions)), *sizes(merged)[axis + 1 :]])
 
 
 def _fitted(value: Any, x: Any, rank: int) -> Any:

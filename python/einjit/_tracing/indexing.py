@@ -1,6 +1,5 @@
 """NumPy's indexing, as selects, slices, reshapes and takes."""
 
-import math
 import operator
 import sys
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from .._arguments import read_integer
 from .._errors import IndexRangeError, InputError, UnsupportedError
 from . import operations as ops
 from .selection import Selection
+from .sizes import product, sizes
 from .symbols import Cut, Kind, Symbol, view_of
 from .trace import current
 from .trees import is_array
@@ -193,9 +193,9 @@ def flatten_choice(x: Any, axis: int, indices: list[Any]) -> tuple[Any, Any]:
     """`x` with the axes that `indices` choose along merged into one, and the positions in that."""
     if len(indices) == 1:
         return x, ops.lift(indices[0])
-    extents = x.shape[axis : axis + len(indices)]
-    # Through `take`, which wraps and checks each index against its own axis.
-    tables = [current().constant(np.arange(extent) * math.prod(extents[at + 1 :])) for at, extent in enumerate(extents)]
-    offsets = [ops.take(table, each, 0) for table, each in zip(tables, indices, strict=True)]
-    merged = ops.rearrange("reshape", [x], [*x.shape[:axis], math.prod(extents), *x.shape[axis + len(indices) :]])
-    return merged, sum(offsets[1:], offsets[0])
+    extents, end, chosen = sizes(x), axis + len(indices), None
+    for at, each in enumerate(indices, axis):
+        # Through `take`, which wraps and checks each index against its own axis.
+        own = ops.take(ops.rearrange("positions", [x], at), each, 0)
+        chosen = own if chosen is None else chosen * ops.rearrange("extent", [], extents[at]) + own
+    return ops.rearrange("reshape", [x], [*extents[:axis], product(extents[axis:end]), *extents[end:]]), chosen

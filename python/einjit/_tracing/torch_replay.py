@@ -59,7 +59,7 @@ class Replay(TorchFunctionMode):
             self._guards.is_volatile = True
         return result
 
-    def finish(self, captured: list[Any], reached: Mapping[int, Any]) -> Callable[[], list[Any] | None] | None:
+    def finish(self, captured: list[Any], reached: Mapping[int, Any]) -> "Steps | None":
         """A function that gives `captured` anew, or None if their types have changed. None if they stay as they are."""
         wanted = [self._refer(x, "") for x in captured]
         if self._outside or self._steps:

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+from ..._native import Size
 from .. import operations as ops
+from ..sizes import product, sizes
 from ..trace import current
 from .table import DeclinedError, Style, as_array, serve_all, serves, stopped, with_gradient_of
 from .views import cut
@@ -35,28 +37,54 @@ def constant(tensor: Any) -> Any:
     return current().constant(elements)
 
 
-def pad(x: Any, axis: int, before: int, after: int, value: Any = 0) -> Any:
+def pad(x: Any, axis: int, before: Any, after: Any, value: Any = 0) -> Any:
     """A negative width cuts entries off."""
-    if before > 0 or after > 0:
-        x = ops.rearrange("pad", [x], max(before, 0), max(after, 0), axis, as_array(value, ops.dtype_of(x))._value)
-    return cut(x, axis, max(-before, 0), after if after < 0 else None)
+    added = [width if isinstance(width, Size) else max(width, 0) for width in (before, after)]
+    if any(isinstance(width, Size) or width for width in added):
+        x = ops.rearrange("pad", [x], *added, axis, as_array(value, ops.dtype_of(x))._value)
+    start, end = (0 if isinstance(width, Size) else min(width, 0) for width in (before, after))
+    return cut(x, axis, -start, end or None)
 
 
-@serves("constant_pad_nd")
-def constant_pad(x: Any, widths: list[int], value: Any = 0) -> Any:
+@serves("constant_pad_nd", Style.SIZED)
+def constant_pad(x: Any, widths: list[Any], value: Any = 0) -> Any:
     for at in range(len(widths) // 2):
         x = pad(x, -1 - at, widths[2 * at], widths[2 * at + 1], value)
     return x
 
 
-def _margins(mode: Any) -> Callable[..., Any]:
+def _margins(margin: Callable[[Any, int, int], Any]) -> Callable[..., Any]:
+    """`margin` gives so many entries to stand before an axis."""
+
     def padded(x: Any, widths: list[int]) -> Any:
         if min(widths) < 0:
             raise DeclinedError
-        pairs = list(zip(widths[::2], widths[1::2], strict=True))[::-1]
-        return np.pad(x, [(0, 0)] * (x.ndim - len(pairs)) + pairs, mode)
+        for at in range(len(widths) // 2):
+            axis, (before, after) = x.ndim - 1 - at, widths[2 * at : 2 * at + 2]
+            last = np.flip(margin(np.flip(x, axis), axis, after), axis)
+            x = ops.join("concat", [margin(x, axis, before), x, last], axis)
+        return x
 
     return padded
+
+
+def _mirrored(x: Any, axis: int, width: int) -> Any:
+    return np.flip(cut(x, axis, 1, width + 1), axis)
+
+
+def _repeated(x: Any, axis: int, width: int) -> Any:
+    return ops.broadcast_to(cut(x, axis, 0, 1), [*sizes(x)[:axis], width, *sizes(x)[axis + 1 :]])
+
+
+@serves("repeat", Style.SIZED)
+def repeat(x: Any, counts: list[Any]) -> Any:
+    x = ops.with_rank(x, len(counts))
+    for axis, count in enumerate(counts):
+        if isinstance(count, Size) or count != 1:
+            before, (own, *after) = sizes(x)[:axis], sizes(x)[axis:]
+            copies = ops.broadcast_to(ops.expand_dims(x, axis), [*before, count, own, *after])
+            x = ops.reshape(copies, [*before, product([count, own]), *after])
+    return x
 
 
 @serves("cat", Style.UNIFORM)
@@ -100,11 +128,10 @@ serve_all(
     {
         "flip": lambda x, dims: np.flip(x, dims) if x.ndim else x,
         "roll": lambda x, shifts, dims=None: np.roll(x, shifts, dims if dims and x.ndim else None),
-        "repeat": lambda x, counts: np.tile(x, counts) if counts else x,
         "tril": lambda x, diagonal=0: np.tril(x, diagonal),
         "triu": lambda x, diagonal=0: np.triu(x, diagonal),
-        "reflection_pad1d reflection_pad2d reflection_pad3d": _margins("reflect"),
-        "replication_pad1d replication_pad2d replication_pad3d": _margins("edge"),
+        "reflection_pad1d reflection_pad2d reflection_pad3d": _margins(_mirrored),
+        "replication_pad1d replication_pad2d replication_pad3d": _margins(_repeated),
     },
 )
 serves("stack", Style.UNIFORM)(lambda arrays, dim=0: ops.join("stack", arrays, dim))

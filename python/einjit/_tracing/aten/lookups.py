@@ -9,8 +9,9 @@ import numpy as np
 
 from .. import assignment, indexing
 from .. import operations as ops
+from ..sizes import is_same, size, sizes
 from ..trace import current
-from .table import DeclinedError, Style, as_array, is_same, serve_all, serves, size, sizes, stopped, with_gradient_of
+from .table import DeclinedError, Style, as_array, serve_all, serves, stopped, with_gradient_of
 from .views import cut
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from .. import operations as ops
+from ..sizes import is_same, product, size, sizes
 from ..trace import current
 from .elementwise import times
-from .table import DeclinedError, Style, as_array, blank, is_same, serve_all, serves, size, sizes
+from .table import DeclinedError, Style, as_array, serve_all, serves
 
 
 def einsum(subscripts: str, *operands: Any) -> Any:
@@ -34,7 +35,7 @@ def _unmerged(x: Any) -> tuple[Any, list[list[int]]]:
     found, start = [], 0
     for axis, extent in enumerate(sizes(x)):
         for stop in range(source.ndim if axis == x.ndim - 1 else start + 1, source.ndim + 1):
-            if stop > start and is_same(sizes(ops.ravel(blank(sizes(source)[start:stop]))), [extent]):
+            if stop > start and is_same([product(sizes(source)[start:stop])], [extent]):
                 break
         else:
             return x, groups
@@ -59,16 +60,16 @@ def _product(x: Any, y: Any) -> Any:
         wanted = [extent for label in term for extent in extents[label]]
         source = ops.transpose(source, [axis for axes in groups for axis in axes])
         factors.append(source if is_same(sizes(source), wanted) else ops.reshape(whole, wanted))
-    product = einsum(f"{batch}ij,{batch}jk->{batch}ik".translate(str.maketrans(labels)), *factors)
-    return ops.reshape(product, [*sizes(x)[:-1], size(y, -1)])
+    result = einsum(f"{batch}ij,{batch}jk->{batch}ik".translate(str.maketrans(labels)), *factors)
+    return ops.reshape(result, [*sizes(x)[:-1], size(y, -1)])
 
 
-def _added(product: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _added(multiply: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     """With a `beta` of 0 the first operand is not read, so its NaNs do not count."""
 
     def added(x: Any, y: Any, z: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
         beta, alpha = (beta, alpha) if ops.is_inexact(x) else (int(beta), int(alpha))
-        scaled = times(alpha, product(y, z))
+        scaled = times(alpha, multiply(y, z))
         return scaled + times(beta, x) if beta else ops.where(False, x, scaled)
 
     return added
@@ -76,8 +77,8 @@ def _added(product: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 @serves("linear", Style.UNIFORM)
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:
-    product = _matmul(input, ops.transpose(weight))
-    return product if bias is None else product + bias
+    y = _matmul(input, ops.transpose(weight))
+    return y if bias is None else y + bias
 
 
 @serves("_trilinear", Style.UNIFORM)

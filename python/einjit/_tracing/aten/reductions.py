@@ -8,8 +8,9 @@ import numpy as np
 
 from .. import linalg
 from .. import operations as ops
+from ..sizes import size, sizes
 from ..trace import current
-from .table import Style, as_array, serve_all, serves, size, sizes
+from .table import Style, as_array, serve_all, serves
 
 _Record = Callable[..., Any]
 

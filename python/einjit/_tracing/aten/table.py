@@ -96,24 +96,6 @@ def as_array(x: Any, dtype: str) -> Any:
         return current().constant(np.array(x).astype(dtype))
 
 
-def size(x: Any, axis: int) -> Any:
-    """An extent for the builder, which leaves the trace good for other extents."""
-    return x._value.size(axis % x.ndim)
-
-
-def sizes(x: Any) -> list[Any]:
-    return [size(x, axis) for axis in range(x.ndim)]
-
-
-def is_same(first: list[Any], second: list[Any]) -> bool:
-    """Whether two lists of sizes are equal. The trace notes the answer, and not the sizes."""
-    return bool(blank(first)._held.has_shape_of(blank(second)._held))
-
-
-def blank(extents: list[Any]) -> Any:
-    return ops.rearrange("broadcast_to", [False], extents)
-
-
 def stopped(x: Any) -> Any:
     return ops.rearrange("stop_gradient", [x])
 

@@ -12,10 +12,11 @@ import numpy as np
 from ..._native import Size
 from .. import assignment, indexing
 from .. import operations as ops
+from ..sizes import sizes
 from ..spellings import views
 from ..symbols import Cut, view_of
 from ..trace import current
-from .table import DeclinedError, Style, as_array, row_of, serve_all, serves, sizes, stopped, with_gradient_of
+from .table import DeclinedError, Style, as_array, row_of, serve_all, serves, stopped, with_gradient_of
 
 
 @serves("slice", Style.SIZED)
@@ -23,13 +24,18 @@ def cut(x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1)
     return indexing.cut(x, dim % x.ndim, slice(start, None if end == sys.maxsize else end, operator.index(step)))
 
 
-@serves("select")
-def select(x: Any, dim: int, index: int) -> Any:
+@serves("select", Style.SIZED)
+def select(x: Any, dim: int, index: Any) -> Any:
+    if isinstance(index, Size):
+        x, index = cut(x, dim, index), 0
     return indexing.select(x, dim % x.ndim, index)
 
 
-@serves("split_with_sizes unsafe_split_with_sizes")
-def split_with_sizes(x: Any, widths: list[int], dim: int = 0) -> Any:
+@serves("split_with_sizes unsafe_split_with_sizes", Style.SIZED)
+def split_with_sizes(x: Any, widths: list[Any], dim: int = 0) -> Any:
+    if any(isinstance(width, Size) for width in widths):
+        rests = itertools.accumulate(widths[:-1], lambda rest, width: cut(rest, dim, width), initial=x)
+        return [cut(rest, dim, 0, width) for rest, width in zip(rests, widths, strict=True)]
     return [cut(x, dim, *bounds) for bounds in itertools.pairwise(itertools.accumulate(widths, initial=0))]
 
 

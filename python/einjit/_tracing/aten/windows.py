@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from .. import operations as ops
+from ..sizes import product, size, sizes
 from .creation import pad
 from .products import einsum
-from .table import DeclinedError, Style, as_array, serve_all, serves, size, sizes
+from .table import DeclinedError, Style, as_array, serve_all, serves
 from .views import cut, select
 
 
@@ -20,12 +21,12 @@ def _each(numbers: Any, rank: int) -> list[int]:
 
 def _windows(x: Any, axis: int, width: int, stride: int, dilation: int = 1) -> Any:
     """The entries of a window go along a new last axis."""
+    windows = cut(ops.windows(x, dilation * (width - 1) + 1, axis), axis, step=stride)
     if width == stride > 1 and dilation == 1:
         # A reshape, whose gradient adds nothing up.
-        count = ops.extent(x, axis) // width
-        return ops.moveaxis(_split(cut(x, axis, 0, count * width), axis, count, width), axis + 1, -1)
-    windows = ops.windows(x, dilation * (width - 1) + 1, axis)
-    return cut(cut(windows, axis, step=stride), -1, step=dilation)
+        count = size(windows, axis)
+        return ops.moveaxis(_split(cut(x, axis, 0, product([count, width])), axis, count, width), axis + 1, -1)
+    return cut(windows, -1, step=dilation)
 
 
 def _split(x: Any, axis: int, groups: int, width: int | None = None) -> Any:
@@ -130,7 +131,9 @@ def _average_pool(rank: int) -> Callable[..., Any]:
     return pool
 
 
-def _bins(x: Any, axis: int, count: int) -> list[tuple[int, int]]:
+def _bins(x: Any, axis: int, count: int) -> list[tuple[int, int | None]]:
+    if count == 1:
+        return [(0, None)]
     extent = ops.extent(x, axis)
     return [(at * extent // count, -(-(at + 1) * extent // count)) for at in range(count)]
 

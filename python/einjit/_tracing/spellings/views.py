@@ -12,6 +12,7 @@ from ..._arrays import dtype_name
 from ..._errors import DTypeError, InputError
 from .. import indexing
 from .. import operations as ops
+from ..sizes import is_same, size
 from ..symbols import Cut, view_of
 from ..trace import current
 from .refusals import FormError
@@ -65,13 +66,15 @@ def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
 @view("diagonal")
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     x, offset = ops.moveaxis(a, (axis1, axis2), (-2, -1)), read_integer(offset, "offset")
-    top, left = max(-offset, 0), max(offset, 0)
-    length = max(min(ops.extent(x, -2) - top, ops.extent(x, -1) - left), 0)
+    if offset or not is_same([size(x, -2)], [size(x, -1)]):
+        top, left = max(-offset, 0), max(offset, 0)
+        length = max(min(ops.extent(x, -2) - top, ops.extent(x, -1) - left), 0)
+        x = x[..., top : top + length, left : left + length]
 
     def take(square: Any) -> Any:
         return current().apply("einsum", [[square]], "...ii->...i", "sum", None)
 
-    return ops.read_only(x[..., top : top + length, left : left + length], take, lambda x: np.diagonal(x, 0, -2, -1))
+    return ops.read_only(x, take, lambda x: np.diagonal(x, 0, -2, -1))
 
 
 @view("broadcast_arrays")
