@@ -84,20 +84,16 @@ def _encoder_layer(x: Tensor, *args: Any) -> Tensor:
     return x
 
 
-def _spaced(op: Any, *args: Any, dtype: torch.dtype | None = None, **options: Any) -> Any:
+def _linspace(op: Any, *args: Any, dtype: torch.dtype | None = None, **options: Any) -> Any:
     """PyTorch's own formula does not round the ends of whole numbers as its kernel does."""
     if dtype is not None and not (dtype.is_floating_point or dtype.is_complex):
         return NotImplemented
     return decomposition_table[op](*args, dtype=dtype, **options)
 
 
-_SPACINGS = [
-    getattr(packet, name)
-    for packet in (aten.linspace, aten.logspace)
-    for name in ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
-]
+_LINSPACES = [getattr(aten.linspace, name) for name in ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")]
 _OWN: dict[Any, Callable[..., Any]] = {
-    **{op: functools.partial(_spaced, op) for op in _SPACINGS},
+    **{op: functools.partial(_linspace, op) for op in _LINSPACES},
     aten.native_dropout.default: _dropout,
     aten._native_multi_head_attention.default: _native_attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
