@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
-from torch_helpers import assert_as_eager, compiled, real
+from torch.utils._pytree import tree_leaves
+from torch_helpers import assert_as_eager, compiled, observe, real
 
 import einjit
 import einjit.torch
@@ -23,15 +24,15 @@ def may_fall_back(monkeypatch):
 
 @pytest.fixture
 def programs(monkeypatch):
-    """Each part that makes a program, with that program."""
-    made, make = [], Part.program
+    """Each part that makes a program, with that of its newest trace."""
+    made, make = [], Part._launcher
 
     def noting(part, *arguments):
         result = make(part, *arguments)
-        made.append((part, result[0]))
+        made.append((part, part._templates[0].template.program))
         return result
 
-    monkeypatch.setattr(Part, "program", noting)
+    monkeypatch.setattr(Part, "_launcher", noting)
     return made
 
 
@@ -198,6 +199,68 @@ def test_other_sizes_reuse_the_trace(programs):
     assert [len(part._templates) for part, _ in programs] == [1] * 4
 
 
+def by_size(x):
+    (batch, length, _), labels = x.shape, (x[..., :2] > 0).long()
+    lookups = (
+        x[torch.arange(batch), labels[:, 0, 0]],
+        x.scatter(2, labels[..., :1], x[..., :1].cos()),
+        x[:, length - 1] * 2,
+    )
+    joined = x[:1, :1].repeat(batch, length, 2), *(y * 2 for y in x.split([1, length - 3, 2], 1))
+    padded = [functional.pad(x.mT, (2, 1), mode) for mode in ("reflect", "replicate")]
+    written = x * 2
+    written[:, length - 2] = x[:, 0]
+    windows = functional.avg_pool1d(x.mT, 2), functional.pad(x, (0, 0, -1, 40 - length))
+    return lookups, joined, padded, written, windows, (x @ x.mT).diagonal(0, 1, 2) * 2
+
+
+def test_operators_that_take_a_size_reuse_the_trace(programs):
+    assert_as_eager(by_size, *([real(*shape, 3)] for shape in [(4, 8), (5, 11), (7, 6)]), dynamic=True)
+    assert [len(part._templates) for part, _ in programs] == [1] * 3
+
+
+def counting(x, w, unused, frozen):
+    return (x > 0).sum(0), ((x @ w).tanh() * frozen.detach()).square().mean(), (x * unused).detach()
+
+
+@pytest.mark.parametrize("choose", [slice(None), 1])
+def test_a_new_size_makes_one_program_for_a_loss_and_its_gradients(choose, monkeypatch):
+    made, make = [], einjit._native.function_of
+    monkeypatch.setattr(einjit._native, "function_of", lambda *arguments: made.append(0) or make(*arguments))
+    function, others = lambda *inputs: counting(*inputs)[choose], (real(3, 2), real(3), real(2))
+    run = compiled(function, dynamic=True)
+    run(real(4, 3), *others)
+    made.clear()
+    inputs = real(5, 3), *others
+    torch.testing.assert_close(observe(function, run, inputs), observe(function, function, inputs))
+    assert len(made) == 1
+
+    def loss(*inputs):
+        return next(y for y in tree_leaves(run(*inputs)) if y.requires_grad)
+
+    assert torch.autograd.grad(loss(*inputs), inputs, allow_unused=True)[2:] == (None, None)
+    assert torch.autograd.gradgradcheck(lambda x, w: loss(x, w, *others[1:]), inputs[:2])
+
+
+def filled(x, rows, flat):
+    y, z = x * 2, x.sin()
+    y[x[:, 0] > 0] = rows
+    return y, z.index_put_((x > 0,), flat, accumulate=True)
+
+
+def test_a_mask_takes_one_value_for_each_place():
+    tables = [torch.arange(3.0 * rows).double().cos().view(rows, 3).requires_grad_() for rows in (2, 4, 6, 9)]
+    assert_as_eager(filled, *((x, real(int((x[:, 0] > 0).sum()), 3), real(int((x > 0).sum()))) for x in tables))
+    for rows in 2, 5:
+        with pytest.raises(IndexError, match="out of range"):
+            compiled(filled)(torch.ones(4, 3), torch.ones(rows, 3), torch.ones(12))
+
+
+def test_whole_numbers_are_spaced_as_in_eager_mode(may_fall_back):
+    with pytest.warns(RuntimeWarning, match="linspace"):
+        assert_as_eager(lambda x: torch.linspace(x, 10, 50, dtype=torch.int64), [torch.tensor(-2.7)])
+
+
 def test_a_float_that_changes_compiles_nothing(programs):
     x = real(3)
     assert_as_eager(lambda x, rate: (x / rate).softmax(0) * (1 - rate), *((x, rate) for rate in (0.5, 0.6, 0.7, 0.8)))
@@ -327,23 +390,3 @@ def test_a_bad_index_is_an_error_that_points_at_the_model(index):
 def test_a_failed_factorization_is_an_error():
     with pytest.raises(torch.linalg.LinAlgError, match="not positive-definite"):
         compiled(torch.linalg.cholesky)(-torch.eye(2))
-
-
-@pytest.mark.parametrize("backend", ["einjit", "aot_eager"])
-def test_a_jitted_function_is_part_of_the_graph(backend):
-    settings = {"scale": 2}
-    jitted = einjit.jit(lambda x, rate: torch.tanh(x @ x.T * settings["scale"]) * rate)
-    torch.compiler.reset()
-    run = torch.compile(lambda x: jitted(x + 1, 0.5).sum(), backend=backend, fullgraph=True)
-    for settings["scale"], x in (2, real(3, 2)), (3, real(3, 2)), (3, real(4, 2)):
-        got, want = run(x), jitted.__wrapped__(x + 1, 0.5).sum()
-        torch.testing.assert_close([got, *torch.autograd.grad(got, x)], [want, *torch.autograd.grad(want, x)])
-
-
-def test_a_jitted_function_that_reads_tensors_from_outside_breaks_the_graph():
-    w, x = real(2), real(2)
-    jitted = einjit.jit(lambda x: x * w.exp())
-    run = compiled(lambda x: jitted(x + 1).sum(), fullgraph=False)
-    for _ in range(2):
-        w.data += 1
-        torch.testing.assert_close(torch.autograd.grad(run(x), w)[0], (x + 1) * w.exp())

@@ -96,15 +96,6 @@ def as_array(x: Any, dtype: str) -> Any:
         return current().constant(np.array(x).astype(dtype))
 
 
-def size(x: Any, axis: int) -> Any:
-    """An extent for the builder, which leaves the trace good for other extents."""
-    return x._value.size(axis % x.ndim)
-
-
-def sizes(x: Any) -> list[Any]:
-    return [size(x, axis) for axis in range(x.ndim)]
-
-
 def stopped(x: Any) -> Any:
     return ops.rearrange("stop_gradient", [x])
 
