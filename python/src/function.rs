@@ -126,7 +126,7 @@ impl Function {
 
     /// For each output, the positions of the inputs that it is computed from.
     fn sources(&self) -> Vec<Vec<usize>> {
-        let (program, inputs) = (self.program.program(), self.program.program().inputs());
+        let (program, inputs) = (self.source(), self.source().inputs());
         let sources = |&output| {
             let is_needed = program.needed_by(&[output]);
             (0..inputs.len()).filter(|&at| is_needed[inputs[at].index()]).collect()
@@ -136,17 +136,17 @@ impl Function {
 
     /// The function that gives the outputs that are `chosen`, from their sources alone.
     fn part(&self, chosen: Vec<bool>) -> PyResult<Self> {
-        Self::of(part(self.program.program(), &chosen).or_raise()?.0, &self.options)
+        Self::of(part(self.source(), &chosen).or_raise()?.0, &self.options)
     }
 
     /// What it computes.
     fn program(&self) -> Program {
-        Program(self.program.program().clone())
+        Program(self.source().clone())
     }
 
     /// A text that two functions share only if either can stand for the other.
     fn identity(&self) -> String {
-        format!("{:?}\n{}", self.options, self.program.program())
+        format!("{:?}\n{}", self.options, self.source())
     }
 }
 
@@ -162,6 +162,11 @@ impl Function {
             derivatives: Derivatives::new(),
             batches: Cache::new(BATCHES),
         }
+    }
+
+    /// The program as it may be handed on. The formula that a composite expands to has no usable derivative.
+    fn source(&self) -> &BackendProgram {
+        self.program.with_composites().program()
     }
 
     /// `program` has no named extents.

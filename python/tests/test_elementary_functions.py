@@ -259,6 +259,17 @@ def inside(name: str) -> list[np.ndarray]:
 
 
 @pytest.mark.parametrize("name", PRECISE)
+def test_a_compiled_program_keeps_its_derivative_inside_a_trace(name: str) -> None:
+    inputs = inside(name)
+
+    def gradient(function: Callable[..., Any]) -> Any:
+        return einjit.value_and_grad(lambda *x: function(*x).sum())(*inputs)[1]
+
+    run = einjit.compile(einjit.jit(lambda *x: elementwise(name, *x)).program(*inputs), inputs)
+    np.testing.assert_allclose(gradient(lambda *x: run(x)), gradient(lambda *x: elementwise(name, *x)), rtol=1e-14)
+
+
+@pytest.mark.parametrize("name", PRECISE)
 def test_two_derivatives_in_both_modes(name: str) -> None:
     inputs = inside(name)
     smooth = (lambda x, y: mpmath.log(mpmath.exp(x) + mpmath.exp(y))) if name == "logaddexp" else PRECISE[name]

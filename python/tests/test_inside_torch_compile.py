@@ -169,6 +169,22 @@ def test_a_size_as_an_argument(is_whole):
         assert_same(function, run, real(length, 4))
 
 
+class Scaled:
+    factor = 3
+
+    @einjit.jit(static="self")
+    def of(self, x):
+        return x.exp() * self.factor
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_jitted_method_is_part_of_the_graph(backend):
+    scaled = Scaled()
+    run, counter = counted(function := lambda x: scaled.of(x + 1).sum(), backend)
+    assert_same(function, run, real(3, 4))
+    assert counter.frame_count == 1
+
+
 def test_a_jitted_function_keeps_its_options():
     jitted = einjit.jit(lambda x, power: (x @ x @ x).sum() ** power, memory_limit=8, static=["power"])
     with pytest.raises(torch._dynamo.exc.TorchDynamoException, match="OutOfMemoryError"):

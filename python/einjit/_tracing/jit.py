@@ -88,7 +88,12 @@ class Jitted:
         self._programs = Programs(self._traced, compile_options(self))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        if instance is None:
+            return self
+        # Dynamo cannot follow the making of a bound method.
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            return functools.partial(self, instance)
+        return MethodType(self, instance)
 
     def __repr__(self) -> str:
         return f"<einjit.{'value_and_grad' if self._traced.gradient else 'jit'} of {self._traced.function!r}>"
