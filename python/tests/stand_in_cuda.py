@@ -159,6 +159,17 @@ def test_a_callable_follows_the_inputs_of_each_call() -> None:
         assert calls("cuLaunchKernel") == [launches + 1]
 
 
+def test_a_jitted_function_loads_no_code_for_a_new_length() -> None:
+    gpu, function = GPUS[0], einjit.jit(lambda x: einjit.cumsum(x - x.max(axis=0), axis=0))
+
+    def loads(length: int) -> int:
+        x, [before] = integers(length, 10, dtype=np.float32), calls("cuModuleLoadData")
+        assert_identical(gpu.download(function(gpu.upload(x))), np.cumsum(x - x.max(axis=0), axis=0))
+        return calls("cuModuleLoadData")[0] - before
+
+    assert loads(40) > 0 and [loads(length) for length in range(41, 50)] == [0] * 9
+
+
 def test_results_return_to_where_the_inputs_are() -> None:
     run = einjit.compile(ADD, [X, X], device="gpu")
     assert run.report["device"] == "gpu"
@@ -206,18 +217,18 @@ def test_a_capture_of_the_pools_memory_is_refused_and_left_intact() -> None:
         gpu.call("cuStreamEndCapture", captured, None)
 
 
-def test_code_stays_loaded_if_its_runs_cannot_be_waited_for() -> None:
-    gpu, function = GPUS[0], transposer()
+def test_constants_stay_if_their_runs_cannot_be_waited_for() -> None:
+    gpu = GPUS[0]
     x = gpu.upload(X)
-    y = from_dlpack(function.run([to_dlpack(x)], None, False, gpu.stream.value)[0])
-    other = Gpu(0)
+    run = einjit.compile(einjit.Program.parse("input x: f32[2, 3]\nconst c: f32[3] = [1, 2, 4]\noutput x * c"), [x])
+    y, other = run([x]), Gpu(0)
     gc.collect()
     other.call("cuStreamBeginCapture_v2", other.stream, 0)
-    before = calls("cuCtxSynchronize", "cuModuleUnload")
-    del function
-    assert calls("cuCtxSynchronize", "cuModuleUnload") == [before[0] + 1, before[1]]
+    before = calls("cuCtxSynchronize", "cuMemFreeAsync")
+    del run
+    assert calls("cuCtxSynchronize", "cuMemFreeAsync") == [before[0] + 1, before[1]]
     other.call("cuStreamEndCapture", other.stream, None, status=CAPTURE_INVALIDATED)
-    assert_identical(gpu.download(y), X.T)
+    assert_identical(gpu.download(y), X * np.float32([1, 2, 4]))
 
 
 def test_the_special_streams() -> None:

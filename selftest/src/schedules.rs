@@ -57,6 +57,11 @@ pub const PROGRAMS: &[(&str, &str)] = &[
          z = einsum('ik,kj->ij', a * 60, b * 60, semiring='log')\noutput y, z",
     ),
     (
+        "round shapes, whose extents are written into a GPU's code",
+        "input a: f32[7, 8, 32]\ninput b: f32[32, 64]\ninput c: f32[7, 3, 64]\ninput d: f32[64, 7, 8]
+         y = einsum('aik,kj->aij', a, b)\nz = softmax(c, axis=2)\noutput y, z, transpose(d, (1, 2, 0))",
+    ),
+    (
         "a product of gathered rows",
         "input table: f32[30, 16]\ninput indices: i64[50]\ninput w: f32[16, 24]
          y = einsum('ik,kj->ij', take(table, indices, axis=0), w)\noutput y",

@@ -43,13 +43,34 @@ fn the_example_and_its_gradients_match_the_interpreter_in_every_kind_of_mode() {
 fn planted_faults_are_caught() {
     for (text, fault, symptom) in [
         ("__syncthreads();", "", "elements are wrong"),
-        ("row < 70", "row <= 70", "AddressSanitizer: heap-buffer-overflow"),
+        ("row < given", "row <= given", "AddressSanitizer: heap-buffer-overflow"),
         ("owned &= owned - 1", "owned = 0", "elements are wrong"),
-        ("term < 37", "term < 36", "elements are wrong"),
+        ("term < given", "term + 1 < given", "elements are wrong"),
+        ("+ x) >> shift", "+ x + 1) >> shift", "elements are wrong"),
         ("load<4>(&x", "load<4>(1 + &x", "misaligned address"),
     ] {
         let mut command = einjit("selftest --device gpu --cases 0");
         let (status, said) = outcome(command.env("STANDIN_REPLACE", text).env("STANDIN_WITH", fault));
+        assert!(status != Some(0) && said.contains(symptom), "with `{fault}` for `{text}`: {said}");
+    }
+}
+
+#[test]
+#[ignore = "needs g++ and NVIDIA's wheels, which scripts/test provides"]
+fn planted_faults_in_short_blocks_and_small_loops_are_caught() {
+    let (folder, rows) = (tempfile::tempdir().unwrap(), "input x: f32[211, 100]\noutput softmax(x, axis=1)");
+    let scan = "input x: f32[9, 100]\ndef step(h, row):\nh = flip(h, 0) + row\nreturn h, h
+                last, all = scan(step, select(x, 0, 0), x)\noutput all";
+    for (program, text, fault, symptom) in [
+        (rows, "is_last ?", "false ?", "AddressSanitizer: heap-buffer-overflow"),
+        (scan, "for (; g1 <", "for (; g1 + 1 <", "elements are wrong"),
+        (scan, "__syncthreads();", "", "elements are wrong"),
+    ] {
+        let path = folder.path().join("case.ein");
+        fs::write(&path, program).unwrap();
+        succeeds(einjit("selftest --device gpu").arg(&path));
+        let mut command = einjit("selftest --device gpu");
+        let (status, said) = outcome(command.arg(&path).env("STANDIN_REPLACE", text).env("STANDIN_WITH", fault));
         assert!(status != Some(0) && said.contains(symptom), "with `{fault}` for `{text}`: {said}");
     }
 }

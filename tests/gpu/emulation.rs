@@ -1,9 +1,12 @@
 //! Processes whose GPU is the stand-in.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr, c_char, c_long, c_void};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
+
+use einjit::BackendProgram;
+use einjit::internal::selftest::{Case, check_on_gpu};
 
 use crate::in_repository;
 
@@ -47,4 +50,31 @@ pub fn with_stand_ins(test: impl FnOnce()) {
     let (status, text) =
         outcome(command.args([&name, "--exact", "--include-ignored"]).env("EINJIT_TEST_EMULATED", "1"));
     assert!(status == Some(0) && text.contains("1 passed"), "{text}");
+}
+
+fn symbol(library: &CStr, name: &CStr) -> *mut c_void {
+    // SAFETY: the library is a stand-in, and both names end in zero.
+    let symbol = unsafe { libc::dlsym(libc::dlopen(library.as_ptr(), libc::RTLD_NOW), name.as_ptr()) };
+    assert!(!symbol.is_null());
+    symbol
+}
+
+/// How often the stand-in driver's entry point `name` has been called.
+pub fn calls(name: &CStr) -> c_long {
+    let symbol = symbol(c"libcuda.so.1", c"standin_calls");
+    // SAFETY: this is the function's signature.
+    unsafe { std::mem::transmute::<*mut c_void, extern "C" fn(*const c_char) -> c_long>(symbol)(name.as_ptr()) }
+}
+
+/// How many functions the stand-in for NVRTC has compiled.
+pub fn compilations() -> c_long {
+    let symbol = symbol(c"libnvrtc.so", c"standin_compilations");
+    // SAFETY: this is the function's signature.
+    unsafe { std::mem::transmute::<*mut c_void, extern "C" fn() -> c_long>(symbol)() }
+}
+
+/// Checks `program` as the self-test does, on row-major inputs.
+pub fn matches_the_interpreter(program: &BackendProgram) {
+    let tally = check_on_gpu(&Case::around(program, &[])).unwrap_or_else(|failure| panic!("{failure}\n{program}"));
+    assert!(2 * tally.decisive > tally.elements, "{tally:?} says too little of\n{program}");
 }

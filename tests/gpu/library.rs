@@ -1,23 +1,14 @@
 //! Device tensors, streams and graphs, on the stand-in GPU.
 
-use std::ffi::{CStr, c_char, c_long};
+use std::ffi::c_long;
 use std::sync::Arc;
 
 use einjit::{
     BackendProgram, Compiled, DType, Device, Element, ErrorKind, GpuStream, GpuTensor, Options, Tensor, compile_with,
 };
 
-use crate::emulation::with_stand_ins;
+use crate::emulation::{calls, with_stand_ins};
 use crate::on_gpu;
-
-/// How often the stand-in's entry point `name` has been called.
-fn calls(name: &CStr) -> c_long {
-    // SAFETY: the library is loaded, and this is the function's signature.
-    unsafe {
-        let symbol = libc::dlsym(libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW), c"standin_calls".as_ptr());
-        std::mem::transmute::<*mut libc::c_void, extern "C" fn(*const c_char) -> c_long>(symbol)(name.as_ptr())
-    }
-}
 
 fn upload<T: Element>(elements: Vec<T>, shape: &[usize], stream: &GpuStream) -> GpuTensor {
     GpuTensor::upload(&Tensor::from_vec(elements, shape).unwrap(), stream).unwrap()

@@ -3,15 +3,18 @@
 
 mod commands;
 mod emulation;
+mod language;
 mod library;
+mod loops;
 mod nvrtc;
 #[path = "../common/settings.rs"]
 mod settings;
+mod shapes;
 mod text;
 
 use std::path::{Path, PathBuf};
 
-use einjit::{BackendProgram, DType, Device, Options, Result, Stage};
+use einjit::{BackendProgram, DType, Device, Options, Result, Specialized, Stage};
 
 fn on_gpu() -> Options {
     Options::default().device(Device::Gpu).fallback(false)
@@ -30,6 +33,11 @@ fn explain(program: &BackendProgram, stage: Stage) -> Result<String> {
         &on_gpu(),
         stage,
     )
+}
+
+/// A program without named extents, with its transforms applied.
+fn specialized(program: &BackendProgram) -> BackendProgram {
+    Specialized::of(program.clone()).unwrap().program().clone()
 }
 
 fn in_repository(path: &str) -> PathBuf {

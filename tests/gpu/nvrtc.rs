@@ -62,7 +62,7 @@ fn example_programs_compile() {
 fn every_schedule_compiles() {
     let names = PROGRAMS.iter().flat_map(|(_, text)| compiles_without_spills(&text.parse().unwrap()));
     let kinds: BTreeSet<String> = names.map(|name| name.split('_').next().unwrap().to_owned()).collect();
-    assert_eq!(Vec::from_iter(kinds), ["chain", "contract", "map", "reduce", "scatter", "transpose"]);
+    assert_eq!(Vec::from_iter(kinds), ["chain", "contract", "loop", "map", "reduce", "scatter", "transpose"]);
 }
 
 #[test]
@@ -77,6 +77,14 @@ fn the_largest_tiles_do_not_spill() {
         ("f32", "ik,kj->ij", "70000, 40001", "40001, 4096", ""),
         ("f32", "ik,kj->ij", "2048, 2047", "2047, 2048", ", semiring='max'"),
         ("f32", "adbec,efdg->gcfba", "13, 13, 13, 13, 13", "13, 47, 13, 47", ""),
+        // These take their extents as arguments.
+        ("f32", "ik,kj->ij", "2000, 300", "300, 2000", ""),
+        ("f32", "ki,jk->ij", "301, 2001", "2003, 301", ""),
+        ("bf16", "ki,jk->ij", "301, 2001", "2003, 301", ""),
+        ("f64", "ik,jk->ij", "2001, 301", "2003, 301", ""),
+        ("f32", "ik,kj->ij", "2000, 301", "301, 2000", ", semiring='max'"),
+        ("f32", "adbec,efdg->gcfba", "13, 9, 13, 11, 12", "11, 47, 9, 43", ""),
+        ("f16", "adbec,efdg->gcfba", "13, 9, 13, 11, 12", "11, 47, 9, 43", ""),
     ] {
         let text =
             format!("input a: {dtype}[{a}]\ninput b: {dtype}[{b}]\ny = einsum('{subscripts}', a, b{more})\noutput y");
@@ -99,6 +107,17 @@ fn random_programs_compile() {
     let kernels = (0..crate::settings::cases(40))
         .map(|_| compiles_without_spills(&Case::generate(&random.choices(), DType::ALL).program).len());
     assert!(kernels.sum::<usize>() > 0);
+}
+
+#[test]
+#[ignore = "needs g++ and NVIDIA's wheels, which scripts/test provides"]
+fn extents_that_are_arguments_cost_no_division_and_no_local_memory() {
+    for text in crate::shapes::families() {
+        let ptx = explain(&crate::shapes::at_length(&text, 777), Stage::Ptx).unwrap();
+        for word in ["div.u", "div.s", "rem.u", "rem.s", ".local"] {
+            assert!(!ptx.contains(word), "{word} in {text}");
+        }
+    }
 }
 
 #[test]

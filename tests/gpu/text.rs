@@ -72,8 +72,8 @@ fn each_kind_of_shape_gets_its_schedule() {
 #[test]
 fn the_fixed_programs_reach_every_mechanism() {
     let all: String = PROGRAMS.iter().map(|(_, text)| cuda(text)).collect();
-    let of_tiles = ["tiles of 128 x 128", "+ s < 21", "load_squares<true>", "load_squares<false>", "multiply_bf16("];
-    let of_chains = ["u8 local[", "if (g0 <"];
+    let of_tiles = ["tiles of 128 x 128", "+ s < given", "load_squares<true>", "load_squares<false>", "multiply_bf16("];
+    let of_chains = ["u8 local[", "if (g0 <", "is_last ?", "for (; g1 <", "divide(", "row < 56"];
     for words in
         ["of_warp", "__shfl_xor_sync", "square1", "owner", "total[v]"].iter().chain(&of_tiles).chain(&of_chains)
     {

@@ -60,6 +60,7 @@ pub(crate) const TARGET: Target = Target {
         most_long_blocks: PARALLEL_WIDTH,
         block_cycles: [1_000.0, 200_000.0],
         block_rows: [8, 64],
+        alternative: None,
     },
     blocking: Blocking {
         stays_alone: |_| false,

@@ -3,9 +3,14 @@
 use einjit_ir::DType;
 
 use super::VECTOR_ALIGNMENT;
+use super::numbers::Literals;
 use super::routine::Routine;
 use crate::kernel::{Access, BufferId, Storage};
 use crate::plan::{GridAxis, Group, Member, Plan};
+
+/// The most shared memory of a chain or a loop, with room to align each array. Several thread blocks then share a
+/// multiprocessor.
+pub(super) const MOST_LOCAL_BYTES: usize = 36 << 10;
 
 pub(super) struct Chain {
     pub grid: Vec<GridAxis>,
@@ -13,7 +18,7 @@ pub(super) struct Chain {
     /// The shared memory of a thread block.
     pub local_bytes: usize,
     pub links: Vec<Link>,
-    /// The same kernels on a short last block, if there is one.
+    /// The same kernels on a short last block, if there is one and their extents are literals.
     pub last_links: Option<Vec<Link>>,
 }
 
@@ -32,23 +37,34 @@ pub(super) struct Link {
     pub operands: Vec<Pointer>,
 }
 
-pub(super) enum Pointer {
-    /// So many bytes into the shared memory.
-    Local(usize),
-    /// So many elements past a parameter, and a step more for each block along each axis of the grid.
-    Moving { parameter: usize, offset: i64, steps: Vec<i64> },
+/// So far past a parameter, and a step more for each block along each axis of the grid.
+pub(super) struct Pointer {
+    /// `None` for the shared memory, which counts in bytes.
+    pub parameter: Option<usize>,
+    pub offset: i64,
+    pub steps: Vec<i64>,
+}
+
+impl Pointer {
+    pub fn moved(self, by: i64) -> Self {
+        Self { offset: self.offset + by, ..self }
+    }
 }
 
 impl Chain {
     /// `is_aligned` says whether an element of a buffer is aligned for vectors.
-    pub fn new(plan: &Plan, group: &Group, is_aligned: impl Fn(BufferId, i64) -> bool) -> Self {
+    pub fn new(plan: &Plan, group: &Group, literals: &Literals, is_aligned: impl Fn(BufferId, i64) -> bool) -> Self {
         let grid = group.grid.to_vec();
         let mut chain = Self { grid, parameters: Vec::new(), local_bytes: 0, links: Vec::new(), last_links: None };
+        let is_narrow = |member: &Member| Routine::of_kernel(&member.kernel).is_some_and(|whole| whole.is_narrow());
+        let literals = if group.members.iter().all(is_narrow) { literals } else { &Literals::All };
         let mut links = |is_last: bool| -> Vec<Link> {
-            group.members.iter().map(|member| chain.link(plan, group, member, is_last, &is_aligned)).collect()
+            let link = |member| chain.link(plan, group, member, literals, is_last, &is_aligned);
+            group.members.iter().map(link).collect()
         };
         let is_ragged = group.grid.last().is_some_and(|axis| axis.last_block() < axis.block);
-        (chain.links, chain.last_links) = (links(false), is_ragged.then(|| links(true)));
+        (chain.links, chain.last_links) =
+            (links(false), (is_ragged && *literals == Literals::All).then(|| links(true)));
         chain
     }
 
@@ -57,6 +73,7 @@ impl Chain {
         plan: &Plan,
         group: &Group,
         member: &Member,
+        literals: &Literals,
         is_last: bool,
         is_aligned: impl Fn(BufferId, i64) -> bool,
     ) -> Link {
@@ -64,14 +81,16 @@ impl Chain {
         for (&own, axis) in member.grid_axes.iter().zip(&group.grid) {
             block.axes[own].extent = if is_last { axis.last_block() } else { axis.block };
         }
-        let mut routine = Routine::of_kernel(&block).expect("a larger kernel stays alone");
+        let routine = match member.grid_axes.last().zip(group.grid.last()) {
+            Some((&own, axis)) if *literals != Literals::All => Routine::of_blocks(&block, own, axis.last_block()),
+            _ => Routine::of_kernel(&block),
+        };
+        let mut routine = routine.expect("a larger kernel stays alone").with_literals(literals);
         let pointer = |access: &Access| self.pointer(plan, group, member, access);
         let operands: Vec<Pointer> = block.operands.iter().map(pointer).collect();
-        let stays_aligned = |(pointer, access): (&Pointer, &Access)| match pointer {
-            Pointer::Local(bytes) => bytes.is_multiple_of(VECTOR_ALIGNMENT),
-            Pointer::Moving { steps, .. } => {
-                steps.iter().chain(&[0]).all(|step| is_aligned(access.buffer, access.offset + step))
-            }
+        let stays_aligned = |(pointer, access): (&Pointer, &Access)| match pointer.parameter {
+            None => pointer.offset % VECTOR_ALIGNMENT as i64 == 0,
+            Some(_) => pointer.steps.iter().chain(&[0]).all(|step| is_aligned(access.buffer, access.offset + step)),
         };
         routine.aligned = operands.iter().zip(&block.operands).map(stays_aligned).collect();
         Link { routine, operands }
@@ -82,7 +101,8 @@ impl Chain {
         if buffer.storage == Storage::Local {
             let start = plan.memory.offsets[id.index()];
             self.local_bytes = self.local_bytes.max(start + buffer.bytes());
-            return Pointer::Local(start + access.offset as usize * buffer.dtype.size());
+            let offset = start as i64 + access.offset * buffer.dtype.size() as i64;
+            return Pointer { parameter: None, offset, steps: Vec::new() };
         }
         // With their offsets in the arguments, the chains of an unrolled loop have the same text.
         let is_written = group.members.iter().any(|member| member.kernel.result().buffer == id);
@@ -92,6 +112,6 @@ impl Chain {
         self.parameters.extend((parameter == self.parameters.len()).then_some(new));
         let steps =
             member.grid_axes.iter().zip(&group.grid).map(|(&own, axis)| access.strides[own] * axis.block as i64);
-        Pointer::Moving { parameter, offset: access.offset - offset, steps: steps.collect() }
+        Pointer { parameter: Some(parameter), offset: access.offset - offset, steps: steps.collect() }
     }
 }

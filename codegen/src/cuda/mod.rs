@@ -3,9 +3,11 @@
 mod chain;
 mod emit;
 mod launches;
+mod numbers;
 mod routine;
 mod schedule;
 mod sequence;
+mod small_loop;
 
 use einjit_ir::{Result, Specialized};
 
@@ -31,7 +33,7 @@ pub struct Layout {
     pub is_aligned: bool,
 }
 
-/// One `__global__` function, whose parameters are all pointers.
+/// One `__global__` function, whose parameters are pointers, and then one structure of numbers if it takes any.
 pub struct Function {
     /// Its name, which follows from its text.
     pub name: String,
@@ -43,6 +45,11 @@ pub struct Function {
 }
 
 impl Function {
+    /// Its own part of the source.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// A whole translation unit, which includes no header.
     pub fn source(&self) -> String {
         format!("{}\n{}", emit::PRELUDE, self.text)
@@ -59,13 +66,16 @@ pub struct Argument {
 }
 
 /// One call of a function.
+#[derive(Clone)]
 pub struct Launch {
     /// Its position in [`Artifact::functions`].
     pub function: usize,
     /// The length of its one-dimensional grid.
     pub thread_blocks: u32,
-    /// One per parameter.
+    /// One per pointer.
     pub arguments: Vec<Argument>,
+    /// The extents, strides and constants that are not in the function's text.
+    pub numbers: Vec<i32>,
 }
 
 /// A program, planned and written as CUDA C. It is the same for every GPU with tensor cores, and for every one without.
@@ -77,6 +87,7 @@ pub struct Artifact {
     functions: Vec<Function>,
     sequence: Sequence,
     launches: usize,
+    steps: Option<Vec<Vec<Launch>>>,
     constants: Vec<u8>,
 }
 
@@ -100,12 +111,12 @@ impl Artifact {
                 if error.least_memory_limit().is_some_and(|less| less < least) { error } else { chained }
             })
         })?;
-        let mut writer = Launches::new(has_tensor_cores);
+        let mut writer = Launches::new(has_tensor_cores, numbers::is_round_call(program, inputs));
         let aligned = inputs.iter().map(|input| input.is_aligned);
         let aligned: Vec<bool> = aligned.chain(program.program().outputs().iter().map(|_| true)).collect();
         let sequence = writer.add(&plan, &aligned)?;
-        let launches = sequence.groups(&plan).len();
-        Ok(Self { plan, functions: writer.functions, sequence, launches, constants: writer.constants })
+        let (launches, steps) = (sequence.count(), sequence.straight(&plan));
+        Ok(Self { plan, functions: writer.functions, sequence, launches, steps, constants: writer.constants })
     }
 
     /// Whether any function needs tensor cores.
@@ -118,9 +129,9 @@ impl Artifact {
         &self.functions
     }
 
-    /// Steps run in order; the launches of one step are independent. `None` if there is a loop.
+    /// Steps run in order; the launches of one step are independent. `None` if the host runs a loop.
     pub fn steps(&self) -> Option<&[Vec<Launch>]> {
-        self.plan.is_straight().then_some(&self.sequence.launches)
+        self.steps.as_deref()
     }
 
     /// Gives `queue` each launch of a run in order.

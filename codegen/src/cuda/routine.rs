@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 
 use einjit_ir::{DType, Error, ErrorKind, Result};
 
-use crate::kernel::{Access, Body, Gather, Kernel, RESULT, normal_form};
+use super::numbers::{Literals, Number};
+use crate::kernel::{Access, Body, Gather, Kernel, RESULT, Role, normal_form};
 use crate::plan::Group;
 
 /// Counts of points and threads stay far enough below 2^64 to be rounded up, and so a rank stays below 64.
@@ -20,6 +21,9 @@ pub(super) struct Routine {
     pub dtypes: Vec<DType>,
     /// For each operand, whether its first element is aligned for vector loads.
     pub aligned: Vec<bool>,
+    pub literals: Literals,
+    /// The axis along which a chain's last block may be short, with its extent there.
+    pub short_axis: Option<(usize, usize)>,
 }
 
 impl Routine {
@@ -30,7 +34,38 @@ impl Routine {
             epilogue: Body::read(RESULT, kernel.body.dtype()),
             dtypes: (0..kernel.operands.len()).map(|operand| kernel.dtype_of(operand)).collect(),
             aligned: vec![true; kernel.operands.len()],
+            literals: Literals::All,
+            short_axis: None,
         })
+    }
+
+    /// Like [`Self::of_kernel`], for both a whole block and one in which `axis` has the extent `last`.
+    pub fn of_blocks(kernel: &Kernel, axis: usize, last: usize) -> Option<Self> {
+        // An operand that moves along that axis alone keeps it from being merged, and shows where it has gone.
+        let (mut marked, strides) =
+            (kernel.clone(), (0..kernel.axes.len()).map(|own| i64::from(own == axis)).collect());
+        marked.operands.push(Access { strides, gather: None, ..kernel.result().clone() });
+        let mut normal = normal_form(&marked);
+        let axis = normal.operands.pop()?.strides.iter().position(|&stride| stride != 0);
+        Some(Self { kernel: normal, short_axis: axis.map(|axis| (axis, last)), ..Self::of_kernel(kernel)? })
+    }
+
+    /// Arguments have 32 bits, so a routine that needs more keeps all its literals.
+    pub fn with_literals(self, literals: &Literals) -> Self {
+        if self.is_narrow() { Self { literals: literals.clone(), ..self } } else { self }
+    }
+
+    /// Whether 32 bits hold its offsets, and its counts of threads and points.
+    pub fn is_narrow(&self) -> bool {
+        // A result has at most a warp of threads, unless results are few; and unsigned counts have room to be rounded up.
+        let results = self.kernel.points_of(Role::Parallel);
+        let depth = self.kernel.points() / results;
+        self.reach().max(results * depth.min(32.0)).max(depth) < f64::from(i32::MAX)
+    }
+
+    /// Whether its text is for one shape.
+    pub fn is_exact(&self) -> bool {
+        self.literals == Literals::All
     }
 
     /// The routine that runs a kernel and its epilogue, if it has one, and the accesses that its operands stand for.
@@ -59,6 +94,15 @@ impl Routine {
     /// The number of points of `axes`.
     pub fn count(&self, axes: &[usize]) -> usize {
         axes.iter().map(|&axis| self.kernel.axes[axis].extent).product()
+    }
+
+    /// The same for the text.
+    pub fn number(&self, axes: &[usize]) -> Number {
+        let extent = |&axis: &usize| match self.short_axis {
+            Some((short, last)) if short == axis => Number::of_blocks(self.kernel.axes[axis].extent, last),
+            _ => self.literals.extent(self.kernel.axes[axis].extent),
+        };
+        axes.iter().map(extent).fold(Number::literal(1), |all, extent| all * extent)
     }
 
     /// How far one step along `axis` moves `operand`: 0 if not at all, and very far if through a gather.
@@ -101,20 +145,22 @@ impl Routine {
         self.aligned[operand]
             && (access.strides[axis], self.distance(operand, axis)) == (1, 1)
             && self.kernel.axes[axis].extent.is_multiple_of(length)
+            && self.short_axis.is_none_or(|(short, last)| short != axis || last.is_multiple_of(length))
             && steps.all(|stride| stride % length as i64 == 0)
     }
 
     /// The longest vectors, of at most `limit` elements, that `operand` has along the last of `axes`.
     pub fn vector_length(&self, operand: usize, axes: &[usize], limit: usize) -> usize {
         let longest = limit.min(super::VECTOR_ALIGNMENT / self.dtypes[operand].size());
-        let fits = |&length: &usize| {
-            length <= longest && axes.last().is_some_and(|&axis| self.is_packed(operand, axis, length))
-        };
+        let Some(&axis) = axes.last() else { return 1 };
+        // Pairs where more could be had gain too little to give every other even extent functions of its own.
+        let shortest = if self.number(&[axis]).known().is_some() { 2 } else { longest.min(4) };
+        let fits = |&length: &usize| (shortest..=longest).contains(&length) && self.is_packed(operand, axis, length);
         [8, 4, 2].into_iter().find(fits).unwrap_or(1)
     }
 
     /// The farthest that any operand gets from its first element.
-    pub fn reach(&self) -> f64 {
+    fn reach(&self) -> f64 {
         let reach = |access: &Access| {
             let steps = access.strides.iter().zip(&self.kernel.axes).map(|(&stride, axis)| (stride, axis.extent));
             let steps = steps.chain(access.gather.map(|gather| (gather.stride, gather.extent)));

@@ -1,8 +1,8 @@
-//! The launches of a plan in order. The host runs the loops, and launches what their steps need.
+//! The launches of a plan in order. The host runs all loops but the small ones, and launches what their steps need.
 
 use einjit_ir::Result;
 
-use super::{Argument, Launch, element};
+use super::{Argument, Launch, element, small_loop};
 use crate::plan::recurrence::{Call, Place, Scan};
 use crate::plan::{self, ALIGNMENT, Group, Loop, Plan, Step};
 
@@ -17,7 +17,7 @@ pub trait Queue {
 pub(super) struct Sequence {
     /// Where each of the plan's buffers starts.
     pub starts: Vec<Argument>,
-    /// For each step of the plan, the launches of its groups, and the parts of its loop.
+    /// For each step of the plan, the launches of its groups or its small loop, and the parts of any other loop.
     pub launches: Vec<Vec<Launch>>,
     pub parts: Vec<Vec<Sequence>>,
 }
@@ -27,6 +27,9 @@ pub(super) fn scratch_bytes(plan: &Plan) -> usize {
 }
 
 pub(super) fn end_of_scan(scan: &Scan) -> usize {
+    if small_loop::suits(&scan.recurrence) {
+        return scan.workspace.saturating_add(small_loop::scratch_bytes(&scan.recurrence));
+    }
     let parts = scan.recurrence.parts.iter().map(|part| scratch_bytes(&part.plan));
     start_of_parts(scan).saturating_add(parts.max().unwrap_or(0))
 }
@@ -36,14 +39,32 @@ fn start_of_parts(scan: &Scan) -> usize {
 }
 
 impl Sequence {
-    /// Each launch once, with its group.
+    /// Each group once, with its launch.
     pub fn groups<'a>(&'a self, plan: &'a Plan) -> Vec<(&'a Group, &'a Launch)> {
         let mut all = Vec::new();
         for ((step, launches), parts) in plan.steps.iter().zip(&self.launches).zip(&self.parts) {
             all.extend(step.groups().iter().zip(launches));
             all.extend(parts.iter().zip(step.parts()).flat_map(|(part, plan)| part.groups(plan)));
+            if let Some(launch) = launches.first() {
+                let in_small_loop = step.parts().flat_map(|part| &part.steps).flat_map(Step::groups);
+                all.extend(in_small_loop.map(|group| (group, launch)));
+            }
         }
         all
+    }
+
+    /// Those of a loop count once.
+    pub fn count(&self) -> usize {
+        self.launches.iter().map(Vec::len).chain(self.parts.iter().flatten().map(Self::count)).sum()
+    }
+
+    /// Steps of independent launches, unless the host runs a loop.
+    pub fn straight(&self, plan: &Plan) -> Option<Vec<Vec<Launch>>> {
+        let steps = plan.steps.iter().zip(&self.launches).flat_map(|(step, launches)| {
+            let (small_loop, rest) = launches.split_at(usize::from(matches!(step, Step::Scan(_))).min(launches.len()));
+            [small_loop, rest].into_iter().filter(|launches| !launches.is_empty()).map(<[_]>::to_vec)
+        });
+        self.parts.iter().all(Vec::is_empty).then(|| steps.collect())
     }
 
     /// The last two `bases` are the scratch memory and the constants.
@@ -55,13 +76,13 @@ impl Sequence {
             };
             let &[.., scratch, constants] = bases else { unreachable!("a run has scratch memory and constants") };
             match step {
-                Step::Groups(_) => launches.iter().try_for_each(|launch| queue.launch(launch, bases))?,
                 Step::Loop(repeated) => run_slices(repeated, parts, &address, [scratch, constants], queue)?,
-                Step::Scan(scan) => {
+                Step::Scan(scan) if launches.is_empty() => {
                     let ports =
                         scan.ports.iter().map(|port| port.map_or(0, |(buffer, offset)| address(buffer, offset)));
                     run_scan(scan, parts, &ports.collect::<Vec<_>>(), [scratch, constants], queue)?;
                 }
+                _ => launches.iter().try_for_each(|launch| queue.launch(launch, bases))?,
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Everything that planning knows of a device. Each back end fills it in once, and gives the reasons for its numbers.
 
+use super::recurrence::Recurrence;
 use crate::kernel::{Access, Kernel};
 
 pub(crate) struct Target {
@@ -47,7 +48,11 @@ pub(crate) struct Recurrences {
     pub block_cycles: [f64; 2],
     /// The rows that repay reading a shared factor again in each block: if that stays in cache, and if not.
     pub block_rows: [usize; 2],
+    /// Another target to plan a loop for first. That plan is taken if it passes the test.
+    pub alternative: Option<Alternative>,
 }
+
+pub(crate) type Alternative = (&'static Target, fn(&Recurrence) -> bool);
 
 /// What makes a good block.
 #[derive(Clone, Copy)]

@@ -8,6 +8,8 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use einjit_ir::{Error, ErrorKind, Result};
 use libloading::Library;
 
+use super::loaded::Loaded;
+
 /// The name without a number may be a toolkit's stub, which is only for linking.
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 /// The oldest driver that has every entry point, as 1000 * major + 10 * minor.
@@ -199,6 +201,7 @@ pub struct Gpu {
     context: sys::CUcontext,
     pub(super) pool: sys::CUmemoryPool,
     pub(super) tensor_cores_work: OnceLock<bool>,
+    pub(super) loaded: Loaded,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -263,6 +266,7 @@ impl Gpu {
             context,
             pool: null_mut(),
             tensor_cores_work: OnceLock::new(),
+            loaded: Loaded::new(),
         };
         let pool = gpu.enter(|| create_pool(ordinal, memory_bytes / KEPT_SHARE))?;
         Ok(Self { pool, ..gpu })

@@ -3,17 +3,15 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use einjit_codegen::cuda::{Artifact, Function, Launch, Layout, Queue};
+use einjit_codegen::cuda::{Artifact, Launch, Layout, Queue};
 use einjit_ir::{Error, ErrorKind, Result, Specialized};
 
-use super::cache::Cache;
 use super::driver::{Gpu, call};
 use super::graph::Graph;
 use super::kernel::Kernel;
 use super::memory::{Allocation, download};
 use super::probe::tensor_cores_work;
-use super::{GpuStream, GpuTensor, Nvrtc, Settings, is_captured};
-use crate::cpu::pool::crew;
+use super::{GpuStream, GpuTensor, Nvrtc, Settings, is_captured, loaded};
 
 /// With fewer launches than this, updating a graph's addresses saves nothing over launching.
 const MIN_GRAPH_LAUNCHES: usize = 8;
@@ -31,7 +29,7 @@ pub struct GpuExecutable {
     was_captured: AtomicBool,
     /// Made by the second run, so that a program that runs once does not pay for it. It is dropped before its kernels.
     graph: Mutex<Option<Graph>>,
-    kernels: Vec<Kernel>,
+    kernels: Vec<Arc<Kernel>>,
     constants: Allocation,
 }
 
@@ -61,17 +59,7 @@ impl GpuExecutable {
         artifact: Artifact,
         settings: &Settings,
     ) -> Result<Self> {
-        let (nvrtc, target) = Nvrtc::for_gpu(gpu, settings)?;
-        let cache = Cache::new(settings);
-        let kernels = crew(settings.threads).map(artifact.functions(), |function: &Function| {
-            let source = function.source();
-            let compile = || Ok(nvrtc.compile(&source, target, &[])?.code);
-            let cubin = cache.get_or_make(&format!("{}\n{source}", nvrtc.identity(target)), compile)?;
-            // SAFETY: the cache checks both the whole source and the cubin's checksum.
-            unsafe { Kernel::load(gpu, function, &cubin) }
-        });
-        cache.trim();
-        let (kernels, bytes) = (kernels.into_iter().collect::<Result<_>>()?, artifact.constants());
+        let (kernels, bytes) = (loaded::load(gpu, artifact.functions(), settings)?, artifact.constants());
         // SAFETY: the bytes are a slice.
         let constants =
             unsafe { Allocation::copy_of(bytes.as_ptr(), bytes.len(), &GpuStream::default_of(gpu.ordinal())?) }?;
@@ -178,7 +166,7 @@ impl GpuExecutable {
 
 /// Made only by [`GpuExecutable::launch`], whose promise about the bases its methods rely on.
 struct Run<'a> {
-    kernels: &'a [Kernel],
+    kernels: &'a [Arc<Kernel>],
     stream: &'a GpuStream,
 }
 

@@ -1,6 +1,7 @@
 //! All of a program's launches as one CUDA graph, which is replayed with one call.
 
 use std::ptr::{null, null_mut};
+use std::sync::Arc;
 
 use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode};
 use einjit_codegen::cuda::Launch;
@@ -26,7 +27,7 @@ unsafe impl Send for Graph {}
 
 impl Graph {
     /// The launches of one step may run side by side. The GPU's context must be current.
-    pub fn new(gpu: &'static Gpu, kernels: &[Kernel], steps: &[Vec<Launch>], bases: &[u64]) -> Result<Self> {
+    pub fn new(gpu: &'static Gpu, kernels: &[Arc<Kernel>], steps: &[Vec<Launch>], bases: &[u64]) -> Result<Self> {
         let mut graph = null_mut();
         // SAFETY: it writes only to `graph`.
         unsafe { call!(cuGraphCreate(&mut graph, 0)) }?;
@@ -62,7 +63,7 @@ impl Graph {
     /// As for [`Kernel::launch`], with the kernels and steps that the graph was made of.
     pub unsafe fn launch(
         &mut self,
-        kernels: &[Kernel],
+        kernels: &[Arc<Kernel>],
         steps: &[Vec<Launch>],
         bases: &[u64],
         stream: &GpuStream,

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::GpuStream;
 use super::driver::{Gpu, call};
 
-/// Its owner waits for its launches before it drops it.
+/// Whoever launches it waits for those launches before letting go of it.
 pub(super) struct Kernel {
     gpu: &'static Gpu,
     module: CUmodule,
@@ -51,6 +51,8 @@ impl Kernel {
         let mut addresses: SmallVec<[u64; 20]> = launch.arguments.iter().map(address).collect();
         let mut pointers: SmallVec<[*mut c_void; 20]> =
             addresses.iter_mut().map(|address| std::ptr::from_mut(address).cast()).collect();
+        // The driver only reads them.
+        pointers.extend((!launch.numbers.is_empty()).then(|| launch.numbers.as_ptr().cast_mut().cast()));
         consume(&CUDA_KERNEL_NODE_PARAMS {
             func: self.function,
             gridDimX: launch.thread_blocks,

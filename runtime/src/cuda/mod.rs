@@ -5,6 +5,7 @@ mod driver;
 mod executable;
 mod graph;
 mod kernel;
+mod loaded;
 mod memory;
 mod nvrtc;
 mod probe;

@@ -45,8 +45,12 @@ static CUresult describe(Launch &launch, const CUDA_KERNEL_NODE_PARAMS &given, C
     REQUIRE(given.blockDimX <= given.func->entry->launch_bound && given.kernelParams && !given.extra, INVALID_VALUE);
     REQUIRE(given.gridDimY == 1 && given.gridDimZ == 1 && given.blockDimY == 1 && given.blockDimZ == 1, NOT_SUPPORTED);
     launch = {given.func, given.gridDimX, given.blockDimX};
-    for (unsigned position = 0; position < given.func->entry->parameters; ++position) {
+    for (unsigned position = 0; position < given.func->entry->pointers; ++position) {
         launch.pointers.push_back(*(void **)given.kernelParams[position]);
+    }
+    if (const unsigned count = given.func->entry->number_bytes / sizeof(int)) {
+        const int *numbers = (const int *)given.kernelParams[launch.pointers.size()];
+        launch.numbers.assign(numbers, numbers + count);
     }
     return CUDA_SUCCESS;
 }
@@ -55,7 +59,7 @@ static CUresult enqueue(const Launch &launch, CUstream stream) {
     for (void *pointer : launch.pointers) REQUIRE(stream->context->holds((CUdeviceptr)pointer, 1), ILLEGAL_ADDRESS);
     ++launch.function->pending;
     stream->queue.push_back([launch] {
-        threads::run_grid(launch.function->entry, launch.pointers.data(), launch.blocks, launch.threads);
+        threads::run_grid(launch.function->entry, launch.pointers.data(), launch.numbers.data(), launch.blocks, launch.threads);
         --launch.function->pending;
     });
     return CUDA_SUCCESS;

@@ -15,6 +15,8 @@ struct Machine {
 // What a compiled kernel exports, as `entry`.
 struct Entry {
     const char *name;
-    unsigned parameters, launch_bound;
-    void (*run)(Machine *machine, void *const *pointers);
+    unsigned pointers, launch_bound;
+    // The size of the structure of numbers that follows those pointers, if one does.
+    unsigned number_bytes;
+    void (*run)(Machine *machine, void *const *pointers, const void *numbers);
 };

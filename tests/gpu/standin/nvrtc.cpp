@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <vector>
 
@@ -55,7 +56,12 @@ static std::string with_planted_fault(std::string source) {
     return source;
 }
 
+static std::atomic<long> compilations;
+
+extern "C" long standin_compilations() { return compilations; }
+
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options) {
+    ++compilations;
     const std::string source = with_planted_fault(program->source);
     // Like NVRTC, it fuses products and sums unless it is told not to.
     std::string flags = "-ffp-contract=fast";

@@ -33,6 +33,7 @@ static inline unsigned __ballot_sync(unsigned mask, bool vote) {
     return votes;
 }
 #define __ffs __builtin_ffs
+#define __umulhi(x, y) ((unsigned)((unsigned long long)(x) * (y) >> 32))
 
 // Tensor cores, by the layouts of fragments in the PTX manual. A warp has eight groups of four lanes.
 template <typename T> static T of_lane(unsigned lane, T value) { return __shfl_xor_sync(~0u, value, lane ^ threadIdx.x % 32); }
@@ -77,16 +78,29 @@ UNARY(fabs) UNARY(sqrt) UNARY(exp) UNARY(log) UNARY(tanh) UNARY(sin) UNARY(cos) 
 extern "C" double fma(double, double, double);
 extern "C" float fmaf(float, float, float);
 
+template <typename Structure> struct Parameter {
+    static constexpr unsigned pointers = 0, number_bytes = sizeof(Structure);
+    static Structure of(void *const *, const void *numbers) { return *(const Structure *)numbers; }
+};
+template <typename Element> struct Parameter<Element *> {
+    static constexpr unsigned pointers = 1, number_bytes = 0;
+    static Element *of(void *const *pointer, const void *) { return (Element *)*pointer; }
+};
+
 template <auto kernel> struct Caller;
-template <typename... Element, void (*kernel)(Element *...)> struct Caller<kernel> {
-    static constexpr unsigned parameters = sizeof...(Element);
+template <typename... Type, void (*kernel)(Type...)> struct Caller<kernel> {
+    static constexpr unsigned pointers = (Parameter<Type>::pointers + ...), number_bytes = (Parameter<Type>::number_bytes + ...);
+    static_assert(8 * pointers + number_bytes <= 4096, "CUDA allows no more parameters");
 
-    template <unsigned... position> static void spread(void *const *pointers) { kernel((Element *)pointers[position]...); }
+    template <unsigned... position> static void spread(void *const *addresses, const void *numbers) {
+        kernel(Parameter<Type>::of(addresses + position, numbers)...);
+    }
 
-    static void run(Machine *given, void *const *pointers) {
-        machine = given;
-        spread<__integer_pack(parameters)...>(pointers);
+    static void run(Machine *own, void *const *addresses, const void *numbers) {
+        machine = own;
+        spread<__integer_pack(sizeof...(Type))...>(addresses, numbers);
     }
 };
 
-#define EXPORT(name, bound) extern "C" const Entry entry = {#name, Caller<name>::parameters, bound, Caller<name>::run};
+#define EXPORT(name, bound) \
+    extern "C" const Entry entry = {#name, Caller<name>::pointers, bound, Caller<name>::number_bytes, Caller<name>::run};

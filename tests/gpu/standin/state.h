@@ -72,6 +72,7 @@ struct Launch {
     CUfunction function = nullptr;
     unsigned blocks = 0, threads = 0;
     std::vector<void *> pointers{};
+    std::vector<int> numbers{};
 };
 
 struct CUgraphNode_st {

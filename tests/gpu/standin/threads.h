@@ -28,6 +28,7 @@ inline void *scheduler[5];
 inline Machine machine;
 inline const Entry *entry;
 inline void *const *pointers;
+inline const void *numbers;
 
 // The built-in jumps make no system call, which swapcontext does.
 [[gnu::noinline]] inline void jump(void **to) { __builtin_longjmp(to, 1); }
@@ -47,7 +48,7 @@ inline unsigned long long exchange(unsigned long long word, unsigned distance) {
 
 inline void live() {
     for (;;) {
-        entry->run(&machine, pointers);
+        entry->run(&machine, pointers, numbers);
         pause(State::Done);
     }
 }
@@ -81,11 +82,11 @@ inline State run_warp(unsigned first, bool backwards) {
     }
 }
 
-inline void run_grid(const Entry *kernel, void *const *arguments, unsigned blocks, unsigned count) {
+inline void run_grid(const Entry *kernel, void *const *arguments, const void *given, unsigned blocks, unsigned count) {
     if (count % WARP != 0) undefined("a block ends in part of a warp, which this emulation does not cover");
     static unsigned grids = 0;
     const bool from_last = ++grids % 2;
-    entry = kernel, pointers = arguments;
+    entry = kernel, pointers = arguments, numbers = given;
     machine.barrier = [] { pause(State::AtBarrier); };
     machine.exchange = exchange;
     for (unsigned block = 0; block < blocks; ++block) {

@@ -3,25 +3,29 @@
 use einjit_ir::Result;
 
 use super::writer::{Writer, say};
-use super::{Definition, direct, scalar};
-use crate::cuda::chain::{Chain, Link, Parameter, Pointer};
-use crate::cuda::schedule::Direct;
-use crate::cuda::{Function, VECTOR_ALIGNMENT};
+use super::{Definition, Written, direct, scalar, scatter};
+use crate::cuda::VECTOR_ALIGNMENT;
+use crate::cuda::chain::{Chain, Link, MOST_LOCAL_BYTES, Parameter, Pointer};
+use crate::cuda::numbers::{Arguments, Number};
+use crate::cuda::schedule::{Direct, Scatter};
 use crate::kernel::RESULT;
 
 /// A thread has the loads of this many passes in flight.
 const UNROLLED_PASSES: usize = 4;
+/// With this much shared memory each, any multiprocessor has room for as many thread blocks as it has threads for.
+const FEW_LOCAL_BYTES: usize = 8 << 10;
 
-/// Also gives the number of blocks to launch.
-pub(in crate::cuda) fn function(chain: &Chain) -> Result<(Function, u32)> {
-    let w = &mut Writer::new(&chain.links[0].routine);
-    if chain.local_bytes > 0 {
-        say!(w, "__shared__ __align__({VECTOR_ALIGNMENT}) u8 local[{}];", chain.local_bytes);
-    }
-    let mut blocks: usize = 1;
+pub(in crate::cuda) fn function(chain: &Chain) -> Result<Written> {
+    let numbers = Arguments::beside(chain.parameters.len());
+    let w = &mut Writer::new(&chain.links[0].routine, &numbers);
+    let (local_bytes, mut blocks) = (declare_local(w, chain.local_bytes), Number::literal(1));
     for (number, axis) in chain.grid.iter().enumerate().rev() {
-        say!(w, "const i64 g{number} = blockIdx.x / {blocks} % {};", axis.blocks());
-        blocks = blocks.saturating_mul(axis.blocks());
+        let along = w.routine.literals.planned(axis.blocks());
+        say!(w, "const i64 g{number} = {};", w.remainder(&w.quotient("blockIdx.x", blocks), along));
+        if number + 1 == chain.grid.len() && w.routine.short_axis.is_some() {
+            say!(w, "const bool is_last = g{number} + 1 == {};", w.show(along));
+        }
+        blocks = blocks * along;
     }
     match chain.last_links.as_ref().zip(chain.grid.last()) {
         Some((last_links, axis)) => {
@@ -40,35 +44,55 @@ pub(in crate::cuda) fn function(chain: &Chain) -> Result<(Function, u32)> {
         threads: Direct::THREADS,
         is_tiled: false,
         uses_tensor_cores: false,
-        schedule: format!("{} kernels in turn, {} bytes of shared memory", chain.links.len(), chain.local_bytes),
+        schedule: format!("{} kernels in turn, {local_bytes} bytes of shared memory", chain.links.len()),
     };
-    definition.finish(blocks)
+    definition.finish(blocks.value, numbers)
+}
+
+/// Declares at least so many `bytes` of shared memory, and says how many.
+pub(super) fn declare_local(w: &mut Writer, bytes: usize) -> usize {
+    let class = [0, FEW_LOCAL_BYTES, MOST_LOCAL_BYTES].into_iter().find(|&class| class >= bytes);
+    let bytes = class.filter(|_| !w.routine.is_exact()).unwrap_or(bytes);
+    if bytes > 0 {
+        say!(w, "__shared__ __align__({VECTOR_ALIGNMENT}) u8 local[{bytes}];");
+    }
+    bytes
 }
 
 fn run(w: &mut Writer, links: &[Link]) {
-    for (number, Link { routine, operands }) in links.iter().enumerate() {
+    for (number, link) in links.iter().enumerate() {
         if number > 0 {
             w.line("__syncthreads();");
         }
-        let schedule = Direct::for_threads(routine, Direct::THREADS);
-        say!(w, "#pragma unroll {UNROLLED_PASSES}");
-        w.scope(format!("for (u64 pass = 0; pass < {}; ++pass)", schedule.blocks(routine)), |w| {
-            for (operand, (pointer, &dtype)) in operands.iter().zip(&routine.dtypes).enumerate() {
-                let ty = scalar::pointer_type(dtype, operand == RESULT);
-                say!(w, "{ty}x{operand} = ({ty}){};", address(pointer));
-            }
-            w.for_routine(routine, |w| direct::emit(w, &schedule, "pass"));
-        });
+        run_link(w, link);
     }
 }
 
-fn address(pointer: &Pointer) -> String {
-    match pointer {
-        Pointer::Local(bytes) => format!("(local + {bytes})"),
-        Pointer::Moving { parameter, offset, steps } => {
-            let moves = steps.iter().enumerate().filter(|(_, step)| **step != 0);
-            let moves: String = moves.map(|(axis, step)| format!(" + g{axis} * {step}")).collect();
-            format!("(y{parameter} + ({offset}{moves}))")
-        }
-    }
+/// One thread block does the work of all that the kernel would have alone.
+pub(super) fn run_link(w: &mut Writer, Link { routine, operands }: &Link) {
+    let (direct, scatter) =
+        (Direct::for_threads(routine, Direct::THREADS), Scatter::for_threads(routine, Scatter::THREADS));
+    let passes = scatter.as_ref().map_or_else(|| direct.blocks(routine), |scatter| scatter.blocks(routine));
+    w.for_routine(routine, |w| {
+        let (unrolled, count) = if passes.known().is_some() { (UNROLLED_PASSES, "u64") } else { (1, "u32") };
+        say!(w, "#pragma unroll {unrolled}");
+        w.scope(format!("for ({count} pass = 0; pass < {}; ++pass)", w.show(passes)), |w| {
+            for (operand, (pointer, &dtype)) in operands.iter().zip(&routine.dtypes).enumerate() {
+                let ty = scalar::pointer_type(dtype, operand == RESULT);
+                say!(w, "{ty}x{operand} = ({ty}){};", address(w, pointer));
+            }
+            match &scatter {
+                Some(scatter) => scatter::emit(w, scatter, "pass"),
+                None => direct::emit(w, &direct, "pass"),
+            }
+        });
+    });
+}
+
+pub(super) fn address(w: &Writer, Pointer { parameter, offset, steps }: &Pointer) -> String {
+    let (base, offset) =
+        (parameter.map_or("local".to_owned(), |parameter| format!("y{parameter}")), w.planned(*offset));
+    let moves = steps.iter().enumerate().filter(|(_, step)| **step != 0);
+    let moves: String = moves.map(|(axis, &step)| format!(" + g{axis} * {}", w.planned(step))).collect();
+    format!("({base} + ({offset}{moves}))")
 }

@@ -20,7 +20,7 @@ pub(super) fn emit(w: &mut Writer, schedule: &Direct, block: &str) {
         as_team(w, schedule);
     } else {
         // A chain has a known number of blocks, and its loads can overlap if nothing is tested.
-        let exists = (!threads.is_multiple_of(Direct::THREADS)).then(|| format!("thread < {threads}"));
+        let exists = (!threads.is_known_multiple_of(Direct::THREADS)).then(|| format!("thread < {}", w.show(threads)));
         w.when(exists, |w| alone(w, schedule));
     }
 }
@@ -58,7 +58,7 @@ fn alone(w: &mut Writer, schedule: &Direct) {
 fn as_team(w: &mut Writer, schedule: &Direct) {
     let (lanes, results, dtype) = (schedule.lanes, schedule.items(w.routine), w.routine.kernel.body.dtype());
     say!(w, "const u32 lane = threadIdx.x % {lanes};");
-    say!(w, "const bool exists = thread / {lanes} < {results};");
+    say!(w, "const bool exists = thread / {lanes} < {};", w.show(results));
     locate(w, &schedule.results, "result", format!("exists ? thread / {lanes} : 0"));
     say!(w, "const bool is_needed = exists{};", guard(w).map(|guard| format!(" && {guard}")).unwrap_or_default());
     let total = Total { name: "total", vector: None };
@@ -116,7 +116,7 @@ fn add_terms(w: &mut Writer, schedule: &Direct, total: Total) {
     let (kernel, lanes, count) = (&w.routine.kernel, schedule.lanes, w.count);
     let (first, length) = if lanes == 1 { ("0", 1) } else { ("lane", schedule.vector) };
     let (loads, vector) =
-        (w.routine.count(&schedule.depth) / length, total.vector.or(Vector::along(&schedule.depth, length)));
+        (w.routine.number(&schedule.depth).div_ceil(length), total.vector.or(Vector::along(&schedule.depth, length)));
     let add = |w: &mut Writer, total: Total, first: &str, end: &str| {
         w.line("#pragma unroll 4");
         w.scope(format!("for ({count} step = {first}; step < {end}; step += {lanes})"), |w| {
@@ -124,9 +124,9 @@ fn add_terms(w: &mut Writer, schedule: &Direct, total: Total) {
             w.add_term(&total.element(), &[], vector);
         });
     };
-    let chain = loads * length / lanes;
+    let (chain, loads) = (loads.value * length / lanes, w.show(loads));
     if chain <= MAX_CHAIN || kernel.combine != Combine::Sum || !kernel.body.dtype().is_float() {
-        return add(w, total, first, &loads.to_string());
+        return add(w, total, first, &loads);
     }
     let (chunk, part) = (chain.isqrt().next_power_of_two() * lanes, Total { name: "part", ..total });
     w.scope(format!("for ({count} start = {first}; start < {loads}; start += {chunk})"), |w| {

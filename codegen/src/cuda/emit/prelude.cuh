@@ -18,6 +18,16 @@ template <typename T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N :
 template <int N, typename T> __device__ __forceinline__ Pack<T, N> load(const T *from) { return *(const Pack<T, N> *)from; }
 template <int N, typename T> __device__ __forceinline__ void store(T *to, Pack<T, N> pack) { *(Pack<T, N> *)to = pack; }
 
+// The numbers of a launch that are not in its text.
+template <int N> struct Numbers { i32 at[N]; };
+__device__ __forceinline__ u64 join(u32 low, u32 high) { return (u64)high << 32 | low; }
+
+// A GPU has no instruction that divides integers. These are exact below 2^31.
+__device__ __forceinline__ u32 divide(u32 x, u32 multiplier, u32 shift) { return (__umulhi(x, multiplier) + x) >> shift; }
+__device__ __forceinline__ u32 modulo(u32 x, u32 divisor, u32 multiplier, u32 shift) {
+    return x - divide(x, multiplier, shift) * divisor;
+}
+
 // Unlike fmax and fmin, these keep NaN.
 template <typename T> __device__ __forceinline__ T maximum(T x, T y) { return x > y || x != x ? x : y; }
 template <typename T> __device__ __forceinline__ T minimum(T x, T y) { return x < y || x != x ? x : y; }

@@ -26,6 +26,27 @@ pub(super) fn constant(bits: u64, dtype: DType) -> String {
     }
 }
 
+/// Whether a constant is one that formulas are made of, whatever the shapes.
+pub(super) fn is_plain(bits: u64, dtype: DType) -> bool {
+    let is_plain = |value: f64| !value.is_finite() || value == 0.0 || value.abs() == 1.0;
+    match dtype {
+        DType::F32 => is_plain(f32::from_bits(bits as u32).into()),
+        DType::F64 => is_plain(f64::from_bits(bits)),
+        _ => bits <= 1,
+    }
+}
+
+/// A constant, from the expression that `word` gives for each 32 of its bits.
+pub(super) fn from_words(bits: u64, dtype: DType, word: impl Fn(u32) -> String) -> String {
+    let low = word(bits as u32);
+    let all = if dtype.size() == 8 { format!("join({low}, {})", word((bits >> 32) as u32)) } else { low };
+    match dtype {
+        DType::F32 => format!("__uint_as_float((u32){all})"),
+        DType::F64 => format!("__longlong_as_double((i64){all})"),
+        _ => format!("({dtype}){all}"),
+    }
+}
+
 /// The total of no terms.
 pub(super) fn nothing(combine: Combine, dtype: DType) -> String {
     constant(identity(combine, dtype), dtype)

@@ -14,12 +14,12 @@ pub(super) fn emit(w: &mut Writer, schedule: &Tiled) -> usize {
     let (routine, count, dtype) = (w.routine, w.count, w.routine.kernel.body.dtype());
     let (rows, columns) = (&schedule.rows, &schedule.columns);
     let factors = [("row", rows), ("column", columns)].map(|(name, side)| Factor::new(routine, name, side, schedule));
-    let [down, across] = [rows, columns].map(|side| routine.count(&side.walk.axes).div_ceil(side.width));
+    let [down, across] = [rows, columns].map(|side| routine.number(&side.walk.axes).div_ceil(side.width));
     say!(w, "const {count} block = blockIdx.x;");
-    say!(w, "const {count} first_row = block / {across} % {down} * {};", rows.width);
-    say!(w, "const {count} first_column = block % {across} * {};", columns.width);
+    say!(w, "const {count} first_row = {} * {};", w.remainder(&w.quotient("block", across), down), rows.width);
+    say!(w, "const {count} first_column = {} * {};", w.remainder("block", across), columns.width);
     if !schedule.batch.is_empty() {
-        say!(w, "const {count} batch = block / {};", down * across);
+        say!(w, "const {count} batch = {};", w.quotient("block", down * across));
         w.coordinates(&schedule.batch, "batch");
     }
     place_threads(w, schedule);
@@ -36,7 +36,7 @@ pub(super) fn emit(w: &mut Writer, schedule: &Tiled) -> usize {
         for_totals(w, schedule, |w| w.line("totals[r][c] += earlier[r][c];"));
     }
     store(w, &factors);
-    down * across * routine.count(&schedule.batch)
+    (down * across * routine.number(&schedule.batch)).value
 }
 
 /// Gives each warp a rectangle of the tile, and each thread its place in that.
@@ -54,7 +54,7 @@ fn place_threads(w: &mut Writer, schedule: &Tiled) {
 }
 
 fn run_turns(w: &mut Writer, schedule: &Tiled, factors: &[Factor; 2]) {
-    let tiles = w.routine.count(&schedule.depth.axes).div_ceil(schedule.step);
+    let tiles = w.show(w.routine.number(&schedule.depth.axes).div_ceil(schedule.step));
     w.line("#pragma unroll 1");
     w.scope(format!("for ({} turn = 0; turn <= {tiles}; ++turn)", w.count), |w| {
         w.line("const u32 buffer = turn % 2;");
@@ -91,12 +91,13 @@ fn multiply(w: &mut Writer, schedule: &Tiled, [rows, columns]: &[Factor; 2]) {
     let nodes = [schedule.rows.node, schedule.columns.node];
     // Past the last term both tiles hold zeros, which only a plain sum of products can take.
     let is_plain = w.summed_factors().is_some_and(|[x, y]| nodes == [x, y] || nodes == [y, x]);
-    let exists = w.within(&format!("(turn - 1) * {} + s", schedule.step), &schedule.depth.axes, schedule.step);
+    let term = format!("(turn - 1) * {} + s", schedule.step);
+    let exists = if is_plain { None } else { w.within(&term, &schedule.depth.axes, schedule.step) };
     let value = |Factor { name, side, .. }: &Factor, index: &str| {
         (side.node, format!("{name}s[{index} / {0}].at[{index} % {0}]", side.run))
     };
     let given = [value(rows, "r"), value(columns, "c")];
-    w.when(exists.filter(|_| !is_plain), |w| for_totals(w, schedule, |w| w.add_term("totals[r][c]", &given, None)));
+    w.when(exists, |w| for_totals(w, schedule, |w| w.add_term("totals[r][c]", &given, None)));
 }
 
 fn store(w: &mut Writer, [rows, columns]: &[Factor; 2]) {

@@ -11,17 +11,15 @@ const ROWS: usize = Transposed::THREADS / SIDE;
 /// Returns the number of blocks.
 pub(super) fn emit(w: &mut Writer, schedule: &Transposed) -> usize {
     let (routine, count) = (w.routine, w.count);
-    let [across, down] = [&schedule.written, &schedule.read].map(|axes| routine.count(axes).div_ceil(SIDE));
+    let [across, down] = [&schedule.written, &schedule.read].map(|axes| routine.number(axes).div_ceil(SIDE));
     w.line("// The extra column puts a column's elements in different banks.");
     for &operand in &schedule.staged {
         say!(w, "__shared__ {} square{operand}[{SIDE}][{}];", stored_type(routine.dtypes[operand]), SIDE + 1);
     }
     say!(w, "const {count} block = blockIdx.x;");
-    say!(
-        w,
-        "const {count} first_written = block % {across} * {SIDE}, first_read = block / {across} % {down} * {SIDE};"
-    );
-    say!(w, "const {count} outer = block / {};", across * down);
+    let (written, read) = (w.remainder("block", across), w.remainder(&w.quotient("block", across), down));
+    say!(w, "const {count} first_written = {written} * {SIDE}, first_read = {read} * {SIDE};");
+    say!(w, "const {count} outer = {};", w.quotient("block", across * down));
     w.coordinates(&schedule.outer, "outer");
     say!(w, "const u32 lane = threadIdx.x % {SIDE};");
 
@@ -34,7 +32,7 @@ pub(super) fn emit(w: &mut Writer, schedule: &Transposed) -> usize {
     let staged = |operand| schedule.staged.contains(&operand).then(|| format!("square{operand}[lane][row]"));
     let given = given_reads(&routine.kernel.body, staged);
     for_square(w, schedule, ["lane", "row"], |w| w.store(&routine.kernel.body, &given, None));
-    across * down * routine.count(&schedule.outer)
+    (across * down * routine.number(&schedule.outer)).value
 }
 
 /// Runs `body` at each of a thread's places in the square.

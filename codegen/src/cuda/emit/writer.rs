@@ -2,14 +2,17 @@
 //!
 //! In the text, `x2` is operand 2, `i1` the coordinate along axis 1, `t3` node 3, and `v` the place in a vector.
 
+use std::cell::RefCell;
 use std::fmt::Display;
 
 use einjit_ir::DType;
+use rustc_hash::FxHashMap;
 
 use super::scalar;
+use crate::cuda::numbers::{Arguments, Number, multiplier_and_shift};
 use crate::cuda::routine::Routine;
 use crate::cuda::schedule::Walk;
-use crate::kernel::{Binary, Body, Combine, Id, Node, RESULT, Role, Write};
+use crate::kernel::{Binary, Body, Combine, Id, Node, RESULT, Write};
 
 /// Adds a formatted line.
 macro_rules! say {
@@ -42,27 +45,97 @@ pub(super) struct Writer<'a> {
     /// The types of a count of threads or points, and of an offset. They have 32 bits where that is enough.
     pub count: DType,
     offset: DType,
+    arguments: &'a Arguments,
+    /// The expressions for the arguments that this routine uses more than once.
+    shared: RefCell<FxHashMap<Shared, String>>,
     text: String,
     indent: usize,
 }
 
+#[derive(PartialEq, Eq, Hash)]
+enum Shared {
+    Stride(i64),
+    Divisor(usize),
+    Constant(u64, DType),
+}
+
 impl<'a> Writer<'a> {
-    pub fn new(routine: &'a Routine) -> Self {
-        let kernel = &routine.kernel;
-        // A result has at most a warp of threads, unless results are few; and unsigned counts have room to be rounded up.
-        let results = kernel.points_of(Role::Parallel);
-        let depth = kernel.points() / results;
-        let largest = routine.reach().max(results * depth.min(32.0)).max(depth);
-        let (count, offset) =
-            if largest < f64::from(i32::MAX) { (DType::U32, DType::I32) } else { (DType::U64, DType::I64) };
-        Self { routine, count, offset, text: String::new(), indent: 1 }
+    pub fn new(routine: &'a Routine, arguments: &'a Arguments) -> Self {
+        let (count, offset) = if routine.is_narrow() { (DType::U32, DType::I32) } else { (DType::U64, DType::I64) };
+        Self { routine, count, offset, arguments, shared: RefCell::default(), text: String::new(), indent: 1 }
     }
 
     /// Has `body` write here, about another routine.
     pub fn for_routine(&mut self, routine: &Routine, body: impl FnOnce(&mut Writer)) {
-        let mut inner = Writer { indent: self.indent, ..Writer::new(routine) };
+        let mut inner = Writer { indent: self.indent, ..Writer::new(routine, self.arguments) };
         body(&mut inner);
         self.text += &inner.text;
+    }
+
+    fn share(&self, key: Shared, make: impl FnOnce() -> String) -> String {
+        self.shared.borrow_mut().entry(key).or_insert_with(make).clone()
+    }
+
+    /// An expression for what `function` makes of `number`.
+    fn show_as(&self, number: Number, function: impl Fn(usize) -> i64) -> String {
+        let add = |value: usize| self.arguments.add(function(value));
+        match number.in_last_block {
+            _ if number.known().is_some() => function(number.value).to_string(),
+            Some(last) => format!("(is_last ? {} : {})", add(last), add(number.value)),
+            None => add(number.value),
+        }
+    }
+
+    pub fn show(&self, number: Number) -> String {
+        self.show_as(number, |value| i64::try_from(value).unwrap_or(i64::MAX))
+    }
+
+    /// An offset or a step that planning has chosen.
+    pub fn planned(&self, value: i64) -> String {
+        if self.routine.is_exact() { value.to_string() } else { self.arguments.add(value) }
+    }
+
+    fn stride(&self, stride: i64) -> String {
+        match self.routine.literals.extent(stride.unsigned_abs() as usize).known() {
+            Some(_) => stride.to_string(),
+            None => self.share(Shared::Stride(stride), || self.arguments.add(stride)),
+        }
+    }
+
+    fn divisor(&self, divisor: Number) -> String {
+        let make = || {
+            let multiplier = self.show_as(divisor, |value| multiplier_and_shift(value).0.cast_signed().into());
+            format!("{multiplier}, {}", self.show_as(divisor, |value| multiplier_and_shift(value).1.into()))
+        };
+        if divisor.may_be_shared() { self.share(Shared::Divisor(divisor.value), make) } else { make() }
+    }
+
+    /// `x` is a name, or a quotient or a remainder, and is below 2^31 unless `divisor` is a literal.
+    pub fn quotient(&self, x: &str, divisor: Number) -> String {
+        match divisor.known() {
+            Some(1) => x.to_owned(),
+            Some(divisor) => format!("{x} / {divisor}"),
+            None => format!("divide({x}, {})", self.divisor(divisor)),
+        }
+    }
+
+    pub fn remainder(&self, x: &str, divisor: Number) -> String {
+        match divisor.known() {
+            Some(divisor) => format!("{x} % {divisor}"),
+            None => format!("modulo({x}, {}, {})", self.show(divisor), self.divisor(divisor)),
+        }
+    }
+
+    /// Any constant may follow from an extent, as that of a mean does. But an integer is divided fast only by a literal.
+    fn constant(&self, body: &Body, id: Id, bits: u64) -> String {
+        let dtype = body.nodes()[id].1;
+        let divides = |&(node, _): &(Node, DType)| matches!(node, Node::Binary(Binary::Divide, _, y) if y == id);
+        let is_divisor = !dtype.is_float() && body.nodes().iter().any(divides);
+        if self.routine.is_exact() || is_divisor || scalar::is_plain(bits, dtype) {
+            return scalar::constant(bits, dtype);
+        }
+        let word = |word: u32| self.arguments.add(word.cast_signed().into());
+        self.share(Shared::Constant(bits, dtype), || scalar::from_words(bits, dtype, word))
     }
 
     pub fn text(&self) -> &str {
@@ -95,17 +168,17 @@ impl<'a> Writer<'a> {
 
     /// The condition that `position` is within `axes`, unless tiles of `width` cannot overshoot them.
     pub fn within(&self, position: &str, axes: &[usize], width: usize) -> Option<String> {
-        let count = self.routine.count(axes);
-        (!count.is_multiple_of(width)).then(|| format!("{position} < {count}"))
+        let count = self.routine.number(axes);
+        (!count.is_known_multiple_of(width)).then(|| format!("{position} < {}", self.show(count)))
     }
 
     /// Defines the coordinates along `axes` of their point number `position`, which is a name or a quotient.
     pub fn coordinates(&mut self, axes: &[usize], position: &str) {
         for (place, &axis) in axes.iter().enumerate() {
-            let (inner, extent) = (self.routine.count(&axes[place + 1..]), self.routine.kernel.axes[axis].extent);
-            let quotient = if inner == 1 { String::new() } else { format!(" / {inner}") };
-            let remainder = if place == 0 { String::new() } else { format!(" % {extent}") };
-            say!(self, "const {} i{axis} = {position}{quotient}{remainder};", self.offset);
+            let quotient = self.quotient(position, self.routine.number(&axes[place + 1..]));
+            let coordinate =
+                if place == 0 { quotient } else { self.remainder(&quotient, self.routine.number(&[axis])) };
+            say!(self, "const {} i{axis} = {coordinate};", self.offset);
         }
     }
 
@@ -114,10 +187,18 @@ impl<'a> Writer<'a> {
         let (Some(stint), [outer @ .., rival, last]) = (walk.stint, &walk.axes[..]) else {
             return self.coordinates(&walk.axes, position);
         };
-        let [along_rival, along_last] = [*rival, *last].map(|axis| self.routine.count(&[axis]));
-        self.coordinates(outer, &format!("{position} / {}", along_rival * along_last));
-        say!(self, "const {} i{rival} = {position} / {stint} % {along_rival};", self.offset);
-        let stints = format!("{position} / {} % {}", stint * along_rival, along_last / stint);
+        let [along_rival, along_last] = [*rival, *last].map(|axis| self.routine.number(&[axis]));
+        if !outer.is_empty() {
+            self.coordinates(outer, &self.quotient(position, along_rival * along_last));
+        }
+        say!(
+            self,
+            "const {} i{rival} = {};",
+            self.offset,
+            self.remainder(&format!("{position} / {stint}"), along_rival)
+        );
+        let stints = self.quotient(position, Number::literal(stint) * along_rival);
+        let stints = self.remainder(&stints, along_last.div_ceil(stint));
         say!(self, "const {} i{last} = {stints} * {stint} + {position} % {stint};", self.offset);
     }
 
@@ -132,7 +213,7 @@ impl<'a> Writer<'a> {
         let index = |index: usize| format!("({}){}", self.offset, self.element(index, vector));
         let steps = steps
             .chain(access.gather.filter(|gather| gather.extent > 1).map(|gather| (index(gather.index), gather.stride)));
-        let term = |(count, stride)| if stride == 1 { count } else { format!("{count} * {stride}") };
+        let term = |(count, stride)| if stride == 1 { count } else { format!("{count} * {}", self.stride(stride)) };
         let terms: Vec<String> = steps.filter(|&(_, stride)| stride != 0).map(term).collect();
         format!("x{operand}[{}]", if terms.is_empty() { "0".to_owned() } else { terms.join(" + ") })
     }
@@ -187,7 +268,7 @@ impl<'a> Writer<'a> {
         match node {
             Node::Read(operand) if self.is_packed(operand, vector) => format!("p{id}.at[v]"),
             Node::Read(operand) => self.element(operand, vector),
-            Node::Constant(bits) => scalar::constant(bits, dtype),
+            Node::Constant(bits) => self.constant(body, id, bits),
             Node::Unary(op, x) => scalar::unary(op, dtype, &t(x)),
             Node::Binary(op, x, y) => scalar::binary(op, dtype, &t(x), &t(y)),
             Node::Compare(op, x, y) => scalar::compare(op, &t(x), &t(y)),

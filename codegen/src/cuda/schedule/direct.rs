@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{BUSY_THREADS, WARP};
+use crate::cuda::numbers::Number;
 use crate::cuda::routine::Routine;
 use crate::kernel::{RESULT, Role};
 
@@ -41,12 +42,18 @@ impl Direct {
         if adjacent >= COALESCED_RUN || terms <= COALESCED_RUN {
             // Few results share out their terms, as far as a warp still reads whole sectors.
             let lanes = 1 << (busy / count).min(terms / COALESCED_RUN).clamp(1, WARP / COALESCED_RUN).ilog2();
-            // A guard is tested per result, and a small reduction needs all its threads.
-            let may_pack = kernel.guard.is_none() && (depth.is_empty() || count >= 2 * busy);
+            // A guard is tested per result, and a small reduction needs all its threads. A small map has threads to
+            // spare, and one function then serves it whatever divides its extents.
+            let may_pack = kernel.guard.is_none() && ((depth.is_empty() && routine.is_exact()) || count >= 2 * busy);
             let vector = if may_pack { routine.vector_length(leader, &results, 4) } else { 1 };
             return Self { results, depth, lanes, vector };
         }
         let vector = routine.vector_length(leader, &depth, 4);
+        if routine.number(&depth).known().is_none() && count <= busy / Self::THREADS {
+            // There are threads to spare, so one function may serve any number of terms.
+            let vector = if terms > 4 * Self::THREADS { vector } else { 1 };
+            return Self { results, depth, lanes: Self::THREADS, vector };
+        }
         let loads = terms / vector;
         let beyond_warp = (busy / count).min(loads / 2).min(Self::THREADS);
         let lanes = 1 << loads.min(WARP).max(beyond_warp).ilog2();
@@ -54,22 +61,22 @@ impl Direct {
     }
 
     /// The results, or vectors of results, that are dealt out to threads.
-    pub fn items(&self, routine: &Routine) -> usize {
-        routine.count(&self.results) / if self.lanes == 1 { self.vector } else { 1 }
+    pub fn items(&self, routine: &Routine) -> Number {
+        routine.number(&self.results).div_ceil(if self.lanes == 1 { self.vector } else { 1 })
     }
 
-    pub fn threads(&self, routine: &Routine) -> usize {
-        self.items(routine) * self.lanes
+    pub fn threads(&self, routine: &Routine) -> Number {
+        self.items(routine) * Number::literal(self.lanes)
     }
 
-    pub fn blocks(&self, routine: &Routine) -> usize {
+    pub fn blocks(&self, routine: &Routine) -> Number {
         self.threads(routine).div_ceil(Self::THREADS)
     }
 
     /// The number of partial results that would keep a GPU busy.
     pub fn parts(&self, routine: &Routine) -> usize {
         let terms = routine.count(&self.depth) / self.lanes;
-        let parts = (BUSY_THREADS / self.threads(routine)).min(terms / MIN_TERMS);
+        let parts = (BUSY_THREADS / self.threads(routine).value).min(terms / MIN_TERMS);
         // Fewer would not repay a second launch.
         if parts >= 4 { 1 << parts.ilog2() } else { 1 }
     }

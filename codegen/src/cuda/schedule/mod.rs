@@ -10,10 +10,10 @@ mod transposed;
 
 use std::fmt;
 
-use super::VECTOR_ALIGNMENT;
 use super::routine::Routine;
+use super::{VECTOR_ALIGNMENT, small_loop};
 use crate::kernel::{Access, Kernel, Role, Write};
-use crate::plan::{Blocking, Recurrences, Target};
+use crate::plan::{Blocking, Group, Recurrences, Target};
 pub(super) use direct::Direct;
 pub(super) use scatter::Scatter;
 pub(super) use tiled::{Side, Tiled, Walk};
@@ -21,7 +21,7 @@ pub(super) use transposed::Transposed;
 
 pub(super) const WARP: usize = 32;
 /// About the number of multiprocessors in a large GPU.
-const MULTIPROCESSORS: usize = 128;
+pub(super) const MULTIPROCESSORS: usize = 128;
 /// With fewer threads than this, a GPU cannot hide the latency of its memory.
 const BUSY_THREADS: usize = 1024 * MULTIPROCESSORS;
 /// Storing and loading one value through global memory takes as long as about this many instructions.
@@ -36,7 +36,36 @@ const LAUNCH_CYCLES: f64 = 3_000.0 * MULTIPROCESSORS as f64;
 /// With more instructions than this, a product or a transpose needs its own schedule.
 const MOST_DIRECT_INSTRUCTIONS: f64 = 4e6;
 
+/// A launch of about 100 microseconds gets a function for its own shape. A briefer one is too brief to repay that.
+const LEAST_EXACT_CYCLES: f64 = 50.0 * LAUNCH_CYCLES;
+/// A step that takes one multiprocessor longer than this, and than so much for each of its kernels, is better off as
+/// launches on all of them. Two or three kernels would share one.
+pub(super) const MOST_STEP_CYCLES: f64 = 10_000.0;
+pub(super) const MOST_KERNEL_CYCLES: f64 = 2_000.0;
+
 pub(super) const TARGET: Target = Target {
+    recurrences: Recurrences { alternative: Some((&SMALL_LOOPS, small_loop::suits)), ..LAUNCHES.recurrences },
+    ..LAUNCHES
+};
+
+/// For a loop that runs within thread blocks, one step and one whole kernel at a time.
+static SMALL_LOOPS: Target = Target {
+    absorbs: |_, _, _| false,
+    partials: |_| 1,
+    recurrences: Recurrences {
+        device: "thread block",
+        longest_chunk: 1,
+        most_blocks: 2 * MULTIPROCESSORS,
+        // As many as a GPU holds at once.
+        most_long_blocks: 8 * MULTIPROCESSORS,
+        block_cycles: [16.0, MOST_STEP_CYCLES / 4.0],
+        ..LAUNCHES.recurrences
+    },
+    blocking: Blocking { most_kernels: 1, ..LAUNCHES.blocking },
+    ..LAUNCHES
+};
+
+const LAUNCHES: Target = Target {
     cycles: |kernel| kernel.instructions() / INSTRUCTIONS_PER_CYCLE + kernel.traffic() / BYTES_PER_CYCLE,
     keeps_speed: |_, _| true,
     absorbs,
@@ -59,6 +88,7 @@ pub(super) const TARGET: Target = Target {
         most_long_blocks: 1,
         block_cycles: [1.0; 2],
         block_rows: [1; 2],
+        alternative: None,
     },
     // A block is the work of one thread block.
     blocking: Blocking {
@@ -89,6 +119,23 @@ pub(super) const TARGET: Target = Target {
         round_trip_cost: 0,
     },
 };
+
+/// Whether `group` is long enough for a function of its own.
+pub(super) fn is_long(group: &Group) -> bool {
+    // A tile evaluates its factors far less often than a plan's estimate has it.
+    let cycles = |kernel: &Kernel| match Routine::of_kernel(kernel).and_then(|routine| Tiled::planned(&routine)) {
+        Some(tiled) => kernel.points() / tiled.products_per_cycle() + kernel.traffic() / BYTES_PER_CYCLE,
+        None => (TARGET.cycles)(kernel),
+    };
+    group.cycles >= LEAST_EXACT_CYCLES
+        && group.members.iter().map(|member| cycles(&member.kernel)).sum::<f64>() >= LEAST_EXACT_CYCLES
+}
+
+/// The time of `kernel` in a small loop. Each of its instructions waits for loads, and a guarded one is mostly skipped.
+pub(super) fn cycles_in_one_block(kernel: &Kernel) -> f64 {
+    let cycles = kernel.instructions() / WARP as f64 + kernel.traffic() / BYTES_PER_CYCLE;
+    if kernel.guard.is_some() { cycles / WARP as f64 } else { cycles }
+}
 
 /// In a chain every kernel is direct, which a product or a transpose can afford only if it is small.
 fn stays_alone(kernel: &Kernel) -> bool {

@@ -123,7 +123,9 @@ impl Recurrence {
         /// Measured on small steps.
         const BYTES_PER_KERNEL: usize = 2_000;
         RECURRENCES.get_or_make(request, |request| {
-            let recurrence = Self::plan(request, target)?;
+            let preferred = |(other, suits)| Self::plan(request, other).ok().filter(suits);
+            let recurrence =
+                target.recurrences.alternative.and_then(preferred).map_or_else(|| Self::plan(request, target), Ok)?;
             let buffers = recurrence.parts.iter().flat_map(|part| &part.plan.buffers);
             let constants = buffers.filter(|buffer| matches!(buffer.storage, Storage::Constant(_)));
             let bytes =

@@ -42,14 +42,14 @@ pub(super) const MAX_SUM_DEPTH: usize = 4096;
 const MIN_PART_DEPTH: usize = 256;
 
 // What one multiprocessor does in a cycle, and the cycles of a launch.
-const PRODUCTS_PER_CYCLE: f64 = 128.0;
+pub(super) const PRODUCTS_PER_CYCLE: f64 = 128.0;
 const SHARED_LOADS_PER_CYCLE: f64 = 64.0;
 const GLOBAL_BYTES_PER_CYCLE: f64 = 20.0;
 const LAUNCH_CYCLES: f64 = 4000.0;
 /// A tile's wait for memory, per term, in a block that has its multiprocessor to itself.
 const LATENCY_CYCLES: f64 = 40.0;
 /// Tensor cores do this many times the products, from as many times fewer loads.
-const FRAGMENT_GAIN: f64 = 12.0;
+pub(super) const FRAGMENT_GAIN: f64 = 12.0;
 
 pub(super) struct Work {
     pub batch: usize,

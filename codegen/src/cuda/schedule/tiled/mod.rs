@@ -12,11 +12,13 @@ use super::WARP;
 use crate::cuda::VECTOR_ALIGNMENT;
 use crate::cuda::routine::Routine;
 use crate::kernel::{Combine, Id, RESULT, Role, Write};
-use cost::{MAX_SUM_DEPTH, Work};
+use cost::{FRAGMENT_GAIN, MAX_SUM_DEPTH, PRODUCTS_PER_CYCLE, Work};
 use factors::{Factor, factors, halves};
 
 /// The depth of a tile. Two buffers of the largest then fit the 48 KB of shared memory that any GPU gives a block.
 const DEPTH_BYTES: usize = 64;
+/// Where strides are arguments, each of a thread's loads keeps its address in registers. With more, tiles are half as deep.
+const MOST_ADDRESSES: usize = 12;
 /// Below these, direct loads find their reuse in the first-level cache, and need no barriers.
 const MIN_SIDE: usize = 4;
 const MIN_AREA: usize = 128;
@@ -124,7 +126,10 @@ impl Tiled {
             Side { node: nodes[index], walk, width, per_thread, lanes, run, loads_along_depth, vector }
         };
         let (rows, columns) = (side(0), side(1));
-        let step = (DEPTH_BYTES / size).min(terms.next_power_of_two());
+        let threads = tile.block[0] / tile.thread[0] * tile.block[1] / tile.thread[1];
+        let loads = (rows.width / rows.vector + columns.width / columns.vector) * (DEPTH_BYTES / size) / threads;
+        let bytes = if routine.is_exact() || loads <= MOST_ADDRESSES { DEPTH_BYTES } else { DEPTH_BYTES / 2 };
+        let step = (bytes / size).min(terms.next_power_of_two());
         let step = if in_fragments { step.max(Self::FRAGMENT) } else { step };
         let tiles_per_total = (rounds && terms > MAX_SUM_DEPTH).then_some(MAX_SUM_DEPTH / step);
         Some(Self { batch, rows, columns, depth, step, in_fragments, tiles_per_total, parts })
@@ -133,6 +138,11 @@ impl Tiled {
     /// How often a thread reads from one tile: for each term, or for each fragment.
     pub fn slices(&self) -> usize {
         if self.in_fragments { self.step / Self::FRAGMENT } else { self.step }
+    }
+
+    /// On one multiprocessor, at best.
+    pub fn products_per_cycle(&self) -> f64 {
+        PRODUCTS_PER_CYCLE * if self.in_fragments { FRAGMENT_GAIN } else { 1.0 }
     }
 
     pub fn threads(&self) -> usize {
