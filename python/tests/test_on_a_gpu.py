@@ -1,5 +1,6 @@
 """PyTorch, JAX and CuPy on a real GPU, with their own streams and allocators. `scripts/gpu-check` runs these."""
 
+import copy
 import gc
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 import torch
 from helpers import assert_identical, integers
+from torch import nn
+from torch.nn import functional
 
 import einjit
 
@@ -116,6 +119,126 @@ def test_inside_torch_compile():
     x = on_gpu(32, 32)
     function = torch.compile(lambda x: einjit.einsum("ik,jk->ij", x + 1, x) * 2, fullgraph=True, backend="aot_eager")
     assert torch.equal(function(x), (x + 1) @ x.T * 2)
+
+
+def compiled(model, **settings):
+    """A bundle of `gpu-check` has no entry points, so PyTorch would not find the backend by its name."""
+    import einjit.torch
+
+    torch.compiler.reset()
+    return torch.compile(model, backend=einjit.torch.backend, fullgraph=True, **settings)
+
+
+def assert_trains_as_eager(model, *inputs, tolerance=1e-9, **settings):
+    """Compares the result, the gradients and the buffers after a step on each of `inputs`."""
+
+    def step(module, run, x):
+        y = run(x)
+        return y, torch.autograd.grad((y * y).sum(), [*module.parameters()]), [*module.buffers()]
+
+    plain, run = copy.deepcopy(model), compiled(model, **settings)
+    for x in inputs:
+        torch.testing.assert_close(step(model, run, x), step(plain, plain, x), rtol=tolerance, atol=tolerance)
+
+
+def doubles(*shape):
+    return torch.randn(shape, dtype=torch.float64, device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("layers", "shape"),
+    [
+        (lambda: [nn.Linear(20, 50), nn.GELU(), nn.LayerNorm(50), nn.Linear(50, 3), nn.LogSoftmax(1)], (20,)),
+        (lambda: [nn.Conv2d(3, 6, 3), nn.BatchNorm2d(6), nn.ReLU(), nn.MaxPool2d(2)], (3, 12, 12)),
+        (lambda: [nn.TransformerEncoderLayer(16, 2, 24, dropout=0, batch_first=True)], (10, 16)),
+    ],
+    ids=["perceptron", "convolution", "transformer"],
+)
+def test_the_backend_trains_on_changing_batches(layers, shape):
+    model = nn.Sequential(*layers()).double().cuda()
+    assert_trains_as_eager(model, *(doubles(batch, *shape) for batch in (33, 21, 22)))
+
+
+def test_the_backend_looks_up_rows_and_scatters_their_gradient():
+    indices = torch.randint(100, (50, 7), device="cuda")
+    assert_trains_as_eager(nn.Sequential(nn.Embedding(100, 12), nn.Tanh()).double().cuda(), indices)
+
+
+def test_the_backend_puts_new_tensors_and_changing_floats_on_the_gpu():
+    def function(x, scale):
+        return x * scale + torch.arange(x.shape[1], device=x.device), torch.ones(3, device=x.device)
+
+    x, run = doubles(5, 9), compiled(function)
+    for scale in (0.5, 1.5, 2.5):
+        torch.testing.assert_close(run(x, scale), function(x, scale))
+    constant = compiled(lambda x: torch.ones(3, device=x.device) * 2)(x)
+    assert constant.device == x.device and constant.tolist() == [2, 2, 2]
+
+
+@pytest.mark.filterwarnings("ignore:einjit leaves to PyTorch")
+def test_the_backend_takes_turns_with_pytorch_on_the_current_stream(monkeypatch):
+    def function(x, on_host):
+        y = functional.scaled_dot_product_attention(x, x.tanh(), x + 1)
+        return (y * on_host).sort().values.cumsum(-1)
+
+    monkeypatch.delenv("EINJIT_FALLBACK")
+    x, on_host, side = on_gpu(2, 2, 24, 16) / 4, torch.tensor(2.0), torch.cuda.Stream()
+    run, want = compiled(function), function(x + 1, on_host)
+    run(x, on_host)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(DELAY_CYCLES)
+        got = run(x.add_(1), on_host)
+    side.synchronize()
+    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
+
+
+def test_scans_and_their_gradients_on_changing_lengths():
+    text = """
+        input x: f64[steps, batch, 12]
+        param w: f64[12, 12]
+        def step(h, row):
+            h = tanh(einsum("bi,ij->bj", h, w) + row)
+            return h, h
+        last, all = scan(step, select(x, axis=0, index=0), x)
+        output sum(all * x)
+    """
+    program, w = einjit.Program.parse(text), (doubles(12, 12) / 8).requires_grad_()
+    for steps, batch in ((1, 5), (50, 5), (51, 300), (9, 1009)):
+        x = doubles(steps, batch, 12)
+        h, want = x[0], 0
+        for row in x:
+            h = torch.tanh(h @ w + row)
+            want = want + (h * row).sum()
+        got = einjit.compile(program, [x, w])([x, w])
+        torch.testing.assert_close((got, torch.autograd.grad(got, w)), (want, torch.autograd.grad(want, w)))
+
+
+def test_a_small_while_loop_does_not_make_the_host_wait():
+    text = """
+        input x: f64[9]
+        def goes_on(y):
+            return max(y) > 1
+        def step(y):
+            return y / 2
+        output while_loop(goes_on, step, x)
+    """
+    x = torch.full((9,), 2.0**200, dtype=torch.float64, device="cuda")
+    run = einjit.compile(einjit.Program.parse(text), [x])
+    run([x])
+    torch.cuda._sleep(DELAY_CYCLES)
+    y = run([x])
+    assert not torch.cuda.current_stream().query()
+    assert y.tolist() == [1] * 9
+
+
+def test_linear_algebra_under_vmap():
+    program = einjit.Program.parse("input a: f64[10, 10]\ninput b: f64[10, 3]\noutput solve(a, b), cholesky(a)")
+    a, b = doubles(13, 10, 10), doubles(10, 3)
+    a = a @ a.mT + torch.eye(10, device="cuda")
+    run = einjit.compile(program, [a[0], b])
+    got = torch.vmap(lambda a: tuple(run([a, b])))(a)
+    torch.testing.assert_close(got, (torch.linalg.solve(a, b.expand(13, 10, 3)), torch.linalg.cholesky(a)))
 
 
 def test_a_bad_index_is_an_error_that_leaves_the_gpu_usable():
