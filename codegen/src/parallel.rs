@@ -24,12 +24,7 @@ impl Crew {
 
     /// `f` of each item, in order.
     pub fn map<T: Sync, U: Send>(self, items: &[T], f: impl Fn(&T) -> U + Sync) -> Vec<U> {
-        if items.len() < FEWEST_ITEMS { Self::ALONE } else { self }.map_slow(items, f)
-    }
-
-    /// The same where each item is worth a thread.
-    pub(crate) fn map_slow<T: Sync, U: Send>(self, items: &[T], f: impl Fn(&T) -> U + Sync) -> Vec<U> {
-        if self.threads <= 1 || items.len() <= 1 {
+        if self.threads <= 1 || items.len() < FEWEST_ITEMS {
             return items.iter().map(f).collect();
         }
         let slots: Vec<_> = items.iter().map(|_| Mutex::new(None)).collect();

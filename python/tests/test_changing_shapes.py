@@ -194,6 +194,8 @@ def test_threadpoolctl_limits_the_threads():
         import os, threadpoolctl
         x, threads = np.ones((300, 300)), lambda: len(os.listdir("/proc/self/task"))
         before = threads()
+        einjit.matmul(x[:20, :20], x[:20, :20])
+        assert threads() == before, "small work needs no thread, even to compile"
         with threadpoolctl.threadpool_limits(2, user_api="einjit"):
             einjit.matmul(x, x)
             assert threads() == before + 1

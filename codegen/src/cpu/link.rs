@@ -12,7 +12,6 @@ use super::leaves::Style;
 use super::records::entry;
 use super::recurrence::LoopCode;
 use super::routines::Routine;
-use crate::Crew;
 
 /// Each of the walker's functions is installed for good when a program first needs it: its address, and its owner.
 static WALKERS: [OnceLock<(usize, Arc<dyn Any + Send + Sync>)>; Walker::ALL.len()] =
@@ -91,7 +90,7 @@ impl Artifact {
         for code in self.table.loops.iter().filter(|code| code.installed.get().is_none()) {
             let _ = code.installed.set(install(&code.functions.compile(self.machine.crew)?, &[])?);
         }
-        install_walkers(places, install, self.machine.crew)?;
+        install_walkers(places, install)?;
         for &(word, function) in places {
             words[word] = match function {
                 Function::Walker(walker) => WALKERS[walker as usize].get().expect("it is by now").0,
@@ -109,14 +108,14 @@ impl Artifact {
 }
 
 /// Installs those of the walker's functions that the process lacks.
-fn install_walkers(places: &[(usize, Function)], install: Install, crew: Crew) -> Result<()> {
+fn install_walkers(places: &[(usize, Function)], install: Install) -> Result<()> {
     let is_new = |walker: &Walker| {
         WALKERS[*walker as usize].get().is_none() && places.iter().any(|place| place.1 == Function::Walker(*walker))
     };
     let new: Vec<Walker> = Walker::ALL.into_iter().filter(is_new).collect();
     if !new.is_empty() {
-        let code = crew.map_slow(&new, |walker| clif::compile(walker.build()?, None));
-        let all = install(&code.into_iter().collect::<Result<Vec<_>>>()?, &[])?;
+        let code = new.iter().map(|walker| clif::compile(walker.build()?, None));
+        let all = install(&code.collect::<Result<Vec<_>>>()?, &[])?;
         for (&walker, address) in new.iter().zip(all.addresses) {
             let _ = WALKERS[walker as usize].set((address, all.owner.clone()));
         }

@@ -137,8 +137,8 @@ impl Artifact {
         }
         // Little of such a compilation is new, and the rest would take longer to hand to another core.
         let is_quick = isa != Isa::Baseline && plan.cycles() < QUICK_CYCLES && plan.kernels() <= QUICK_KERNELS;
-        let crew = if is_quick { Crew::ALONE } else { crew };
-        let routines = Routines::new(requests, isa, crew).with_records(crew);
+        let machine = Machine { crew: if is_quick { Crew::ALONE } else { crew }, ..machine };
+        let routines = Routines::new(requests, isa, machine.crew).with_records(machine.crew);
         let table = table::build(&plan, &routines, &calls, machine, None);
         Ok(Self { plan, routines, calls, table, machine, names: Vec::new() })
     }
