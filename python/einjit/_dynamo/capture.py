@@ -11,6 +11,7 @@ from torch._C import _functorch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch._subclasses import FakeTensor, FakeTensorMode
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .._tracing.aten.recorder import Recorder
@@ -67,6 +68,10 @@ def capture(graph: torch.fx.GraphModule, arguments: Sequence[Any]) -> Capture:
     recorder = Recorder(device, records_gradients=records_gradients)
     interpreter = _Interpreter(graph, recorder, len(arguments))
     with detect_fake_mode(arguments) or FakeTensorMode(), enable_python_dispatcher(), interpreter.undone:
+        if device.type == "cuda":
+            # PyTorch would otherwise choose fused kernels of its own, which have no formulas.
+            interpreter.undone.enter_context(sdpa_kernel(SDPBackend.MATH))
+            interpreter.undone.enter_context(torch.backends.cudnn.flags(enabled=False))
         try:
             outputs = interpreter.run(*[interpreter.declare(at, x) for at, x in enumerate(examples)])
             final_mode = None if torch.is_grad_enabled() == mode else not mode

@@ -84,6 +84,23 @@ def _encoder_layer(x: Tensor, *args: Any) -> Tensor:
     return x
 
 
+def _lstm_cell(from_input: Tensor, from_state: Tensor, cell: Tensor, *biases: Tensor | None) -> Any:
+    """What `nn.LSTMCell` calls on CUDA. Only PyTorch's own backward pass reads the last result."""
+    gates = sum((x for x in biases if x is not None), from_input + from_state)
+    enter, keep, new, leave = gates.chunk(4, 1)
+    cell = keep.sigmoid() * cell + enter.sigmoid() * new.tanh()
+    return leave.sigmoid() * cell.tanh(), cell, gates
+
+
+def _gru_cell(
+    from_input: Tensor, from_state: Tensor, state: Tensor, bias: Tensor | None = None, state_bias: Tensor | None = None
+) -> Any:
+    """The same for `nn.GRUCell`."""
+    x, h = ((y if b is None else y + b).chunk(3, 1) for y, b in ((from_input, bias), (from_state, state_bias)))
+    new = (x[2] + (x[0] + h[0]).sigmoid() * h[2]).tanh()
+    return new + (x[1] + h[1]).sigmoid() * (state - new), state.repeat(1, 5)
+
+
 def _linspace(op: Any, *args: Any, dtype: torch.dtype | None = None, **options: Any) -> Any:
     """PyTorch's own formula does not round the ends of whole numbers as its kernel does."""
     if dtype is not None and not (dtype.is_floating_point or dtype.is_complex):
@@ -95,6 +112,8 @@ _LINSPACES = [getattr(aten.linspace, name) for name in ("default", "Tensor_Tenso
 _OWN: dict[Any, Callable[..., Any]] = {
     **{op: functools.partial(_linspace, op) for op in _LINSPACES},
     aten.native_dropout.default: _dropout,
+    aten._thnn_fused_lstm_cell.default: _lstm_cell,
+    aten._thnn_fused_gru_cell.default: _gru_cell,
     aten._native_multi_head_attention.default: _native_attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
 }

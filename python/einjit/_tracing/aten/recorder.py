@@ -154,6 +154,8 @@ class Recorder(TorchDispatchMode):
         def refer(x: Any) -> Any:
             if isinstance(x, torch.SymFloat) and takes_numbers:
                 return self._number(x)
+            if takes_numbers and isinstance(x, FakeTensor) and x.is_cpu and not like[0].is_cpu:
+                return self._moved(x)
             return self.versions.read(x) if isinstance(x, FakeTensor) else plain_or_symbolic(x)
 
         step = Step(op, mapped(args, refer), mapped(kwargs, refer), row, place=self.place, **flags)
@@ -171,6 +173,12 @@ class Recorder(TorchDispatchMode):
         if any(x.device != self.device for x in (*operands, *step.results)) or not is_served(step):
             step.row = None
         return step
+
+    def _moved(self, scalar: Tensor) -> Node:
+        """PyTorch lets a CPU tensor without axes meet those on a GPU."""
+        like = torch.empty((), dtype=scalar.dtype, device=self.device)
+        self.steps.append(step := self._step(Tensor.to, [scalar, self.device], {}, [like], is_chore=True))
+        return step.results[0]
 
     def _number(self, number: torch.SymFloat) -> Node:
         """A float that changes from call to call is an input, so that it compiles nothing."""
