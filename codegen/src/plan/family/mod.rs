@@ -63,10 +63,10 @@ mod tests {
     use super::*;
     use crate::cpu::TARGET;
 
-    /// The key of the family of `step` on rows whose `length` stands for `N`, if that plans it.
+    /// The key of the family of `step` on rows whose `length` stands for `L`, if that plans it.
     fn family(step: &str, length: usize) -> Option<Key> {
         let program: BackendProgram =
-            format!("input x: f32[6, N]\ny = {step}\noutput y").replace('N', &length.to_string()).parse().unwrap();
+            format!("input x: f32[6, L]\ny = {step}\noutput y").replace('L', &length.to_string()).parse().unwrap();
         let (program, strides) = (program.specialize(&[(DType::F32, &[6, length])]).unwrap(), [length as isize, 1]);
         plan(&program, &[&strides], &TARGET).unwrap()?;
         Some(Likeness::of(&program, &[&strides])?.0)
@@ -78,12 +78,12 @@ mod tests {
             "softmax(x, axis=1)",
             "mean(x)",
             "einsum('in,jn->ij', flip(x, 0), x)",
-            "select(reshape(x, (2, 3, N)), 0, 1) * 2",
+            "select(reshape(x, (2, 3, L)), 0, 1) * 2",
         ] {
             let [first, second, longer] = [70, 149, 151].map(|length| family(step, length).expect(step));
             assert!(first == second && second != longer, "{step}");
         }
-        for step in ["slice(x, 1, None, 1)", "reshape(x, (N, 6)) * 2", "concat([x, x], axis=1)"] {
+        for step in ["slice(x, 1, None, 1)", "reshape(x, (L, 6)) * 2", "concat([x, x], axis=1)"] {
             assert!(family(step, 70).is_none(), "{step}");
         }
         assert!(family("softmax(x, axis=1)", 64).is_none());
