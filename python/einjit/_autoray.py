@@ -1,6 +1,5 @@
 """`array` and `log10`, which only cotengra and quimb ask of a backend, through autoray."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from . import _native
 from ._arrays import as_array, is_tensor, overrides_numpy
 from ._frameworks import adapter_for
-from ._tracing.jit import Jitted, jit
+from ._tracing.jit import Jitted
 from ._tracing.operations import elementwise
 
 
@@ -23,10 +22,8 @@ def array(x: Any) -> Any:
 
 def log10(x: Any) -> Any:
     """The logarithm to base 10."""
-    return _jitted_log10()(x)
+    return _log10(x)
 
 
-@functools.cache
-def _jitted_log10() -> Jitted:
-    # Made on first use, since `jit` imports much that a plain einsum does not need.
-    return jit(lambda x: elementwise("log10", x))
+# `jit` would fill the table of spellings, which a plain import does not need.
+_log10 = Jitted(lambda x: elementwise("log10", x), {})

@@ -54,8 +54,6 @@ class Jitted:
         self._options: Options = options
         self._traced: Transformed = Transformed(function, signature, mode, gradient)
         self._describe = signature.describe
-        # Nearly every trace needs the table, whose modules take longer to import than a first call takes.
-        rows()
         self.clear_cache()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -146,6 +144,8 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Unpack[Options
     arguments that `static` names are part of the program. `stability` is a mode of `Program.stabilize`, and `params`
     names the arguments that it keeps linear. The other options are those of `compile`.
     """
+    # Nearly every trace needs the table, whose modules take longer to import than a first call takes.
+    rows()
     return functools.partial(jit, **options) if function is None else Jitted(function, options)
 
 
