@@ -9,17 +9,16 @@ use std::ops::Mul;
 use einjit_ir::Specialized;
 
 use super::Layout;
+use crate::classes::stands_for_itself;
 use crate::kernel::Storage;
 use crate::plan::Plan;
 
-/// The loop over such an extent is unrolled whole.
-const LONGEST_TINY: usize = 8;
 /// CUDA's limit on a function's parameters.
 const MOST_PARAMETER_BYTES: usize = 4096;
 
 /// There are few such extents, so each may have functions of its own.
 fn is_round(extent: usize) -> bool {
-    extent <= LONGEST_TINY || extent.is_power_of_two()
+    stands_for_itself(extent as u64)
 }
 
 /// Whether all arrays of a call have round extents, and no gaps.
