@@ -211,6 +211,12 @@ impl BodyBuilder {
     }
 
     pub fn push(&mut self, node: Node, dtype: DType) -> Id {
+        if let Node::Binary(Binary::Divide, x, y) = node
+            && let Some(reciprocal) = self.exact_reciprocal(y)
+        {
+            let y = self.number(reciprocal, dtype);
+            return self.binary(Binary::Multiply, x, y);
+        }
         let node = self.folded(node, dtype).map_or(node, Node::Constant);
         self.simplified(node).or_else(|| self.nodes.iter().position(|&old| old == (node, dtype))).unwrap_or_else(|| {
             self.nodes.push((node, dtype));
@@ -218,13 +224,23 @@ impl BodyBuilder {
         })
     }
 
-    /// The bits of `node`, if it is exact arithmetic on constants.
-    fn folded(&self, node: Node, dtype: DType) -> Option<u64> {
-        let number = |id: Id| match self.nodes[id] {
+    fn float(&self, id: Id) -> Option<f64> {
+        match self.nodes[id] {
             (Node::Constant(bits), DType::F32) => Some(f64::from(f32::from_bits(bits as u32))),
             (Node::Constant(bits), DType::F64) => Some(f64::from_bits(bits)),
             _ => None,
-        };
+        }
+    }
+
+    /// That of a constant power of two. Multiplying by it gives the very quotient.
+    fn exact_reciprocal(&self, id: Id) -> Option<f64> {
+        let is_power = |x: &f64| x.to_bits().trailing_zeros() >= f64::MANTISSA_DIGITS - 1;
+        self.float(id).filter(|x| is_power(x) && (*x as f32).is_normal() && (x.recip() as f32).is_normal()).map(f64::recip)
+    }
+
+    /// The bits of `node`, if it is exact arithmetic on constants.
+    fn folded(&self, node: Node, dtype: DType) -> Option<u64> {
+        let number = |id: Id| self.float(id);
         if let Node::Compare(op @ (CompareOp::Equal | CompareOp::Less), x, y) = node
             && let [(Node::Constant(x), dtype), (Node::Constant(y), _)] = [x, y].map(|id| self.nodes[id])
             && !dtype.is_float()
@@ -248,7 +264,7 @@ impl BodyBuilder {
     fn simplified(&self, node: Node) -> Option<Id> {
         let is = |id: Id, value: f64| self.nodes[id].0 == Node::Constant(float_bits(value, self.dtype(id)));
         match node {
-            Node::Binary(Binary::Multiply | Binary::Divide, x, one) if is(one, 1.0) => Some(x),
+            Node::Binary(Binary::Multiply, x, one) if is(one, 1.0) => Some(x),
             Node::Binary(Binary::Multiply, one, x) if is(one, 1.0) => Some(x),
             Node::Binary(Binary::Add, x, zero) if !self.dtype(x).is_float() && is(zero, 0.0) => Some(x),
             Node::Select(condition, x, _) if is(condition, 1.0) => Some(x),

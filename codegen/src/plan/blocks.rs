@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use super::group::Cluster;
-use super::locate::{Location, locate};
+use super::locate::{digits, walked_alone};
 use super::{Blocking, Graph, GridAxis, Group, MAX_GRID_RANK, Member};
-use crate::kernel::{Buffer, BufferId, Kernel, Storage, row_major};
+use crate::kernel::{Access, Buffer, BufferId, Kernel, Storage, row_major};
 
 /// A block longer than two of these is a multiple of one, which suits any register tile.
 const ROUND_LENGTH: usize = 8;
@@ -86,38 +86,32 @@ fn choose_grid(cluster: &Cluster, kernels: &[Kernel], blocking: &Blocking) -> Sm
 /// Makes local the buffers that only this group uses, and that its blocks cut the same way in every access, up to `room`
 /// bytes of them.
 fn localize(group: &mut Group, buffers: &mut [Buffer], uses: &[usize], mut room: usize) {
-    let mut accesses: Vec<(BufferId, usize, usize)> = Vec::new();
+    let is_shared = |access: &Access| buffers[access.buffer.index()].storage == Storage::Shared;
+    let mut accesses = SmallVec::<[(BufferId, usize, usize); 32]>::new();
     for (index, member) in group.members.iter().enumerate() {
-        accesses
-            .extend(member.kernel.operands.iter().enumerate().map(|(operand, access)| (access.buffer, index, operand)));
+        let shared = member.kernel.operands.iter().enumerate().filter(|(_, access)| is_shared(access));
+        shared.for_each(|(operand, access)| accesses.push((access.buffer, index, operand)));
     }
     accesses.sort_unstable();
-    for accesses in accesses.chunk_by(|a, b| a.0 == b.0) {
-        let id = accesses[0].0;
-        let buffer = &mut buffers[id.index()];
-        if buffer.storage != Storage::Shared || accesses.len() != uses[id.index()] {
-            continue;
-        }
-        let located = |&(_, index, operand): &(BufferId, usize, usize)| -> Option<(Location, SmallVec<[usize; 3]>)> {
+    for accesses in accesses.chunk_by(|a, b| a.0 == b.0).filter(|accesses| accesses.len() == uses[accesses[0].0.index()]) {
+        let buffer = &mut buffers[accesses[0].0.index()];
+        let (units, mut local) = (row_major(&buffer.shape), Buffer { storage: Storage::Local, ..buffer.clone() });
+        let cuts_of = |&(_, index, operand): &(BufferId, usize, usize)| {
             let Member { kernel, grid_axes } = &group.members[index];
-            let location = locate(&kernel.operands[operand], &kernel.axes, &buffer.shape)?;
-            let whole = |&axis: &usize| {
-                location.walked_by(axis).filter(|&(cut, _)| buffer.shape[cut] == kernel.axes[axis].extent)
-            };
-            let cuts = grid_axes.iter().map(|axis| Some(whole(axis)?.0)).collect::<Option<_>>()?;
-            Some((location, cuts))
+            let cut = |&axis: &usize| walked_alone(&kernel.operands[operand], &kernel.axes, axis, &buffer.shape, &units);
+            grid_axes.iter().map(cut).collect::<Option<SmallVec<[usize; 3]>>>()
         };
-        let Some(located) = accesses.iter().map(located).collect::<Option<Vec<_>>>() else { continue };
-        if located.iter().any(|(_, cuts)| *cuts != located[0].1) {
-            continue;
-        }
-        let mut local = Buffer { storage: Storage::Local, ..buffer.clone() };
-        located[0].1.iter().zip(&group.grid).for_each(|(&cut, axis)| local.shape[cut] = axis.block);
+        let agree = |cuts: &SmallVec<_>| accesses[1..].iter().all(|access| cuts_of(access).as_ref() == Some(cuts));
+        let Some(cuts) = cuts_of(&accesses[0]).filter(agree) else { continue };
+        cuts.iter().zip(&group.grid).for_each(|(&cut, axis)| local.shape[cut] = axis.block);
         let Some(left) = room.checked_sub(local.bytes()) else { continue };
         (*buffer, room) = (local, left);
-        let strides = row_major(&buffer.shape);
-        for (&(_, index, operand), (location, _)) in accesses.iter().zip(&located) {
-            group.members[index].kernel.operands[operand] = location.within(id, 0, &strides);
+        let local_units = row_major(&buffer.shape);
+        for &(_, index, operand) in accesses.iter().filter(|_| !cuts.is_empty()) {
+            let Access { offset, strides, gather, .. } = &mut group.members[index].kernel.operands[operand];
+            for number in strides.iter_mut().chain([offset]).chain(gather.as_mut().map(|gather| &mut gather.stride)) {
+                *number = digits(*number, &units).zip(&local_units).map(|(digit, unit)| digit * unit).sum();
+            }
         }
     }
 }

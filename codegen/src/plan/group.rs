@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::locate::locate;
-use super::sharing::{SharedAxes, SharedAxis, bytes, is_heavy, largest_operand, most_blocks, shared_axes};
+use super::sharing::{SharedAxes, SharedAxis, bytes, largest_operand, most_blocks, parallelism, shared_axes};
 use super::{Blocking, Graph, Target};
 use crate::kernel::{Access, BufferId, Kernel, Write};
 
@@ -127,9 +127,7 @@ impl Clustering<'_> {
         for _ in &kernel.axes {
             self.classes.add();
         }
-        // Alone, a kernel is cut into tasks by its own schedule, whatever blocks it would take in a group.
-        let parallelism =
-            if is_heavy(kernel, self.blocking) { (self.blocking.enough_blocks)(cycles) } else { most_blocks(&axes) };
+        let parallelism = parallelism(kernel, &axes, cycles, self.blocking);
         let room = if (self.blocking.stays_alone)(kernel) { 0 } else { self.blocking.most_kernels - 1 };
         let ready = dependencies(kernel).iter().map(|access| self.settled[access.buffer.index()]).max().unwrap_or(0);
         let (position, empty) = (index + 1, Growing::default());

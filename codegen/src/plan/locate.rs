@@ -15,15 +15,7 @@ pub(super) struct Location {
 /// Fails when some axis runs across dimensions, as after a reshape that merges them.
 pub(super) fn locate(access: &Access, axes: &[Axis], shape: &[usize]) -> Option<Location> {
     let units = row_major(shape);
-    let digits = |mut flat: i64| -> Option<Strides> {
-        let digit = |&unit: &i64| {
-            let digit = if unit == 0 { 0 } else { flat / unit };
-            flat -= digit * unit;
-            digit
-        };
-        let digits = units.iter().map(digit).collect();
-        (flat == 0).then_some(digits)
-    };
+    let digits = |flat: i64| (flat == 0 || units.contains(&1)).then(|| digits(flat, &units).collect::<Strides>());
     let start = digits(access.offset)?;
     let mut end = start.clone();
     let mut walk = |stride: i64, extent: usize| {
@@ -38,6 +30,28 @@ pub(super) fn locate(access: &Access, axes: &[Axis], shape: &[usize]) -> Option<
         None => None,
     };
     end.iter().zip(shape).all(|(&end, &extent)| end < extent as i64).then_some(Location { start, steps, gather })
+}
+
+/// How many of each of a row-major buffer's `units` make up a `flat` stride or offset.
+pub(super) fn digits(mut flat: i64, units: &[i64]) -> impl Iterator<Item = i64> {
+    units.iter().map(move |&unit| {
+        let digit = if unit == 0 || flat.abs() < unit { 0 } else { flat / unit };
+        flat -= digit * unit;
+        digit
+    })
+}
+
+/// The dimension that `axis` walks from end to end, if nothing else of `access` moves along it or runs over into it.
+pub(super) fn walked_alone(access: &Access, axes: &[Axis], axis: usize, shape: &[usize], units: &[i64]) -> Option<usize> {
+    let dimension = units.iter().position(|&unit| unit != 0 && unit == access.strides[axis])?;
+    let (unit, span) = (units[dimension], units[dimension] * shape[dimension] as i64);
+    let others = (0..axes.len()).filter(|&other| other != axis).map(|other| (access.strides[other], axes[other].extent));
+    let gathered = access.gather.map(|gather| (gather.stride, gather.extent));
+    let mut inner_reach = 0;
+    for (stride, extent) in others.chain(gathered).chain([(access.offset, 2)]).filter(|&(_, extent)| extent > 1) {
+        inner_reach += (stride >= 0).then(|| if stride < span { stride } else { stride % span })? * (extent as i64 - 1);
+    }
+    (inner_reach < unit && shape[dimension] == axes[axis].extent).then_some(dimension)
 }
 
 impl Location {

@@ -8,6 +8,8 @@ use crate::kernel::{Access, Kernel, Role};
 /// The rows in a block of a vast value. With fewer, a product waits for its other factor. More gain nothing.
 const FEWEST_ROWS: usize = 4;
 const MOST_ROWS: usize = 64;
+/// An array of so few cache lines, such as one number for each head of an attention, may be cut anywhere.
+const SHORT_LINES: usize = 4;
 
 /// An axis that every kernel of a cluster has.
 #[derive(Clone, Copy)]
@@ -67,10 +69,15 @@ pub(super) fn shared_axes(
     (0..kernel.axes.len()).filter_map(shared).collect()
 }
 
-/// Whether it is a contraction that reuses an operand too large for the cache.
-pub(super) fn is_heavy(kernel: &Kernel, blocking: &Blocking) -> bool {
-    let [.., (most_bytes, _)] = blocking.rows_by_shared_bytes;
-    kernel.axes_of(Role::Parallel).flat_map(|axis| shared_operands(kernel, axis)).any(|(_, bytes)| bytes > most_bytes)
+/// How many tasks `kernel` has alone, where its own schedule cuts it, whatever blocks of its `axes` it would take in a group.
+pub(super) fn parallelism(kernel: &Kernel, axes: &[SharedAxis], cycles: f64, blocking: &Blocking) -> f64 {
+    let [(near_bytes, _), (cached_bytes, _)] = blocking.rows_by_shared_bytes;
+    let reused = kernel.axes_of(Role::Parallel).flat_map(|axis| shared_operands(kernel, axis)).map(|(_, bytes)| bytes);
+    match reused.fold(0.0, f64::max) {
+        bytes if bytes > cached_bytes => (blocking.enough_blocks)(cycles),
+        bytes if bytes > near_bytes && cycles >= 2.0 * blocking.least_cycles => most_blocks(axes).max(2.0),
+        _ => most_blocks(axes),
+    }
 }
 
 /// The bytes of each operand of a contraction that blocks along `axis` would all read, per batch.
@@ -91,7 +98,8 @@ fn min_block(kernel: &Kernel, axis: usize, is_streaming: bool, blocking: &Blocki
     if kernel.axes[axis].role != Role::Parallel || extent == 1 {
         return None;
     }
-    let is_contiguous = kernel.operands.iter().any(|access| access.strides[axis].abs() == 1);
+    let is_long = |access: &Access| bytes(kernel, access) > (SHORT_LINES * blocking.line_bytes) as f64;
+    let is_contiguous = kernel.operands.iter().any(|access| access.strides[axis].abs() == 1 && is_long(access));
     let mut block = if is_contiguous { blocking.line_bytes / kernel.body.dtype().size() } else { 1 };
     for (access, bytes) in shared_operands(kernel, axis) {
         let cached = blocking.rows_by_shared_bytes.iter().find(|&&(most_bytes, _)| bytes <= most_bytes);

@@ -23,6 +23,8 @@ const WAKES_EACH: usize = 8;
 
 /// Longer than the gap between calls from a Python loop, and short beside another library's work.
 const SPIN_TIME: Duration = Duration::from_micros(250);
+/// The same once a compilation has begun. Its program runs next, and may be done before a parked worker is back.
+const SPIN_TIME_FOR_COMPILER: Duration = Duration::from_millis(2);
 
 /// Calls `(task, worker)`.
 pub(super) type Body<'a> = dyn Fn(usize, usize) + Sync + 'a;
@@ -32,6 +34,22 @@ struct Worker {
     /// It is set before `is_parked` ever is.
     thread: OnceLock<Thread>,
     is_parked: AtomicBool,
+}
+
+/// Since when a worker has had nothing to do.
+struct Idle {
+    since: Instant,
+    compilations: usize,
+}
+
+impl Idle {
+    fn new() -> Self {
+        Self { since: Instant::now(), compilations: COMPILATIONS.load(Relaxed) }
+    }
+
+    fn expects_work(&self) -> bool {
+        self.since.elapsed() < if COMPILATIONS.load(Relaxed) == self.compilations { SPIN_TIME } else { SPIN_TIME_FOR_COMPILER }
+    }
 }
 
 struct Pool {
@@ -56,8 +74,11 @@ pub fn thread_limit() -> usize {
     THREAD_LIMIT.load(Relaxed)
 }
 
-/// The pool, for compiling.
+static COMPILATIONS: AtomicUsize = AtomicUsize::new(0);
+
+/// The pool, for one compilation.
 pub(crate) fn crew(threads: usize) -> Crew {
+    COMPILATIONS.fetch_add(1, Relaxed);
     Crew { threads, run: |threads, tasks, body| parallel_for(threads, tasks, body) }
 }
 
@@ -140,7 +161,7 @@ impl Pool {
         prefer_performance_cores();
         let own = &self.workers[worker];
         own.thread.get_or_init(thread::current);
-        let (mut seen, mut idle_since) = ([0; MAX_CALLERS], Instant::now());
+        let (mut seen, mut idle) = ([0; MAX_CALLERS], Idle::new());
         let slots = || self.slots.iter().map_while(OnceLock::get);
         let has_news = |seen: &[u64]| slots().zip(seen).any(|(slot, &seen)| slot.has_news(seen));
         loop {
@@ -150,11 +171,11 @@ impl Pool {
                 let joined =
                     new.map(|(slot, seen)| slot.join(worker, seen, |seats, seat| self.wake_after(seats, seat)));
                 if joined.filter(|&had_seat| had_seat).count() > 0 {
-                    idle_since = Instant::now();
+                    idle = Idle::new();
                     continue;
                 }
             }
-            if idle_since.elapsed() < SPIN_TIME {
+            if idle.expects_work() {
                 thread::yield_now();
                 continue;
             }
@@ -163,7 +184,7 @@ impl Pool {
                 thread::park();
             }
             own.is_parked.store(false, Relaxed);
-            idle_since = Instant::now();
+            idle = Idle::new();
         }
     }
 }
