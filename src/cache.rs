@@ -146,6 +146,12 @@ impl Shared {
         SHARED.get_or_init(|| Self(Cache::new(memory_cache_bytes().unwrap_or(0))))
     }
 
+    /// What is under `hash`, if that is a `T`.
+    #[inline(always)]
+    pub fn find<T: Any + Send + Sync>(&self, hash: u64) -> Option<Arc<T>> {
+        self.0.get(hash)?.downcast().ok()
+    }
+
     /// Like [`Cache::get_or_make`]. With its value, `make` gives the bytes that this keeps alive.
     #[inline(always)]
     pub fn get_or_make<T: Any + Send + Sync, E>(
@@ -154,7 +160,7 @@ impl Shared {
         fits: impl FnOnce(&T) -> bool,
         make: impl FnOnce() -> Result<(T, usize), E>,
     ) -> Result<Arc<T>, E> {
-        match self.0.get(hash).and_then(|value| value.downcast::<T>().ok()) {
+        match self.find::<T>(hash) {
             Some(value) if fits(&value) => Ok(value),
             _ => make().map(|(value, bytes)| self.insert(hash, value, bytes)),
         }
@@ -170,6 +176,16 @@ impl Shared {
     /// Forgets what is under `hash`.
     pub fn remove(&self, hash: u64) {
         let forgotten = self.0.lock().remove(hash);
+        drop(forgotten);
+    }
+
+    /// Forgets each `T` that `is_chosen`.
+    pub fn remove_each<T: Any>(&self, is_chosen: impl Fn(&T) -> bool) {
+        let mut table = self.0.lock();
+        let chosen = table.slots.iter().filter(|(_, slot)| slot.value.downcast_ref().is_some_and(&is_chosen));
+        let hashes: Vec<u64> = chosen.map(|(&hash, _)| hash).collect();
+        let forgotten: Vec<_> = hashes.into_iter().map(|hash| table.remove(hash)).collect();
+        drop(table);
         drop(forgotten);
     }
 }

@@ -1,7 +1,8 @@
 //! Hands calls with the arrays of a framework, such as PyTorch, to its adapter in the package.
 
 use einjit::{DType, Result};
-use numpy::PyUntypedArray;
+use einjit_ir::Shape;
+use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -29,6 +30,14 @@ pub fn first_adapter<'py>(arguments: &Bound<'py, PyTuple>) -> PyResult<Option<Bo
         item.is_instance_of::<PyUntypedArray>() || item.is_instance_of::<PyString>() || item.is_instance_of::<PyList>()
     };
     arguments.iter().filter(|item| !is_plain(item)).find_map(|item| adapter_for(&item).transpose()).transpose()
+}
+
+/// The shape of any library's array.
+pub fn shape_of(array: &Bound<'_, PyAny>) -> PyResult<Shape> {
+    if let Ok(array) = array.cast_exact::<PyUntypedArray>() {
+        return Ok(Shape::from_slice(array.shape()));
+    }
+    array.getattr(intern!(array.py(), "shape"))?.try_iter()?.map(|extent| extent?.extract::<usize>()).collect()
 }
 
 /// The types of `inputs`, which need have no data.

@@ -50,7 +50,9 @@ impl ResultType {
             return Err(exception(ErrorKind::Value, message));
         }
         let bytes = element_count(dtype, shape).or_raise()? * dtype.size();
-        let descriptor = PyArrayDescr::new(py, dtype.numpy_name())?.unbind();
+        static DESCRIPTORS: [PyOnceLock<Py<PyArrayDescr>>; DType::ALL.len()] = [const { PyOnceLock::new() }; _];
+        let parse = || PyArrayDescr::new(py, dtype.numpy_name()).map(Bound::unbind);
+        let descriptor = DESCRIPTORS[dtype as usize].get_or_try_init(py, parse)?.clone_ref(py);
         let Some(axes) = order.axes(shape.len()) else {
             return Ok(Self { dtype, descriptor, shape: shape.into(), bytes, strides: None });
         };

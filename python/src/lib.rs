@@ -8,6 +8,7 @@ mod allocate;
 mod arguments;
 mod backend;
 mod builder;
+mod by_shapes;
 #[allow(unsafe_code)]
 mod call;
 mod compiled;
@@ -67,6 +68,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<builder::Location>()?;
     module.add_class::<builder::Size>()?;
     module.add_class::<builder::Value>()?;
+    module.add_class::<by_shapes::ByShapes>()?;
     module.add_class::<tape::Body>()?;
     module.add_class::<tape::Template>()?;
     backend::add_to(module)?;

@@ -152,18 +152,28 @@ impl<'py> Operands<'py> {
         })
     }
 
+    /// The type, shape and strides of each array.
+    pub fn arrays(&self) -> impl Iterator<Item = (DType, Shape, Strides)> {
+        self.arrays.iter().zip(self.axes()).map(|(&(_, dtype, _), axes)| {
+            let (mut shape, mut strides) = (Shape::new(), Strides::new());
+            for (extent, stride) in axes {
+                shape.push(extent);
+                strides.push(stride);
+            }
+            (dtype, shape, strides)
+        })
+    }
+
     pub fn types(&self) -> Types {
-        let shapes = self.axes().map(|axes| axes.map(|(extent, _)| extent).collect());
-        self.arrays.iter().map(|&(_, dtype, _)| dtype).zip(shapes).collect()
+        self.arrays().map(|(dtype, shape, _)| (dtype, shape.into_vec())).collect()
     }
 
     /// Views of the arrays, which keep them alive.
     pub fn tensors(&self) -> PyResult<Vec<Tensor>> {
-        let tensors = self.arrays.iter().zip(self.axes()).map(|((array, dtype, address), axes)| {
-            let (shape, strides): (Vec<usize>, Vec<isize>) = axes.unzip();
+        let tensors = self.arrays.iter().zip(self.arrays()).map(|((array, _, address), (dtype, shape, strides))| {
             // SAFETY: the library vouches for the layout, `push` for the byte order, and the owner keeps the data. As with
             // NumPy's own functions, a thread that writes to an operand during a call gets unspecified values.
-            unsafe { Tensor::from_raw_parts(*dtype, *address, &shape, &strides, Arc::new(array.clone().unbind())) }
+            unsafe { Tensor::from_raw_parts(dtype, *address, &shape, &strides, Arc::new(array.clone().unbind())) }
         });
         tensors.collect::<Result<_, _>>().or_raise()
     }

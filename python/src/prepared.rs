@@ -53,13 +53,15 @@ impl Addresses {
 impl Prepared {
     /// Refuses operands that `compiled` does not take. Its last inputs are `constants` in every call.
     pub fn new(py: Python<'_>, compiled: Compiled, operands: &Operands<'_>, constants: Vec<Tensor>) -> PyResult<Self> {
-        let inputs = [&operands.tensors()?[..], &constants].concat();
-        if !compiled.inputs().eq(inputs.iter().map(|input| (input.dtype(), input.shape()))) {
+        let given: SmallVec<[_; INLINE_OPERANDS]> = operands.arrays().collect();
+        let given = given.iter().map(|(dtype, shape, strides)| (*dtype, &shape[..], &strides[..]));
+        let inputs = given.chain(constants.iter().map(|input| (input.dtype(), input.shape(), input.strides())));
+        if !compiled.inputs().eq(inputs.clone().map(|(dtype, shape, _)| (dtype, shape))) {
             // This stops at its own check, which knows the inputs' names and places.
-            compiled.run(&inputs).or_raise()?;
+            compiled.run(&[&operands.tensors()?[..], &constants].concat()).or_raise()?;
             return Err(exception(ErrorKind::Internal, "a program ran on inputs that do not fit it"));
         }
-        let strides: Vec<&[isize]> = inputs.iter().map(Tensor::strides).collect();
+        let strides: Vec<&[isize]> = inputs.map(|(.., strides)| strides).collect();
         let code = py.detach(|| cpu_executable(&compiled, &strides)).or_raise()?;
         let cycles = code.as_ref().map_or(0, |code| code.estimated_cycles());
         let is_long = AtomicBool::new(cycles >= WATCHED_FROM_CYCLES);

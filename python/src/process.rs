@@ -31,11 +31,13 @@ pub fn clear_cache() {
 /// Has the cache keep `ticket` alive, and count the memory of `compiled` for it. Gives a number for `release`.
 #[pyfunction]
 pub fn hold(ticket: Py<PyAny>, compiled: &Bound<'_, PyAny>) -> u64 {
-    let bytes =
-        compiled.cast::<Compiled>().map_or(FOREIGN_BYTES, |compiled| compiled.get().bytes().unwrap_or(FOREIGN_BYTES));
     let hash = FxBuildHasher.hash_one(ticket.as_ptr());
-    Shared::get().insert(hash, ticket, bytes);
+    Shared::get().insert(hash, ticket, bytes_of(compiled));
     hash
+}
+
+pub fn bytes_of(compiled: &Bound<'_, PyAny>) -> usize {
+    compiled.cast::<Compiled>().ok().and_then(|compiled| compiled.get().bytes()).unwrap_or(FOREIGN_BYTES)
 }
 
 /// Has the cache drop a ticket now.

@@ -10,10 +10,9 @@ use einjit::{Extent, ScanOptions, Specialized, TensorType, Value};
 use einjit_ir::Shape;
 use einjit_ir::internal::functions::{Argument, Function};
 use einjit_runtime::StandardFloats;
-use numpy::{PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::intern;
 use pyo3::prelude::*;
 
+use crate::adapters::shape_of;
 use crate::builder;
 use crate::errors::OrRaise;
 use crate::program::Program;
@@ -277,13 +276,7 @@ pub struct Template {
 impl Template {
     /// The program that tracing would give for these inputs. An error means that only tracing can tell.
     fn program_for(&self, inputs: Vec<Bound<'_, PyAny>>) -> PyResult<Program> {
-        let shape = |input: &Bound<'_, PyAny>| -> PyResult<Shape> {
-            if let Ok(array) = input.cast_exact::<PyUntypedArray>() {
-                return Ok(array.shape().into());
-            }
-            input.getattr(intern!(input.py(), "shape"))?.try_iter()?.map(|extent| extent?.extract::<usize>()).collect()
-        };
-        self.source.program(&inputs.iter().map(shape).collect::<PyResult<Vec<_>>>()?).map(Program).or_raise()
+        self.source.program(&inputs.iter().map(shape_of).collect::<PyResult<Vec<_>>>()?).map(Program).or_raise()
     }
 
     /// For each input, whether any output is computed from it.

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use einjit_ir::{Error, ErrorKind, Result};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Step;
 use crate::kernel::{Buffer, BufferId, Kernel, Storage};
@@ -90,9 +90,13 @@ fn place(
         let ids = phases[phase].iter().flat_map(|kernel| &kernel.operands).map(|access| access.buffer);
         ids.filter(|id| storages.contains(&buffers[id.index()].storage))
     };
-    let last_phase: FxHashMap<BufferId, usize> =
-        (0..phases.len()).flat_map(|phase| used(phase).map(move |id| (id, phase))).collect();
-    let (mut lifetimes, mut owners) = (Vec::<Lifetime>::new(), FxHashMap::<BufferId, usize>::default());
+    let kernels: usize = phases.iter().map(Vec::len).sum();
+    let [mut last_phase, mut owners] = [(); 2].map(|()| FxHashMap::with_capacity_and_hasher(kernels, FxBuildHasher));
+    (0..phases.len()).for_each(|phase| used(phase).for_each(|id| _ = last_phase.insert(id, phase)));
+    if last_phase.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut lifetimes = Vec::<Lifetime>::with_capacity(last_phase.len());
     let mut total = 0;
     for (phase, kernels) in phases.iter().enumerate() {
         if let [kernel] = kernels[..]

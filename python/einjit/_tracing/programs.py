@@ -9,13 +9,13 @@ from .._backends import registry
 from .._backends.compiled import compile
 from .._errors import DTypeError
 from .._frameworks import adapter_for
-from .._native import Compiled, Template
+from .._native import ByShapes, Compiled, Template
 from .cache import Cache
 from .guards import Guards
 from .recording import Recording, record
 from .signature import Args, Kwargs
 from .transforms import Transformed
-from .trees import Filler, describe, without_extents
+from .trees import Filler, describe
 
 # For one kind of call: training or not, with gradients or without.
 _VARIANTS = 4
@@ -27,16 +27,26 @@ Call = tuple[Compiled, list[Any], Filler]
 """What to run, the inputs that follow the arguments, and how to arrange the results."""
 
 
-class _Entry(NamedTuple):
+class _Trace(NamedTuple):
     guards: Guards
     recapture: Callable[[], list[Any] | None] | None
-    call: Call
+    captured: list[Any]
+    fill: Filler
+    first: Compiled
+    """For the shapes that were traced."""
+
+    def captured_now(self) -> list[Any] | None:
+        """None if it no longer stands for its function."""
+        if not self.guards.hold():
+            return None
+        return self.captured if self.recapture is None else self.recapture()
 
 
 class _General(NamedTuple):
     """A trace that may serve other shapes too."""
 
-    entry: _Entry
+    trace: _Trace
+    programs: ByShapes
     template: Template
     is_proven: bool
     """Whether a trace for other shapes has given the program that its template gave."""
@@ -45,23 +55,25 @@ class _General(NamedTuple):
 class Programs:
     def __init__(self, traced: Transformed, options: dict[str, Any]) -> None:
         self._traced, self._options = traced, options
-        self._entries: Cache[list[_Entry]] = Cache()
         self._generals: Cache[list[_General]] = Cache()
+        self._by_shapes: Cache[list[_Trace]] = Cache()
         self._compiled: Cache[Compiled] = Cache()
         self._newest: Guards | None = None
 
-    def find(self, key: Hashable, args: Args, kwargs: Kwargs, inputs: list[Any]) -> Call:
-        for guards, recapture, call in self._entries.get(key, ()):
-            if guards.hold():
-                if recapture is None:
-                    return call
-                if (captured := recapture()) is not None:
-                    return call[0], captured, call[2]
-        form = without_extents(key, inputs)
+    def find(self, form: Hashable, args: Args, kwargs: Kwargs, inputs: list[Any]) -> Call:
+        """`form` is what `describe` gives."""
+        generals = self._generals.get(form, ())
+        for trace, programs, _, _ in generals:
+            if (run := programs.get(inputs)) is not None and (captured := trace.captured_now()) is not None:
+                return run, captured, trace.fill
+        key = form, *[x.shape for x in inputs]
+        for trace in self._by_shapes.get(key, ()):
+            if (captured := trace.captured_now()) is not None:
+                return trace.first, captured, trace.fill
         cause = "the first call" if self._newest is None else "new types, structure or static arguments"
         expected = None
-        for (guards, recapture, (first, captured, fill)), template, is_proven in self._generals.get(form, ()):
-            if not guards.hold() or (recapture and (captured := recapture()) is None):
+        for trace, programs, template, is_proven in generals:
+            if (captured := trace.captured_now()) is None:
                 cause = "something that the function reads has changed"
                 continue
             try:
@@ -72,45 +84,38 @@ class Programs:
             if not is_proven:
                 cause, expected = "new extents, for which it was traced once more as a check", program
                 break
-            run = first._compile_alike(program, inputs + captured)
+            run = trace.first._compile_alike(program, inputs + captured)
             run._set_cause("new extents, for which the trace was reused")
-            self._remember(key, _Entry(guards, recapture, (run, [] if recapture else captured, fill)))
-            return run, captured, fill
+            programs.add(inputs, run)
+            return run, captured, trace.fill
+
         recording = record(self._traced, args, kwargs, inputs)
-        call = self._keep(key, recording, len(inputs), cause)
-        if recording.is_general and not recording.guards.is_volatile:
-            is_proven = expected == recording.template.program
-            new = _General(_entry(recording, call), recording.template, is_proven)
-            self._generals.add(form, [new, *self._generals.get(form, ())][:_VARIANTS], call[0])
-        return call
-
-    def guards_of(self, key: Hashable) -> Guards | None:
-        """Those of the call that `find` has just given, unless it has to be traced each time."""
-        return next((entry.guards for entry in self._entries.get(key, ()) if entry.guards.hold()), None)
-
-    def _keep(self, key: Hashable, recording: Recording, inputs: int, cause: str) -> Call:
         if self._newest is not None and not self._newest.may_hold_again():
             self._forget_stale()
-        guards, captured = recording.guards, recording.sources[inputs:]
+        guards, captured, template = recording.guards, recording.sources[len(inputs) :], recording.template
         run = compile_once(recording, self._options, self._compiled)
         run._set_cause("the function does something that no guard can follow" if guards.is_volatile else cause)
-        call = run, captured, recording.fill
         if not guards.is_volatile:
             self._newest = guards
-            self._remember(key, _entry(recording, call))
-        return call
-
-    def _remember(self, key: Hashable, entry: _Entry) -> None:
-        self._entries.add(key, [entry, *self._entries.get(key, ())][:_VARIANTS], entry.call[0])
+            trace = _Trace(guards, recording.recapture, [] if recording.recapture else captured, recording.fill, run)
+            _remember(self._by_shapes, key, trace, run)
+            if recording.is_general:
+                general = _General(trace, ByShapes(inputs, run), template, expected == template.program)
+                _remember(self._generals, form, general, run)
+        return run, captured, recording.fill
 
     def _forget_stale(self) -> None:
         """They would only keep replaced objects alive."""
-        caches: list[Cache[list[Any]]] = [self._entries, self._generals]
+        caches: list[Cache[list[Any]]] = [self._by_shapes, self._generals]
         for cache in caches:
             for key, variants in list(cache.items()):
-                variants[:] = [x for x in variants if getattr(x, "entry", x).guards.may_hold_again()]
+                variants[:] = [x for x in variants if getattr(x, "trace", x).guards.may_hold_again()]
                 if not variants:
                     cache.discard(key)
+
+
+def _remember(cache: Cache[list[Any]], key: Hashable, variant: object, run: Compiled) -> None:
+    cache.add(key, [variant, *cache.get(key, ())][:_VARIANTS], run)
 
 
 def compile_once(recording: Recording, options: dict[str, Any], cache: Cache[Compiled], *context: Hashable) -> Compiled:
@@ -125,11 +130,6 @@ def compile_once(recording: Recording, options: dict[str, Any], cache: Cache[Com
             _check_plain(name, type(source))
     run = compile(program, recording.sources, **options)
     return cache.add(tuple(key), run, run)
-
-
-def _entry(recording: Recording, call: Call) -> _Entry:
-    run, captured, fill = call
-    return _Entry(recording.guards, recording.recapture, (run, [] if recording.recapture else captured, fill))
 
 
 def _check_plain(name: str, kind: type) -> None:

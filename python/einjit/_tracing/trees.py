@@ -58,7 +58,7 @@ def is_input(value: Any) -> bool:
 
 
 def describe(trees: Iterable[Any], inputs: list[Any], key: list[Any]) -> None:
-    """Appends the inputs in `trees` to one list, and all else that a program could depend on to the other.
+    """Appends the inputs in `trees` to one list, and all that a program depends on but their extents to the other.
 
     Every call runs this, so it tries the commonest kinds first and makes one flat key.
     """
@@ -66,7 +66,7 @@ def describe(trees: Iterable[Any], inputs: list[Any], key: list[Any]) -> None:
         kind = type(tree)
         if kind is _NDARRAY:
             inputs.append(tree)
-            key += kind, tree.shape, tree.dtype
+            key += kind, tree.ndim, tree.dtype
         elif kind is float:
             inputs.append(np.asarray(tree))
             key.append(kind)
@@ -81,7 +81,7 @@ def describe(trees: Iterable[Any], inputs: list[Any], key: list[Any]) -> None:
             device = getattr(tree, "device", None)
             key += (
                 kind,
-                tree.shape,
+                len(tree.shape),
                 tree.dtype,
                 device if device.__hash__ else repr(device),
                 getattr(tree, "weak_type", None),
@@ -93,14 +93,6 @@ def describe(trees: Iterable[Any], inputs: list[Any], key: list[Any]) -> None:
                 f"an argument holds a value of type {kind.__name__}, which is not an array, a number, a list, a tuple, "
                 "a dict or a dataclass; if the program may depend on it, name the argument in `static=`"
             )
-
-
-def without_extents(key: Any, inputs: list[Any]) -> Hashable:
-    """A key from `describe`, with the rank of each of `inputs` in place of its shape, which follows its class."""
-    classes = {id(type(x)) for x in inputs}
-    return tuple(
-        [len(part) if id(before) in classes else part for before, part in zip((None, *key), key, strict=False)]
-    )
 
 
 def describe_static(tree: Any) -> tuple[Any, ...]:

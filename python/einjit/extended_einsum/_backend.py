@@ -97,7 +97,9 @@ class Compiler:
             return einjit.jit(run).program(list(inputs))
 
         parts: list[Any] = [len(inputs), len(program.call_arguments), *map(tuple, program.call_arguments)]
-        describe(inputs, [], parts)
+        arrays: list[Any] = []
+        describe(inputs, arrays, parts)
+        parts += [x.shape for x in arrays]
         # Reading the closures is several times faster than tracing them.
         if not _spell_out(program.backend_calls, parts):
             parts.append(str(trace()))

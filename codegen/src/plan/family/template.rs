@@ -3,7 +3,7 @@
 use einjit_ir::{Op, Specialized};
 use smallvec::SmallVec;
 
-use super::likeness::Likeness;
+use super::likeness::{Extents, Likeness};
 use crate::kernel::{Access, Buffer, Kernel, Storage, Strides, row_major};
 use crate::plan::group::Cluster;
 use crate::plan::{Graph, Target};
@@ -29,7 +29,7 @@ pub(crate) struct Template {
     /// Its extents are those of the primes, and its strides and offsets are 0.
     graph: Graph,
     clusters: Vec<Cluster>,
-    primes: SmallVec<[usize; 8]>,
+    primes: Extents,
     /// In the order of kernels and operands.
     terms: Vec<Term>,
 }
