@@ -1,4 +1,4 @@
-//! The accuracy of generated elementary functions, on each instruction set, against the standard library's.
+//! The accuracy of generated elementary functions, on each instruction set, against the standard library's and `libm`'s.
 
 use einjit::{BackendProgram, DType, Isa, Options, Tensor, compile_with};
 
@@ -31,8 +31,8 @@ fn ulps(got: f64, exact: f64, dtype: DType) -> f64 {
     Some((got - exact).abs() / (next - rounded.abs())).filter(|error| !error.is_nan()).unwrap_or(f64::INFINITY)
 }
 
-fn evaluate(name: &str, x: &[f64], dtype: DType, isa: Isa) -> Vec<f64> {
-    let source = format!("input x: f64[n]\ny = cast({name}(cast(x, '{dtype}')), 'f64')\noutput y");
+fn evaluate(formula: &str, x: &[f64], dtype: DType, isa: Isa) -> Vec<f64> {
+    let source = format!("input x: f64[n]\nx = cast(x, '{dtype}')\ny = cast({formula}, 'f64')\noutput y");
     let (program, inputs): (BackendProgram, _) =
         (source.parse().unwrap(), [Tensor::from_vec(x.to_vec(), &[x.len()]).unwrap()]);
     let compiled = compile_with(&program, &inputs, &Options::default().isa(isa).fallback(false)).unwrap();
@@ -43,7 +43,7 @@ fn is_within(most_ulps: f64, name: &str, exact: fn(f64) -> f64) {
     for dtype in [DType::F32, DType::F64] {
         let x = arguments(dtype);
         for isa in Isa::available() {
-            for (&x, got) in x.iter().zip(evaluate(name, &x, dtype, isa)) {
+            for (&x, got) in x.iter().zip(evaluate(&format!("{name}(x)"), &x, dtype, isa)) {
                 let error = ulps(got, exact(x), dtype);
                 assert!(
                     error <= most_ulps,
@@ -64,9 +64,9 @@ fn exp_and_log_are_within_two_ulp() {
 #[test]
 fn the_other_functions_are_within_four_ulp() {
     is_within(4.0, "tanh", f64::tanh);
-    is_within(4.0, "sin", f64::sin);
-    is_within(4.0, "cos", f64::cos);
-    is_within(4.0, "tan", f64::tan);
+    is_within(4.0, "sin", libm::sin);
+    is_within(4.0, "cos", libm::cos);
+    is_within(4.0, "tan", libm::tan);
     is_within(4.0, "erf", libm::erf);
 }
 
@@ -80,6 +80,7 @@ fn powers(pairs: &[(f64, f64)], dtype: DType, isa: Isa) -> Vec<f64> {
 }
 
 #[test]
+#[cfg_attr(all(windows, target_env = "gnu"), ignore = "MinGW's own `pow` is over 100 ulp off")]
 fn pow_is_within_two_ulp_over_its_whole_range() {
     for dtype in [DType::F32, DType::F64] {
         let (x, mut random) = (arguments(dtype), fastrand::Rng::with_seed(8));
@@ -125,5 +126,20 @@ fn a_representable_power_is_exact() {
 #[test]
 fn the_double_nearest_to_a_multiple_of_half_pi_keeps_its_digits() {
     let x = 6_381_956_970_095_103.0 * 2_f64.powi(797);
-    assert!(ulps(evaluate("cos", &[x], DType::F64, Isa::Baseline)[0], -4.687165924254628e-19, DType::F64) <= 1.0);
+    assert!(ulps(evaluate("cos(x)", &[x], DType::F64, Isa::Baseline)[0], -4.687165924254628e-19, DType::F64) <= 1.0);
+}
+
+/// Powers of two become products, which must not show even where the quotient is subnormal or overflows.
+#[test]
+fn a_quotient_by_a_constant_is_exact() {
+    for dtype in [DType::F32, DType::F64] {
+        let x = arguments(dtype);
+        for divisor in [8.0, -0.25, 3.0, 2_f64.powi(126), 2_f64.powi(127), 2_f64.powi(-140), 0.0] {
+            for isa in Isa::available() {
+                for (&x, got) in x.iter().zip(evaluate(&format!("x / {divisor:e}"), &x, dtype, isa)) {
+                    assert_eq!(ulps(got, x / divisor, dtype), 0.0, "{isa}: {x:e} / {divisor:e} in {dtype}");
+                }
+            }
+        }
+    }
 }

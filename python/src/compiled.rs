@@ -58,7 +58,7 @@ impl Compiled {
             return adapter.call_method1(intern!(py, "call"), (self.function(py)?, inputs, progress));
         }
         let progress = Progress::new(progress, "running")?;
-        if let Some(first) = self.first.as_ref().filter(|first| first.fits(&operands)) {
+        if let Some(first) = self.call_for(&operands) {
             return first.run(py, &operands, progress.as_ref());
         }
         let prepare = || match &self.code {
@@ -151,6 +151,12 @@ impl Compiled {
     fn new(program: Py<Program>, options: Options, code: Code, first: Option<Call>) -> Self {
         let (others, function) = (Cache::new(OTHER_LAYOUTS), PyOnceLock::new());
         Self { program, options, code, first, others, function, cause: OnceLock::new() }
+    }
+
+    /// The call for the example inputs, if `operands` have their layouts.
+    #[inline]
+    pub fn call_for(&self, operands: &Operands<'_>) -> Option<&Call> {
+        self.first.as_ref().filter(|first| first.fits(operands))
     }
 
     /// The type and shape of each input.

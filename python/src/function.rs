@@ -243,10 +243,17 @@ pub fn function_of(
 ) -> PyResult<(Function, Vec<usize>)> {
     let trimmed = || {
         let whole = Specialized::of(program.0.clone())?;
-        part(whole.with_composites().program(), &vec![true; whole.program().outputs().len()])
+        let source = whole.with_composites().program();
+        let is_needed = source.needed_by(source.outputs());
+        if source.inputs().iter().all(|input| is_needed[input.index()]) {
+            let all = Vec::from_iter(0..source.inputs().len());
+            return Ok((whole, all));
+        }
+        let (program, kept) = part(source, &vec![true; source.outputs().len()])?;
+        Ok((Specialized::of(program)?, kept))
     };
     let (program, kept) = py.detach(trimmed).or_raise()?;
-    Ok((Function::of(program, &arguments::options(threads, memory_limit)?)?, kept))
+    Ok((Function::new(program, &arguments::options(threads, memory_limit)?, None), kept))
 }
 
 /// `make` may release the GIL, so no lock is held meanwhile. Of two threads' values, the first is kept.

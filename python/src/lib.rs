@@ -23,6 +23,7 @@ mod expression;
 mod function;
 #[allow(unsafe_code)]
 mod gpu;
+mod guards;
 mod interrupt;
 #[allow(unsafe_code)]
 mod openmp;
@@ -84,6 +85,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(einsum::cached_einsum_function, module)?)?;
     module.add_function(wrap_pyfunction!(einsum::contract_lent, module)?)?;
     module.add_function(wrap_pyfunction!(function::function_of, module)?)?;
+    module.add_function(wrap_pyfunction!(guards::guards_hold, module)?)?;
     module.add_function(wrap_pyfunction!(openmp::find_openmp, module)?)?;
     module.add_function(wrap_pyfunction!(xla::offer_to_xla, module)?)?;
     module.add_function(wrap_pyfunction!(xla::xla_handler, module)?)?;

@@ -112,6 +112,33 @@ def test_the_report_says_why_a_call_was_compiled():
     assert "reads has changed" in cause(7, 3)
 
 
+def test_a_call_that_is_nearly_like_the_last_gets_its_own_program():
+    factor, offset = 2, np.array(1.0)
+
+    def function(*arrays, power=1):
+        return sum(x.sum(axis=0) ** power for x in arrays) * factor + offset
+
+    jitted, x, y = einjit.jit(function), integers(3, 3), integers(3)
+
+    def check(*arrays, **keywords):
+        for _ in range(3):
+            assert_identical(jitted(x, y), function(x, y))
+        assert_identical(jitted(*arrays, **keywords), function(*arrays, **keywords))
+
+    check(y, x)
+    check(x.T, y)
+    check(x.astype(np.int64), y.astype(np.int64))
+    check(x, y, power=2)
+    check(x)
+    check(x, y[None])
+    with pytest.raises(einjit.DTypeError, match="MaskedArray"):
+        check(np.ma.array(x), y)
+    factor = 3
+    assert_identical(jitted(x, y), function(x, y))
+    offset[...] = 5
+    check(x, y)
+
+
 def run_alone(script, *arguments, **variables):
     script = "import sys, einjit, numpy as np\n" + textwrap.dedent(script)
     done = subprocess.run(
@@ -183,7 +210,8 @@ def test_a_dropped_function_leaves_the_cache():
     jitted = einjit.jit(lambda x: x + 1)
     for length in range(20):
         jitted(np.ones(length))
-    assert einjit.cache_info().entries == 12
+    # The first trace keeps its one program, and the second its first eight.
+    assert einjit.cache_info().entries == 11
     jitted.clear_cache()
     assert einjit.cache_info()[3:5] == (0, 0)
 

@@ -105,6 +105,7 @@ fn a_failure_within_a_loop_shrinks_too() {
 }
 
 #[test]
+#[cfg_attr(not(unix), ignore = "only Unix can copy a process")]
 fn a_crash_in_a_child_process_is_a_failure() {
     assert_eq!(in_child_process(|| std::process::abort()).unwrap_err(), "it crashes with signal 6");
     assert_eq!(in_child_process(|| Err("wrong".into())).unwrap_err(), "wrong");

@@ -110,7 +110,11 @@ impl Hash for Body {
 
 impl Body {
     fn new(nodes: &[(Node, DType)]) -> Self {
-        let cost = nodes.iter().map(|&(node, _)| node.cost()).sum();
+        let is_product = |node| {
+            matches!(node, Node::Binary(Binary::Divide, _, y)
+                if matches!(nodes[y], (Node::Constant(bits), dtype) if exact_reciprocal(bits, dtype).is_some()))
+        };
+        let cost = nodes.iter().map(|&(node, _)| if is_product(node) { 1 } else { node.cost() }).sum();
         Self { hash: FxBuildHasher.hash_one(nodes) as u32, cost, nodes: nodes.into() }
     }
 
@@ -192,6 +196,20 @@ pub(crate) fn float_bits(value: f64, dtype: DType) -> u64 {
     }
 }
 
+fn float_of(bits: u64, dtype: DType) -> Option<f64> {
+    match dtype {
+        DType::F32 => Some(f64::from(f32::from_bits(bits as u32))),
+        DType::F64 => Some(f64::from_bits(bits)),
+        _ => None,
+    }
+}
+
+/// That of a float which is a power of two. Multiplying by it gives the very quotient.
+pub(crate) fn exact_reciprocal(bits: u64, dtype: DType) -> Option<f64> {
+    let is_power = |x: &f64| x.to_bits().trailing_zeros() >= f64::MANTISSA_DIGITS - 1;
+    float_of(bits, dtype).filter(is_power).map(f64::recip).filter(|&reciprocal| (reciprocal as f32).is_normal())
+}
+
 /// Builds a body, sharing equal nodes and dropping steps that change no bit.
 #[derive(Default)]
 pub(crate) struct BodyBuilder {
@@ -211,12 +229,6 @@ impl BodyBuilder {
     }
 
     pub fn push(&mut self, node: Node, dtype: DType) -> Id {
-        if let Node::Binary(Binary::Divide, x, y) = node
-            && let Some(reciprocal) = self.exact_reciprocal(y)
-        {
-            let y = self.number(reciprocal, dtype);
-            return self.binary(Binary::Multiply, x, y);
-        }
         let node = self.folded(node, dtype).map_or(node, Node::Constant);
         self.simplified(node).or_else(|| self.nodes.iter().position(|&old| old == (node, dtype))).unwrap_or_else(|| {
             self.nodes.push((node, dtype));
@@ -224,23 +236,12 @@ impl BodyBuilder {
         })
     }
 
-    fn float(&self, id: Id) -> Option<f64> {
-        match self.nodes[id] {
-            (Node::Constant(bits), DType::F32) => Some(f64::from(f32::from_bits(bits as u32))),
-            (Node::Constant(bits), DType::F64) => Some(f64::from_bits(bits)),
-            _ => None,
-        }
-    }
-
-    /// That of a constant power of two. Multiplying by it gives the very quotient.
-    fn exact_reciprocal(&self, id: Id) -> Option<f64> {
-        let is_power = |x: &f64| x.to_bits().trailing_zeros() >= f64::MANTISSA_DIGITS - 1;
-        self.float(id).filter(|x| is_power(x) && (*x as f32).is_normal() && (x.recip() as f32).is_normal()).map(f64::recip)
-    }
-
     /// The bits of `node`, if it is exact arithmetic on constants.
     fn folded(&self, node: Node, dtype: DType) -> Option<u64> {
-        let number = |id: Id| self.float(id);
+        let number = |id: Id| match self.nodes[id] {
+            (Node::Constant(bits), dtype) => float_of(bits, dtype),
+            _ => None,
+        };
         if let Node::Compare(op @ (CompareOp::Equal | CompareOp::Less), x, y) = node
             && let [(Node::Constant(x), dtype), (Node::Constant(y), _)] = [x, y].map(|id| self.nodes[id])
             && !dtype.is_float()
@@ -264,7 +265,7 @@ impl BodyBuilder {
     fn simplified(&self, node: Node) -> Option<Id> {
         let is = |id: Id, value: f64| self.nodes[id].0 == Node::Constant(float_bits(value, self.dtype(id)));
         match node {
-            Node::Binary(Binary::Multiply, x, one) if is(one, 1.0) => Some(x),
+            Node::Binary(Binary::Multiply | Binary::Divide, x, one) if is(one, 1.0) => Some(x),
             Node::Binary(Binary::Multiply, one, x) if is(one, 1.0) => Some(x),
             Node::Binary(Binary::Add, x, zero) if !self.dtype(x).is_float() && is(zero, 0.0) => Some(x),
             Node::Select(condition, x, _) if is(condition, 1.0) => Some(x),

@@ -12,7 +12,7 @@ use std::hash::{Hash, Hasher};
 use einjit_ir::{DType, Shape};
 use smallvec::SmallVec;
 
-pub(crate) use body::{Binary, Body, BodyBuilder, Id, Node, Unary, float_bits};
+pub(crate) use body::{Binary, Body, BodyBuilder, Id, Node, Unary, exact_reciprocal, float_bits};
 pub(crate) use normal::{merge_axes, normal_form};
 pub(crate) use verify::ensure;
 

@@ -93,12 +93,15 @@ fn localize(group: &mut Group, buffers: &mut [Buffer], uses: &[usize], mut room:
         shared.for_each(|(operand, access)| accesses.push((access.buffer, index, operand)));
     }
     accesses.sort_unstable();
-    for accesses in accesses.chunk_by(|a, b| a.0 == b.0).filter(|accesses| accesses.len() == uses[accesses[0].0.index()]) {
+    for accesses in
+        accesses.chunk_by(|a, b| a.0 == b.0).filter(|accesses| accesses.len() == uses[accesses[0].0.index()])
+    {
         let buffer = &mut buffers[accesses[0].0.index()];
         let (units, mut local) = (row_major(&buffer.shape), Buffer { storage: Storage::Local, ..buffer.clone() });
         let cuts_of = |&(_, index, operand): &(BufferId, usize, usize)| {
             let Member { kernel, grid_axes } = &group.members[index];
-            let cut = |&axis: &usize| walked_alone(&kernel.operands[operand], &kernel.axes, axis, &buffer.shape, &units);
+            let cut =
+                |&axis: &usize| walked_alone(&kernel.operands[operand], &kernel.axes, axis, &buffer.shape, &units);
             grid_axes.iter().map(cut).collect::<Option<SmallVec<[usize; 3]>>>()
         };
         let agree = |cuts: &SmallVec<_>| accesses[1..].iter().all(|access| cuts_of(access).as_ref() == Some(cuts));

@@ -42,10 +42,17 @@ pub(super) fn digits(mut flat: i64, units: &[i64]) -> impl Iterator<Item = i64> 
 }
 
 /// The dimension that `axis` walks from end to end, if nothing else of `access` moves along it or runs over into it.
-pub(super) fn walked_alone(access: &Access, axes: &[Axis], axis: usize, shape: &[usize], units: &[i64]) -> Option<usize> {
+pub(super) fn walked_alone(
+    access: &Access,
+    axes: &[Axis],
+    axis: usize,
+    shape: &[usize],
+    units: &[i64],
+) -> Option<usize> {
     let dimension = units.iter().position(|&unit| unit != 0 && unit == access.strides[axis])?;
     let (unit, span) = (units[dimension], units[dimension] * shape[dimension] as i64);
-    let others = (0..axes.len()).filter(|&other| other != axis).map(|other| (access.strides[other], axes[other].extent));
+    let others =
+        (0..axes.len()).filter(|&other| other != axis).map(|other| (access.strides[other], axes[other].extent));
     let gathered = access.gather.map(|gather| (gather.stride, gather.extent));
     let mut inner_reach = 0;
     for (stride, extent) in others.chain(gathered).chain([(access.offset, 2)]).filter(|&(_, extent)| extent > 1) {

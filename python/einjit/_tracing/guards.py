@@ -1,8 +1,11 @@
 """The conditions under which a trace still stands for its function."""
 
 from collections.abc import Callable
-from operator import call, is_
+from functools import partial
+from itertools import compress
 from typing import Any
+
+from .._native import guards_hold
 
 # A variable that holds one of these tends to take its old value again, as `training` does.
 _SWITCHES = (bool, int, str, type(None))
@@ -18,6 +21,7 @@ class Guards:
         self._objects: list[Any] = []
         self._probes: list[Callable[[], Any]] = []
         self._answers: list[Any] = []
+        self.hold: Callable[[], bool] = partial(guards_hold, self._reads, self._objects, self._probes, self._answers)
 
     def same(self, read: Callable[[], Any]) -> Any:
         """`read` has to keep giving the very object that it gives now, which is returned."""
@@ -30,20 +34,8 @@ class Guards:
         self._answers.append(probe() if answer is None else answer)
         self._probes.append(probe)
 
-    def hold(self) -> bool:
-        try:
-            is_same = all(map(is_, map(call, self._reads), self._objects))
-            return is_same and (not self._probes or [*map(call, self._probes)] == self._answers)
-        except (AttributeError, ValueError):
-            # A slot or a cell has been emptied.
-            return False
-
     def may_hold_again(self) -> bool:
         """Whether at most switches have changed. Otherwise it only keeps replaced objects alive."""
-        rest = Guards()
-        rest._probes, rest._answers = self._probes, self._answers
-        for read, value in zip(self._reads, self._objects, strict=True):
-            if type(value) not in _SWITCHES:
-                rest._reads.append(read)
-                rest._objects.append(value)
-        return rest.hold()
+        lasting = [type(value) not in _SWITCHES for value in self._objects]
+        reads, objects = ([*compress(each, lasting)] for each in (self._reads, self._objects))
+        return guards_hold(reads, objects, self._probes, self._answers)

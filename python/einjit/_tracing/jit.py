@@ -63,9 +63,11 @@ class Jitted:
             return call_jitted(self, args, kwargs)
         if (outer := current_trace.get()) is not None:
             return self._traced.call(outer, args, kwargs)
-        inputs: list[Any] = []
-        run, captured, fill = self._programs.find(self._describe(args, kwargs, inputs), args, kwargs, inputs)
-        results = run(inputs + captured)
+        shortcut, fill = self._programs.shortcut
+        if kwargs or (results := shortcut(args)) is None:
+            inputs: list[Any] = []
+            run, captured, fill = self._programs.find(self._describe(args, kwargs, inputs), args, kwargs, inputs)
+            results = run(inputs + captured)
         if fill is next:
             return results
         return fill(iter(results if type(results) is tuple else (results,)))

@@ -1,6 +1,7 @@
 """The traces and the compiled programs of one jitted function."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,9 @@ _HARMLESS |= {"__doc__", "__repr__", "__str__", "__reduce__", "__reduce_ex__", "
 
 Call = tuple[Compiled, list[Any], Filler]
 """What to run, the inputs that follow the arguments, and how to arrange the results."""
+Shortcut = tuple[Callable[[Args], Any], Filler]
+"""What makes a whole call whose arguments are all NumPy's arrays, or else gives None, and how to arrange the results."""
+_NO_SHORTCUT: Shortcut = (lambda _: None), next
 
 
 class _Trace(NamedTuple):
@@ -50,6 +54,7 @@ class _General(NamedTuple):
     template: Template
     is_proven: bool
     """Whether a trace for other shapes has given the program that its template gave."""
+    shortcut: Shortcut
 
 
 class Programs:
@@ -59,12 +64,15 @@ class Programs:
         self._by_shapes: Cache[list[_Trace]] = Cache()
         self._compiled: Cache[Compiled] = Cache()
         self._newest: Guards | None = None
+        self.shortcut = _NO_SHORTCUT
+        """That of the trace that was found last."""
 
     def find(self, form: Hashable, args: Args, kwargs: Kwargs, inputs: list[Any]) -> Call:
         """`form` is what `describe` gives."""
         generals = self._generals.get(form, ())
-        for trace, programs, _, _ in generals:
+        for trace, programs, _, _, shortcut in generals:
             if (run := programs.get(inputs)) is not None and (captured := trace.captured_now()) is not None:
+                self.shortcut = shortcut
                 return run, captured, trace.fill
         key = form, *[x.shape for x in inputs]
         for trace in self._by_shapes.get(key, ()):
@@ -72,7 +80,7 @@ class Programs:
                 return trace.first, captured, trace.fill
         cause = "the first call" if self._newest is None else "new types, structure or static arguments"
         expected = None
-        for trace, programs, template, is_proven in generals:
+        for trace, programs, template, is_proven, _ in generals:
             if (captured := trace.captured_now()) is None:
                 cause = "something that the function reads has changed"
                 continue
@@ -89,7 +97,7 @@ class Programs:
             programs.add(inputs, run)
             return run, captured, trace.fill
 
-        recording = record(self._traced, args, kwargs, inputs)
+        recording, self.shortcut = record(self._traced, args, kwargs, inputs), _NO_SHORTCUT
         if self._newest is not None and not self._newest.may_hold_again():
             self._forget_stale()
         guards, captured, template = recording.guards, recording.sources[len(inputs) :], recording.template
@@ -100,7 +108,10 @@ class Programs:
             trace = _Trace(guards, recording.recapture, [] if recording.recapture else captured, recording.fill, run)
             _remember(self._by_shapes, key, trace, run)
             if recording.is_general:
-                general = _General(trace, ByShapes(inputs, run), template, expected == template.program)
+                programs = ByShapes(inputs, run)
+                is_plain = not (kwargs or trace.recapture) and all(type(x) is np.ndarray for x in args)
+                shortcut = (partial(programs.run, guards.hold, captured), trace.fill) if is_plain else _NO_SHORTCUT
+                general = _General(trace, programs, template, expected == template.program, shortcut)
                 _remember(self._generals, form, general, run)
         return run, captured, recording.fill
 

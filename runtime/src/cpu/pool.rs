@@ -48,7 +48,8 @@ impl Idle {
     }
 
     fn expects_work(&self) -> bool {
-        self.since.elapsed() < if COMPILATIONS.load(Relaxed) == self.compilations { SPIN_TIME } else { SPIN_TIME_FOR_COMPILER }
+        self.since.elapsed()
+            < if COMPILATIONS.load(Relaxed) == self.compilations { SPIN_TIME } else { SPIN_TIME_FOR_COMPILER }
     }
 }
 

@@ -12,8 +12,8 @@ pub(super) fn complex_function(op: UnaryOp) -> Option<fn(Complex64) -> Complex64
         UnaryOp::Log => Complex64::ln,
         UnaryOp::Sqrt => complex_sqrt,
         UnaryOp::Tanh => complex_tanh,
-        UnaryOp::Sin => |z| Complex64::new(times_cosh(z.re.sin(), z.im), times_sinh(cosine(z.re, z.im), z.im)),
-        UnaryOp::Cos => |z| Complex64::new(times_cosh(cosine(z.re, z.im), z.im), times_sinh(-z.re.sin(), z.im)),
+        UnaryOp::Sin => |z| Complex64::new(times_cosh(libm::sin(z.re), z.im), times_sinh(cosine(z.re, z.im), z.im)),
+        UnaryOp::Cos => |z| Complex64::new(times_cosh(cosine(z.re, z.im), z.im), times_sinh(-libm::sin(z.re), z.im)),
         UnaryOp::Tan => |z| {
             let turned = complex_tanh(Complex64::new(-z.im, z.re));
             Complex64::new(turned.im, -turned.re)
@@ -31,7 +31,7 @@ fn times(x: f64, y: f64) -> f64 {
 
 /// The C standard also has an infinite `exponent` give an infinite part, whatever the angle.
 fn cosine(angle: f64, exponent: f64) -> f64 {
-    if exponent.is_infinite() && !angle.is_finite() { 1.0 } else { angle.cos() }
+    if exponent.is_infinite() && !angle.is_finite() { 1.0 } else { libm::cos(angle) }
 }
 
 /// `factor exp(x)`, which can be finite when `exp(x)` is not.
@@ -51,7 +51,7 @@ fn complex_exp(z: Complex64) -> Complex64 {
     if z.re.is_finite() && !z.im.is_finite() {
         return Complex64::new(f64::NAN, f64::NAN);
     }
-    Complex64::new(times_exp(cosine(z.im, z.re), z.re), times_exp(z.im.sin(), z.re))
+    Complex64::new(times_exp(cosine(z.im, z.re), z.re), times_exp(libm::sin(z.im), z.re))
 }
 
 /// Unlike the polar form, this keeps the smaller part accurate near the axes.
@@ -72,12 +72,12 @@ fn complex_sqrt(z: Complex64) -> Complex64 {
 fn complex_tanh(z: Complex64) -> Complex64 {
     const SATURATED: f64 = 22.0;
     if z.re == 0.0 || z.im == 0.0 {
-        return Complex64::new(z.re.tanh(), z.im.tan());
+        return Complex64::new(z.re.tanh(), libm::tan(z.im));
     }
     if z.re.abs() > SATURATED && (z.im.is_finite() || z.re.is_infinite()) {
-        return Complex64::new(z.re.signum(), times_exp(4.0 * z.im.sin() * z.im.cos(), -2.0 * z.re.abs()));
+        return Complex64::new(z.re.signum(), times_exp(4.0 * libm::sin(z.im) * libm::cos(z.im), -2.0 * z.re.abs()));
     }
-    let (tangent, sinh) = (z.im.tan(), z.re.sinh());
+    let (tangent, sinh) = (libm::tan(z.im), z.re.sinh());
     let secant_squared = 1.0 + tangent * tangent;
     Complex64::new(secant_squared * z.re.cosh() * sinh, tangent) / (1.0 + secant_squared * sinh * sinh)
 }
@@ -100,7 +100,8 @@ pub(super) fn complex_power(x: Complex64, y: Complex64) -> Complex64 {
         _ if y == <Complex64 as Number>::ZERO => Number::ONE,
         (0.0, _) if y.re > 0.0 => Number::ZERO,
         (size, angle) => {
-            Complex64::from_polar(size.powf(y.re) * (-y.im * angle).exp(), y.re * angle + y.im * size.ln())
+            let (sine, cosine) = libm::sincos(y.re * angle + y.im * size.ln());
+            Complex64::new(cosine, sine) * (super::elementwise::pow(size, y.re) * (-y.im * angle).exp())
         }
     }
 }

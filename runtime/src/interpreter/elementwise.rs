@@ -12,6 +12,11 @@ use crate::Tensor;
 use crate::tensor::layout::zip_axes;
 use crate::watch::Pace;
 
+/// MinGW's is over 100 ulp off for most large results, and `libm`'s only for exponents beyond 2^31.
+pub(super) fn pow(x: f64, y: f64) -> f64 {
+    if cfg!(all(windows, target_env = "gnu")) { libm::pow(x, y) } else { x.powf(y) }
+}
+
 /// `op(x)`
 pub fn unary(op: UnaryOp, x: &Tensor) -> Result<Tensor> {
     let dtype = x.dtype();
@@ -44,9 +49,10 @@ fn real_function(op: UnaryOp) -> Option<fn(f64) -> f64> {
         UnaryOp::Log => f64::ln,
         UnaryOp::Sqrt => f64::sqrt,
         UnaryOp::Tanh => f64::tanh,
-        UnaryOp::Sin => f64::sin,
-        UnaryOp::Cos => f64::cos,
-        UnaryOp::Tan => f64::tan,
+        // Some C libraries, such as MinGW's, are far off for large angles.
+        UnaryOp::Sin => libm::sin,
+        UnaryOp::Cos => libm::cos,
+        UnaryOp::Tan => libm::tan,
         UnaryOp::Abs => f64::abs,
         UnaryOp::Conj => |x| x,
         _ => return None,
@@ -105,7 +111,7 @@ pub fn binary(op: BinaryOp, x: &Tensor, y: &Tensor) -> Result<Tensor> {
     } else if dtype.is_complex() {
         arithmetic(op, x, y, Some(complex_divide), complex_power)
     } else if dtype.is_float() {
-        arithmetic::<f64>(op, x, y, Some(|a, b| a / b), f64::powf)
+        arithmetic::<f64>(op, x, y, Some(|a, b| a / b), pow)
     } else {
         arithmetic::<i128>(op, x, y, None, integer_power)
     }

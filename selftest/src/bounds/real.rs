@@ -26,10 +26,10 @@ pub fn unary(op: UnaryOp, x: Ball, result: f64, format: Format) -> f64 {
         UnaryOp::Log => (ends.map(f64::ln), FUNCTION_ULPS),
         UnaryOp::Sqrt => (ends.map(f64::sqrt), 1.0),
         UnaryOp::Tanh => (ends.map(f64::tanh), FUNCTION_ULPS),
-        UnaryOp::Sin => (around(x.center.re.sin()), FUNCTION_ULPS),
-        UnaryOp::Cos => (around(x.center.re.cos()), FUNCTION_ULPS),
-        UnaryOp::Tan if ends[1] - ends[0] > 1.0 || ends[0].tan() > ends[1].tan() => return UNKNOWN,
-        UnaryOp::Tan => (ends.map(f64::tan), 2.0 * FUNCTION_ULPS),
+        UnaryOp::Sin => (around(libm::sin(x.center.re)), FUNCTION_ULPS),
+        UnaryOp::Cos => (around(libm::cos(x.center.re)), FUNCTION_ULPS),
+        UnaryOp::Tan if ends[1] - ends[0] > 1.0 || libm::tan(ends[0]) > libm::tan(ends[1]) => return UNKNOWN,
+        UnaryOp::Tan => (ends.map(libm::tan), 2.0 * FUNCTION_ULPS),
         _ => panic!("{op:?} has no error bound yet"),
     };
     // A 16-bit float that overflows may live on in f32.

@@ -5,7 +5,7 @@ use einjit_ir::{CompareOp, DType};
 use super::code::{Arithmetic, Op, Reg};
 use super::emit::{Emit, bits_type};
 use crate::cpu::target::Registers;
-use crate::kernel::{Binary, Body, Combine, Node, Unary};
+use crate::kernel::{Binary, Body, Combine, Node, Unary, exact_reciprocal};
 
 #[derive(Clone, Copy)]
 pub(super) enum Step {
@@ -243,6 +243,12 @@ impl Recipe {
             Binary::Add => self.apply(dtype, Arithmetic::Add, x, y),
             Binary::Subtract => self.apply(dtype, Arithmetic::Subtract, x, y),
             Binary::Multiply => self.apply(dtype, Arithmetic::Multiply, x, y),
+            Binary::Divide
+                if let (Step::Compute(Op::Constant(bits)), held) = self.steps[y as usize]
+                    && let Some(reciprocal) = exact_reciprocal(bits, held).filter(|_| held == dtype) =>
+            {
+                self.with(dtype, Arithmetic::Multiply, x, reciprocal)
+            }
             Binary::Divide => self.apply(dtype, Arithmetic::Divide, x, y),
             Binary::Max => self.combine(Combine::Max, dtype, x, y),
             Binary::Min => self.combine(Combine::Min, dtype, x, y),
