@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use einjit::{BackendArray, BackendProgram, Compiled, Options};
+use einjit::{BackendArray, BackendProgram, Compiled, Instruction, Options};
 use numpy::PyUntypedArray;
 use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
@@ -17,8 +17,10 @@ use crate::order::Order;
 use crate::prepared::Prepared;
 use crate::progress::Progress;
 
-/// A shorter program compiles well within a second.
-const INTERRUPTIBLE_FROM_INSTRUCTIONS: usize = 100;
+/// A shorter program compiles within about a second. It gains from staying on the caller's thread, and on its library's pool.
+const INTERRUPTIBLE_FROM_INSTRUCTIONS: usize = 1_000;
+/// What each operand beyond two counts as, since an einsum may search for its order.
+const INSTRUCTIONS_PER_OPERAND: usize = 9;
 
 pub fn compile<A: BackendArray>(
     py: Python<'_>,
@@ -36,7 +38,8 @@ pub fn compile_by<A: BackendArray>(
     program: &BackendProgram,
     compile: impl FnOnce(&BackendProgram) -> einjit::Result<Compiled<A>> + Send + 'static,
 ) -> PyResult<Compiled<A>> {
-    let compiled = if program.instructions().len() < INTERRUPTIBLE_FROM_INSTRUCTIONS {
+    let weight = |each: &Instruction| 1 + INSTRUCTIONS_PER_OPERAND * each.operands.len().saturating_sub(2);
+    let compiled = if program.nested_instructions().map(weight).sum::<usize>() < INTERRUPTIBLE_FROM_INSTRUCTIONS {
         py.detach(|| compile(program))
     } else {
         let program = program.clone();
