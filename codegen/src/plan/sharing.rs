@@ -10,6 +10,8 @@ const FEWEST_ROWS: usize = 4;
 const MOST_ROWS: usize = 64;
 /// An array of so few cache lines, such as one number for each head of an attention, may be cut anywhere.
 const SHORT_LINES: usize = 4;
+/// A product that waits for a large factor needs runs of it that are so many times the least.
+const STREAMED_RUNS: usize = 8;
 
 /// An axis that every kernel of a cluster has.
 #[derive(Clone, Copy)]
@@ -59,11 +61,15 @@ pub(super) fn shared_axes(
         let rows = kernel.axes_of(Role::Parallel).filter(|&other| other == axis || kernel.is_batch(other));
         let row_bytes = bytes(kernel, largest) / rows.map(|axis| kernel.axes[axis].extent as f64).product::<f64>();
         let most_rows = room.map_or(usize::MAX, |room| ((room / row_bytes) as usize).clamp(FEWEST_ROWS, MOST_ROWS));
+        let streams_a_factor = is_streaming
+            && bytes(kernel, largest) > blocking.most_bytes
+            && shared_operands(kernel, axis).next().is_some();
+        let run_bytes = blocking.least_run_bytes * if streams_a_factor { STREAMED_RUNS } else { 1 };
         Some(SharedAxis {
             class: first_class + axis,
             extent: kernel.axes[axis].extent,
             min_block: min_block(kernel, axis, is_streaming, blocking)?.min(most_rows),
-            run_block: if step == 0 || room.is_some() { 1 } else { blocking.least_run_bytes.div_ceil(step) },
+            run_block: if step == 0 || room.is_some() { 1 } else { run_bytes.div_ceil(step) },
         })
     };
     (0..kernel.axes.len()).filter_map(shared).collect()

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::tasks::{MIN_TASK_CYCLES, Sharing, fewest_tasks};
 use super::tile::Tile;
 use super::{Axes, MIN_PARALLEL_CYCLES, Registers, by_stride};
-use crate::cpu::target::{self, SECOND_LEVEL_BYTES};
+use crate::cpu::target::{self, FEW_THREADS, SECOND_LEVEL_BYTES};
 use crate::kernel::{Kernel, RESULT, Role};
 
 pub(super) type Extents = SmallVec<[usize; 6]>;
@@ -30,6 +30,8 @@ const PATCH_START_BYTES: f64 = 1_500.0;
 const MAX_DEPTH: f64 = 512.0;
 /// Rows of a streamed operand that are read side by side. Prefetchers follow no more.
 const MAX_STREAMS: f64 = 8.0;
+/// They reach their speed only on runs of pages.
+const STREAMED_RUN_BYTES: f64 = 8_192.0;
 /// Each axis that ends in a short patch doubles the number of leaves.
 const MAX_RAGGED_AXES: usize = 3;
 /// A kernel with tasks of its own has at least this many patches, if they can be large enough. More
@@ -289,7 +291,10 @@ impl Traffic<'_> {
         // Only the parallel axes can give threads work.
         let most_results = most_points / kernel.points() * points(&whole, Role::Parallel);
         let mut extents: Extents = (0..whole.len()).map(|axis| self.tile.count(axis)).collect();
-        let most_results = most_results.max(points(&extents, Role::Parallel));
+        let row = self.tile.lanes.first().filter(|_| most_depth == MAX_STREAMS).map_or(0, |&(axis, _)| whole[axis]);
+        let streamed = (row as f64).min(STREAMED_RUN_BYTES / registers.size as f64);
+        let for_few_threads = points(&whole, Role::Parallel) / FEW_THREADS as f64;
+        let most_results = most_results.max(points(&extents, Role::Parallel)).max(streamed.min(for_few_threads));
         let fits = |extents: &[usize]| {
             bytes(extents) <= budget
                 && points(extents, Role::Reduced) <= most_depth
