@@ -10,8 +10,8 @@ from ._progress import Progress
 __all__ = [
     "Body",
     "Builder",
-    "CallOrder",
     "ByShapes",
+    "CallOrder",
     "Compiled",
     "ContractExpression",
     "Function",

@@ -27,7 +27,7 @@ _HARMLESS |= {"__doc__", "__repr__", "__str__", "__reduce__", "__reduce_ex__", "
 Call = tuple[Compiled, list[Any], Filler]
 """What to run, the inputs that follow the arguments, and how to arrange the results."""
 Shortcut = tuple[Callable[[Args], Any], Filler]
-"""What makes a whole call whose arguments are all NumPy's arrays, or else gives None, and how to arrange the results."""
+"""What makes a whole call on NumPy's arrays or else gives None, and how to arrange the results."""
 _NO_SHORTCUT: Shortcut = (lambda _: None), next
 
 

@@ -25,7 +25,7 @@ class Signature:
             raise InputError(f"{getattr(function, '__name__', 'the function')} has no argument {min(unknown)!r}")
 
     def describe(self, args: Args, kwargs: Kwargs, inputs: list[Any]) -> Hashable:
-        """Appends the inputs of a call, and returns a key for the programs of all such calls, whatever their extents."""
+        """Appends the inputs of a call, and returns a key for all such calls, whatever their extents."""
         key: list[Any] = []
         if not (kwargs or self._static):
             describe(args, inputs, key)
