@@ -50,7 +50,7 @@ use_windows() {
     done
 }
 
-# test_emulated [--quick | ARGUMENTS OF CARGO TEST]
+# test_emulated [--quick | ARGUMENTS OF CARGO TEST]: leaves out the tests that the array `skipped` names.
 test_emulated() {
     if [ "${1:-}" = --quick ]; then
         CARGO_PROFILE_DEV_OPT_LEVEL=0 cargo run --locked --no-default-features --features cli -- \
@@ -58,5 +58,6 @@ test_emulated() {
         return
     fi
     [ $# != 0 ] || cargo run --locked --no-default-features --features cli -- selftest --cases 100
-    cargo test --locked --no-default-features --features cli --no-fail-fast "$@"
+    [[ " $* " == *" -- "* ]] || set -- "$@" --
+    cargo test --locked --no-default-features --features cli --no-fail-fast "$@" ${skipped[@]+"${skipped[@]/#/--skip=}"}
 }

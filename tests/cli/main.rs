@@ -2,6 +2,8 @@
 
 #[cfg(target_os = "linux")]
 mod build;
+#[path = "../common/command.rs"]
+mod command;
 mod files;
 mod programs;
 mod reports;
@@ -38,7 +40,7 @@ impl Folder {
     }
 
     fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_einjit"));
+        let mut command = command::einjit();
         command.args(line.split_whitespace()).current_dir(self.0.path()).env("EINJIT_FALLBACK", "0");
         command
     }

@@ -1,7 +1,5 @@
 //! File tests, and shrinking a failure to one.
 
-use std::process::Command;
-
 use einjit::internal::selftest::{Case, INTERPRETER, Tally, in_child_process, shrink};
 use einjit::{Op, ReduceOp, Specialized, Tensor};
 
@@ -11,7 +9,7 @@ use crate::{files_in, targets};
 #[test]
 fn every_file_test_passes() {
     let files = files_in("tests/differential/cases");
-    let output = Command::new(env!("CARGO_BIN_EXE_einjit")).arg("selftest").args(&files).output().unwrap();
+    let output = crate::command::einjit().arg("selftest").args(&files).output().unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     assert!(output.status.success() && text.starts_with(&format!("{} programs match", files.len())), "{text}");
 }

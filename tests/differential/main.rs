@@ -1,5 +1,7 @@
 //! Random programs from `einjit-selftest`, file tests, and the fuzz targets. docs/testing.md describes them.
 
+#[path = "../common/command.rs"]
+mod command;
 mod compiler;
 mod files;
 mod harness;
