@@ -187,7 +187,7 @@ def test_freed_results_leave_room_for_numpy_under_a_limit(limit: str, field: int
 @on_linux
 def test_constants_that_do_not_fit_are_an_error() -> None:
     run_alone("""
-        import resource
+        import gc, resource
         x = np.arange(float(1 << 21))
         numbers, failures = x.tolist(), []
         function = lambda x: x * numbers
@@ -195,6 +195,8 @@ def test_constants_that_do_not_fit_are_an_error() -> None:
         einjit.jit(lambda x: x * [1.0, 2.0], threads=1)(x[:2])
         # Each copy that tracing and compiling make is the first to fail at some limit.
         for halves in range(1, 40):
+            # What the last attempt left would otherwise be freed during this one, and give it more room.
+            gc.collect()
             used = int(open("/proc/self/statm").read().split()[0]) * 4096
             resource.setrlimit(resource.RLIMIT_AS, (used + halves * x.nbytes // 2 + x.nbytes // 4, hard))
             try:
