@@ -69,8 +69,9 @@ fn the_gradient_of_an_unrolled_loop_compiles_in_linear_time() {
 fn a_stepped_slice_costs_nothing_per_element_to_compile() {
     let program: BackendProgram =
         "input x: f32[n]\noutput sum(sin(slice(x, None, None, axis=0, step=-3)))".parse().unwrap();
-    let [compiling, _] = costs(&program.value_and_grad(&["x"]).unwrap(), &[ones(DType::F32, &[30_000_000])]);
-    assert!(compiling < 30_000_000, "{compiling}");
+    let gradient = program.value_and_grad(&["x"]).unwrap();
+    let [short, long] = [3_000_000, 30_000_000].map(|length| costs(&gradient, &[ones(DType::F32, &[length])])[0]);
+    assert!(long < short + 27_000_000, "{short} bytes, and {long} for 27 million more elements");
 }
 
 #[test]
