@@ -186,10 +186,9 @@ impl<'py> Operands<'py> {
     /// Whether any array might have an element at one of the addresses in `bytes`. The last does not count if it is `exempt`.
     pub fn may_overlap(&self, bytes: Range<usize>, exempt: Option<&Bound<'_, PyAny>>) -> bool {
         let is_exempt = self.arrays.last().zip(exempt).is_some_and(|((last, ..), exempt)| last.is(exempt));
-        self.arrays[..self.arrays.len() - usize::from(is_exempt)].iter().zip(self.axes()).any(
-            |((_, dtype, address), axes)| {
-                let (shape, strides): (Shape, Strides) = axes.unzip();
-                byte_range(*dtype, &shape, &strides).ok().is_none_or(|reach| {
+        self.arrays[..self.arrays.len() - usize::from(is_exempt)].iter().zip(self.arrays()).any(
+            |((.., address), (dtype, shape, strides))| {
+                byte_range(dtype, &shape, &strides).ok().is_none_or(|reach| {
                     let [start, end] = [reach.start, reach.end].map(|byte| address.addr().wrapping_add_signed(byte));
                     start < bytes.end && end > bytes.start
                 })
