@@ -72,6 +72,8 @@ fn a_stepped_slice_costs_nothing_per_element_to_compile() {
     let gradient = program.value_and_grad(&["x"]).unwrap();
     let [short, long] = [3_000_000, 30_000_000].map(|length| costs(&gradient, &[ones(DType::F32, &[length])])[0]);
     assert!(long < short + 27_000_000, "{short} bytes, and {long} for 27 million more elements");
+    // On Arm, Cranelift alone takes more than this for the leaves.
+    assert!(cfg!(target_arch = "aarch64") || short.max(long) < 30_000_000, "{short} and {long} bytes");
 }
 
 #[test]
