@@ -29,17 +29,34 @@ pub fn compile_with<A: BackendArray>(program: &BackendProgram, inputs: &[A], opt
     })
 }
 
-/// Like [`compile_with`], for a program without named extents, and with strides in place of example inputs.
-pub fn compile_for_strides(program: &BackendProgram, strides: &[&[isize]], options: &Options) -> Result<Compiled> {
-    let specialized = Specialized::of(program.clone())?;
+/// Like [`compile_with`], with strides in place of example inputs.
+pub fn compile_for_strides(program: &Specialized, strides: &[&[isize]], options: &Options) -> Result<Compiled> {
     let stand_in = |&input: &Value| {
-        let dtype = specialized.dtype(input);
-        Tensor::from_bytes(dtype, &vec![0; dtype.size()], &[])?.broadcast_to(specialized.shape(input))
+        let dtype = program.dtype(input);
+        Tensor::from_bytes(dtype, &vec![0; dtype.size()], &[])?.broadcast_to(program.shape(input))
     };
-    let stand_ins = program.inputs().iter().map(stand_in).collect::<Result<Vec<_>>>()?;
-    compile_or_fall_back(program, &stand_ins, options, |backend, options| match backend.name.as_str() {
-        JIT => compile_on_device(specialized, strides, options),
-        _ => backend.compiler.compile_with(program, &stand_ins, options),
+    let stand_ins = program.program().inputs().iter().map(stand_in).collect::<Result<Vec<_>>>()?;
+    compile_specialized(program, &stand_ins, strides, options)
+}
+
+/// Like [`compile_with`], for a program that declares just the types and shapes of `inputs`. It copies nothing.
+pub fn compile_owned(program: BackendProgram, inputs: &[Tensor], options: &Options) -> Result<Compiled> {
+    let (start, _mode) = (Instant::now(), StandardFloats::enter());
+    let strides: Vec<&[isize]> = inputs.iter().map(Tensor::strides).collect();
+    let mut compiled = compile_specialized(&Specialized::of(program)?, inputs, &strides, options)?;
+    compiled.report.compile_seconds = start.elapsed().as_secs_f64();
+    Ok(compiled)
+}
+
+fn compile_specialized(
+    program: &Specialized,
+    inputs: &[Tensor],
+    strides: &[&[isize]],
+    options: &Options,
+) -> Result<Compiled> {
+    compile_or_fall_back(program.program(), inputs, options, |backend, options| match backend.name.as_str() {
+        JIT => compile_on_device(program.clone(), strides, options),
+        _ => backend.compiler.compile_with(program.program(), inputs, options),
     })
 }
 

@@ -116,6 +116,11 @@ impl<A> fmt::Debug for Compiled<A> {
     }
 }
 
+/// What `compiled` runs.
+pub fn program_of<A>(compiled: &Compiled<A>) -> &Specialized {
+    &compiled.signature.program
+}
+
 pub(crate) fn copy_results(results: &[Tensor], outputs: &mut [OutputBuffer<'_>]) -> Result<()> {
     check_count("output buffers", results.len(), outputs.len())?;
     outputs.iter_mut().zip(results).try_for_each(|(output, result)| output.copy_from(result))

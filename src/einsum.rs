@@ -7,7 +7,7 @@ use rustc_hash::FxHasher;
 
 use crate::backend::JIT;
 use crate::cache::Shared;
-use crate::compile::compile_for_strides;
+use crate::compile::compile_owned;
 use crate::device::cpu::memory_of;
 use crate::{BackendProgram, Compiled, Options, Result, Semiring, Tensor, TensorType};
 
@@ -38,8 +38,7 @@ pub(crate) fn cached(subscripts: &str, operands: &[Tensor]) -> Result<Arc<(Strin
     Shared::get().get_or_make(hasher.finish(), fits, || {
         let types: Vec<_> = types().map(|(dtype, shape)| TensorType::new(dtype, shape)).collect();
         let program = BackendProgram::einsum(subscripts, &types, Semiring::default(), None)?;
-        let strides: Vec<_> = operands.iter().map(Tensor::strides).collect();
-        let compiled = compile_for_strides(&program, &strides, &Options::default().backend(JIT))?;
+        let compiled = compile_owned(program, operands, &Options::default().backend(JIT))?;
         let bytes = memory_of(&compiled);
         Ok(((subscripts.to_owned(), compiled), bytes))
     })

@@ -90,7 +90,7 @@ pub fn compile(program: &BackendProgram, inputs: &[&dyn Input], options: &Option
     let inputs = unsafe { lend_all(inputs) }?;
     let (types, strides): (Vec<_>, Vec<_>) =
         inputs.iter().map(|input| ((input.dtype(), input.shape()), input.strides())).unzip();
-    compile_for_strides(program.specialize(&types)?.program(), &strides, options)
+    compile_for_strides(&program.specialize(&types)?, &strides, options)
 }
 
 /// Like [`Compiled::run_into`], for outputs with any strides.

@@ -24,7 +24,7 @@ impl Compiled {
     pub(crate) fn new(program: &BackendProgram, inputs: Vec<ArrayLayout>, options: &einjit::Options) -> Result<Self> {
         let (types, strides): (Vec<_>, Vec<_>) =
             inputs.iter().map(|input| ((input.dtype, &input.shape[..]), &input.strides[..])).unzip();
-        let compiled = compile_for_strides(program.specialize(&types)?.program(), &strides, options)?;
+        let compiled = compile_for_strides(&program.specialize(&types)?, &strides, options)?;
         let outputs = compiled.outputs().map(|(dtype, shape)| ArrayLayout::new(dtype, shape, None));
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
         let names: Vec<_> =

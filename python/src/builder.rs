@@ -218,7 +218,11 @@ impl Builder {
                 Call::Function(function, read, holes)
             }
         };
-        self.call(call, &operands)
+        let made = call.make(&mut self.builder, &handles(&operands), None);
+        // Reading the subscripts again would take longer than all else that playing an einsum does.
+        let einsum = made.as_ref().ok().filter(|_| name == "einsum").map(|made| self.builder.instruction(made[0]));
+        let plain = einsum.filter(|einsum| *einsum.operands == handles(&operands));
+        Ok(self.record(plain.map_or(call, |einsum| Call::Push(einsum.op.clone())), &operands, made)?.remove(0))
     }
 
     /// Adds what a program or a template computes from `inputs`, and returns its outputs.

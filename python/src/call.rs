@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use einjit::{BackendArray, BackendProgram, Compiled, Instruction, Options};
+use einjit::{BackendArray, BackendProgram, Compiled, Instruction, Options, Tensor};
 use numpy::PyUntypedArray;
 use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
@@ -28,24 +28,33 @@ pub fn compile<A: BackendArray>(
     inputs: &[A],
     options: &Options,
 ) -> PyResult<Compiled<A>> {
-    let (inputs, options) = (inputs.to_vec(), options.clone());
-    compile_by(py, program, move |program| einjit::compile_with(program, &inputs, &options))
+    let (is_long, program, inputs, options) = (is_long(program), program.clone(), inputs.to_vec(), options.clone());
+    compile_by(py, is_long, move || einjit::compile_with(&program, &inputs, &options))
 }
 
-/// Compiles without the GIL, answers Ctrl-C, and reports a fallback as a Python warning.
+/// For a program that was made for just these `inputs`.
+pub fn compile_owned(
+    py: Python<'_>,
+    program: BackendProgram,
+    inputs: Vec<Tensor>,
+    options: Options,
+) -> PyResult<Compiled> {
+    compile_by(py, is_long(&program), move || einjit::internal::compile_owned(program, &inputs, &options))
+}
+
+/// Whether compiling it can take so long that it has to answer Ctrl-C.
+pub fn is_long(program: &BackendProgram) -> bool {
+    let weight = |each: &Instruction| 1 + INSTRUCTIONS_PER_OPERAND * each.operands.len().saturating_sub(2);
+    program.nested_instructions().map(weight).sum::<usize>() >= INTERRUPTIBLE_FROM_INSTRUCTIONS
+}
+
+/// Compiles without the GIL, and reports a fallback as a Python warning.
 pub fn compile_by<A: BackendArray>(
     py: Python<'_>,
-    program: &BackendProgram,
-    compile: impl FnOnce(&BackendProgram) -> einjit::Result<Compiled<A>> + Send + 'static,
+    is_long: bool,
+    compile: impl FnOnce() -> einjit::Result<Compiled<A>> + Send + 'static,
 ) -> PyResult<Compiled<A>> {
-    let weight = |each: &Instruction| 1 + INSTRUCTIONS_PER_OPERAND * each.operands.len().saturating_sub(2);
-    let compiled = if program.nested_instructions().map(weight).sum::<usize>() < INTERRUPTIBLE_FROM_INSTRUCTIONS {
-        py.detach(|| compile(program))
-    } else {
-        let program = program.clone();
-        abandonable(py, move || compile(&program))?
-    };
-    let compiled = compiled.or_raise()?;
+    let compiled = if is_long { abandonable(py, compile)? } else { py.detach(compile) }.or_raise()?;
     warn_of_fallback(py, &compiled)?;
     Ok(compiled)
 }

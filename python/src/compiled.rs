@@ -3,8 +3,8 @@
 use std::hash::BuildHasher;
 use std::sync::OnceLock;
 
-use einjit::internal::Cache;
-use einjit::{DType, GpuTensor, Options, Report};
+use einjit::internal::{Cache, program_of};
+use einjit::{BackendProgram, DType, GpuTensor, Options, Report, Specialized};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -27,7 +27,8 @@ const OTHER_LAYOUTS: usize = 8;
 /// A program that `compile` made ready. Call it with a sequence of inputs, from any number of threads.
 #[pyclass(frozen, weakref, module = "einjit")]
 pub struct Compiled {
-    pub program: Py<Program>,
+    /// As it was given, unless it was made for the example inputs alone.
+    program: Option<Py<Program>>,
     pub options: Options,
     code: Code,
     /// For the layout of the example inputs, if they were NumPy's.
@@ -90,7 +91,7 @@ impl Compiled {
         Ok(entries)
     }
 
-    fn _set_cause(&self, cause: Py<PyString>) {
+    pub fn _set_cause(&self, cause: Py<PyString>) {
         self.cause.get_or_init(|| cause);
     }
 
@@ -134,7 +135,7 @@ impl Compiled {
             Some(operands) => Code::Gpu(made.gpu_code(py, &operands)?.clone()),
             None => Code::Host(made.code(py)?.0.clone()),
         };
-        Ok(Self { function, ..Self::new(program, options, code, None) })
+        Ok(Self { function, ..Self::new(Some(program), options, code, None) })
     }
 
     fn for_inputs(program: Py<Program>, inputs: &Bound<'_, PyAny>, options: Options) -> PyResult<Self> {
@@ -145,10 +146,17 @@ impl Compiled {
         }
         let compiled = call::compile(py, &program.get().0, &operands.tensors()?, &options)?;
         let first = Call::new(py, compiled.clone(), &operands)?;
-        Ok(Self::new(program, options, Code::Host(compiled), Some(first)))
+        Ok(Self::new(Some(program), options, Code::Host(compiled), Some(first)))
     }
 
-    fn new(program: Py<Program>, options: Options, code: Code, first: Option<Call>) -> Self {
+    /// Compiles a `program` that was made for just these `operands`, with the options of this one.
+    pub fn alike(&self, py: Python<'_>, program: BackendProgram, operands: &Operands<'_>) -> PyResult<Self> {
+        let compiled = call::compile_owned(py, program, operands.tensors()?, self.options.clone())?;
+        let first = Call::new(py, compiled.clone(), operands)?;
+        Ok(Self::new(None, self.options.clone(), Code::Host(compiled), Some(first)))
+    }
+
+    fn new(program: Option<Py<Program>>, options: Options, code: Code, first: Option<Call>) -> Self {
         let (others, function) = (Cache::new(OTHER_LAYOUTS), PyOnceLock::new());
         Self { program, options, code, first, others, function, cause: OnceLock::new() }
     }
@@ -160,16 +168,26 @@ impl Compiled {
     }
 
     /// The type and shape of each input.
-    pub fn inputs(&self) -> Vec<(DType, &[usize])> {
-        match &self.code {
-            Code::Host(code) => code.inputs().collect(),
-            Code::Gpu(code) => code.inputs().collect(),
-        }
+    pub fn inputs(&self) -> impl Iterator<Item = (DType, &[usize])> {
+        let program = self.specialized();
+        program.program().inputs().iter().map(|&input| (program.dtype(input), program.shape(input)))
     }
 
     /// About how much memory it keeps alive, if it runs on the host.
     pub fn bytes(&self) -> Option<usize> {
         if let Code::Host(code) = &self.code { Some(einjit::internal::memory_of(code)) } else { None }
+    }
+
+    pub fn program(&self, py: Python<'_>) -> PyResult<Py<Program>> {
+        let specialized = || Py::new(py, Program(self.specialized().with_composites().program().clone()));
+        self.program.as_ref().map_or_else(specialized, |given| Ok(given.clone_ref(py)))
+    }
+
+    fn specialized(&self) -> &Specialized {
+        match &self.code {
+            Code::Host(code) => program_of(code),
+            Code::Gpu(code) => program_of(code),
+        }
     }
 
     fn summary(&self) -> &Report {
@@ -181,9 +199,8 @@ impl Compiled {
 
     fn function(&self, py: Python<'_>) -> PyResult<&Py<Function>> {
         self.function.get_or_try_init(py, || {
-            let program = py.detach(|| self.program.get().0.specialize(&self.inputs())).or_raise()?;
             let code = if let Code::Host(code) = &self.code { Some((code.clone(), Vec::new())) } else { None };
-            Py::new(py, Function::new(program, &self.options, code))
+            Py::new(py, Function::new(self.specialized().clone(), &self.options, code))
         })
     }
 }

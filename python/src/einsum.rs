@@ -61,16 +61,17 @@ impl Contraction<'_> {
     #[cold]
     fn entry(&self, py: Python<'_>, operands: &Operands<'_>) -> PyResult<((Contraction<'static>, Call), usize)> {
         let owned = Contraction { subscripts: self.subscripts.to_string().into(), choices: self.choices.clone() };
-        let call = self.compile(py, operands, &arguments::options(None, None)?)?;
+        let call = self.compile(py, operands, arguments::options(None, None)?)?;
         let bytes = memory_of(call.compiled());
         Ok(((owned, call), bytes))
     }
 
-    fn compile(&self, py: Python<'_>, operands: &Operands<'_>, options: &Options) -> PyResult<Call> {
+    fn compile(&self, py: Python<'_>, operands: &Operands<'_>, options: Options) -> PyResult<Call> {
         let inputs = operands.tensors()?;
         let types = inputs.iter().map(|input| TensorType::new(input.dtype(), input.shape()));
         let choices = self.choices.clone().unwrap_or_default();
-        let compiled = call::compile(py, &choices.program(&self.subscripts, types).or_raise()?, &inputs, options)?;
+        let program = choices.program(&self.subscripts, types).or_raise()?;
+        let compiled = call::compile_owned(py, program, inputs, options)?;
         Call::of(py, Prepared::new(py, compiled, operands, Vec::new())?, &choices.order)
     }
 }

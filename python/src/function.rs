@@ -213,14 +213,14 @@ impl Function {
     /// The code for inputs in the host's memory. If there is none yet, it is compiled for row-major ones.
     pub fn code(&self, py: Python<'_>) -> PyResult<&Code> {
         once(&self.code, || {
-            let (program, options) = (self.program.program(), self.options.clone());
-            let strides = program.inputs().iter().map(|&input| row_major_strides(self.program.shape(input)));
-            let strides: Vec<Strides> = strides.collect();
-            let compile = move |program: &_| {
+            let (program, options) = (self.program.clone(), self.options.clone());
+            let compile = move || {
+                let shapes = program.program().inputs().iter().map(|&input| program.shape(input));
+                let strides: Vec<Strides> = shapes.map(row_major_strides).collect();
                 let strides: Vec<&[isize]> = strides.iter().map(Strides::as_slice).collect();
-                einjit::internal::compile_for_strides(program, &strides, &options)
+                einjit::internal::compile_for_strides(&program, &strides, &options)
             };
-            Ok((call::compile_by(py, program, compile)?, Vec::new()))
+            Ok((call::compile_by(py, call::is_long(self.program.program()), compile)?, Vec::new()))
         })
     }
 

@@ -6,11 +6,12 @@
 use std::sync::Arc;
 
 use einjit::{BackendProgram, Builder, Constant, DType, Error, ErrorKind, Location, Operand, Result, Role, Stability};
-use einjit::{Extent, ScanOptions, Specialized, TensorType, Value};
+use einjit::{Extent, Op, ScanOptions, Specialized, TensorType, Value};
 use einjit_ir::Shape;
 use einjit_ir::internal::functions::{Argument, Function};
 use einjit_runtime::StandardFloats;
 use pyo3::prelude::*;
+use smallvec::SmallVec;
 
 use crate::adapters::shape_of;
 use crate::builder;
@@ -30,6 +31,8 @@ pub enum Call {
     Constant(Constant),
     /// The arguments' values stand for those of the call's operands, in order. One more operand follows for each hole.
     Function(Function, Vec<Argument>, Vec<Hole>),
+    /// An operation that is the same for all extents.
+    Push(Op),
     /// A reshape that has the operand's axis, or a new one of extent 1, in each place.
     Respace(Vec<Option<usize>>),
     /// Broadcasts the first operand to the shape of the second.
@@ -127,6 +130,7 @@ impl Call {
                 let _mode = StandardFloats::enter();
                 function.call(builder, &arguments)?
             }
+            Self::Push(op) => builder.push(op.clone(), x)?,
             Self::Respace(axes) => {
                 let shape = shape_of(x[0])?;
                 builder.reshape(x[0], axes.iter().map(|axis| axis.map_or(1, |axis| shape[axis])))?
@@ -192,7 +196,7 @@ fn values_in(arguments: &mut [Argument]) -> impl Iterator<Item = &mut Value> {
 }
 
 impl Source {
-    fn program(&self, shapes: &[Shape]) -> Result<BackendProgram> {
+    pub fn program(&self, shapes: &[Shape]) -> Result<BackendProgram> {
         match self {
             Self::Traced(recording) => {
                 let mut builder = Builder::new();
@@ -222,7 +226,7 @@ impl Recording {
 
     /// Makes the calls again, and gives the outputs.
     fn play(&self, builder: &mut Builder, inputs: Inputs) -> Result<Vec<Value>> {
-        let (mut values, mut declared) = (Vec::<Value>::new(), 0);
+        let (mut values, mut declared) = (Vec::with_capacity(self.entries.len()), 0);
         let changed = |what: String| Err(Error::new(ErrorKind::Value, what));
         for entry in &self.entries {
             match *entry {
@@ -237,7 +241,7 @@ impl Recording {
                     declared += 1;
                 }
                 Entry::Call(ref call, ref operands) => {
-                    let operands: Vec<Value> = operands.iter().map(|&id| values[id]).collect();
+                    let operands: SmallVec<[Value; 4]> = operands.iter().map(|&id| values[id]).collect();
                     values.extend(call.make(builder, &operands, None)?);
                 }
                 Entry::Extent { value, axis, extent } => {

@@ -8,7 +8,7 @@ use einjit_ir::Result;
 use super::Artifact;
 use super::clif::{self, Walker};
 use super::functions::{Function, Functions};
-use super::leaves::Style;
+use super::leaves::{Leaf, Style};
 use super::records::entry;
 use super::recurrence::LoopCode;
 use super::routines::Routine;
@@ -33,6 +33,8 @@ pub type Install = fn(&[Vec<u8>], &[String]) -> Result<Installed>;
 /// A table that holds the addresses of its functions, and what keeps those alive.
 pub struct Linked {
     words: Vec<i64>,
+    leaves: Vec<Arc<Leaf>>,
+    /// For other programs to find.
     routines: Vec<Arc<Routine>>,
     loops: Vec<Arc<LoopCode>>,
     own: Option<Installed>,
@@ -48,12 +50,11 @@ impl Linked {
 
     /// About how much memory it keeps alive. Code that is shared counts for each user, but for that of forms.
     pub fn bytes(&self) -> usize {
-        let leaves = self.routines.iter().flat_map(|routine| &routine.record().leaves).map(|(_, leaf)| leaf);
-        let exact = leaves.filter(|leaf| leaf.style != Style::Form);
+        let exact = self.leaves.iter().filter(|leaf| leaf.style != Style::Form);
         let installed = exact.filter_map(|leaf| leaf.installed.get()).chain(&self.own);
         let installed = installed.chain(self.loops.iter().filter_map(|code| code.installed.get()));
         let code: usize = installed.map(|installed| installed.bytes).sum();
-        16 * self.words.capacity() + self.routines.len() * 2 * size_of::<Routine>() + code
+        8 * (self.words.capacity() + self.leaves.capacity()) + self.routines.len() * 3 * size_of::<Routine>() + code
     }
 }
 
@@ -67,7 +68,7 @@ impl Artifact {
             let functions = self.functions();
             let own = install(&functions.compile(self.machine.crew)?, &self.names)?;
             places.iter().for_each(|&(word, function)| words[word] = own.addresses[functions.number(function)] as i64);
-            return Ok(Linked { words, routines: Vec::new(), loops: Vec::new(), own: Some(own) });
+            return Ok(Linked { words, leaves: Vec::new(), routines: Vec::new(), loops: Vec::new(), own: Some(own) });
         }
 
         // Forms outlive the program, and must not keep the pages of its own leaves.
@@ -103,7 +104,8 @@ impl Artifact {
                 Function::Joined(_) => unreachable!("only a loop's own table has joined leaves"),
             } as i64;
         }
-        Ok(Linked { words, routines: self.routines.into_all(), loops: self.table.loops, own: None })
+        let leaves = self.routines.ids().flat_map(|id| self.routines.leaves(id)).map(|(_, leaf)| leaf.clone()).collect();
+        Ok(Linked { words, leaves, routines: self.routines.into_shared(), loops: self.table.loops, own: None })
     }
 }
 

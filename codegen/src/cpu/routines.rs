@@ -24,7 +24,12 @@ const MOST_SHARES: usize = 4;
 
 /// The routines of all living programs, by hash. A routine follows from its request alone, so a miss only costs time.
 /// Nobody waits for the lock, and a child that was forked while it was held goes without.
+///
+/// Most brief routines serve one shape, and keeping them would cost more than making them. The first only leaves its hash.
 static LIVING: Mutex<FxHashMap<u64, Weak<Routine>>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+
+/// It has room for so many more after each sweep.
+const LEAST_ROOM: usize = 1_024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct RoutineId(pub usize);
@@ -46,6 +51,8 @@ pub(super) struct Routine {
     pub schedule: Schedule,
     purpose: Purpose,
     isa: Isa,
+    /// Whether other programs can find it.
+    is_shared: bool,
     record: OnceLock<Record>,
 }
 
@@ -80,23 +87,24 @@ impl Record {
 impl Routine {
     fn find_or_make((kernel, purpose): &Request, isa: Isa) -> Arc<Self> {
         let hash = FxBuildHasher.hash_one((kernel, purpose, isa));
-        let living = LIVING.try_lock().ok().and_then(|living| living.get(&hash)?.upgrade());
+        let known = LIVING.try_lock().ok().and_then(|living| living.get(&hash).map(Weak::upgrade));
+        let is_shared = known.is_some() || !purpose.thrift.is_brief;
         if let Some(found) =
-            living.filter(|found| (&found.schedule.kernel, found.purpose, found.isa) == (kernel, *purpose, isa))
+            known.flatten().filter(|found| (&found.schedule.kernel, found.purpose, found.isa) == (kernel, *purpose, isa))
         {
             return found;
         }
         let schedule = Schedule::new(kernel.clone(), isa, purpose.threads, purpose.thrift);
-        let new = Arc::new(Self { schedule, purpose: *purpose, isa, record: OnceLock::new() });
+        let new = Arc::new(Self { schedule, purpose: *purpose, isa, is_shared, record: OnceLock::new() });
         if let Ok(mut living) = LIVING.try_lock() {
             if living.len() == living.capacity() {
                 living.retain(|_, routine| routine.strong_count() > 0);
                 // Room for as many again keeps these sweeps rare.
-                let count = living.len();
-                living.shrink_to(2 * count);
-                living.reserve(count);
+                let (count, room) = (living.len(), living.len().max(LEAST_ROOM));
+                living.shrink_to(count + room);
+                living.reserve(room);
             }
-            living.insert(hash, Arc::downgrade(&new));
+            living.insert(hash, if is_shared { Arc::downgrade(&new) } else { Weak::new() });
         }
         new
     }
@@ -220,7 +228,8 @@ impl Routines {
         (0..).zip(&self.get(id).record().leaves).map(move |(number, (_, leaf))| (Function::Leaf(id, number), leaf))
     }
 
-    pub fn into_all(self) -> Vec<Arc<Routine>> {
+    pub fn into_shared(mut self) -> Vec<Arc<Routine>> {
+        self.0.retain(|routine| routine.is_shared);
         self.0
     }
 

@@ -1,6 +1,6 @@
 //! The extents of an einsum's result, and the checks on its labels and path.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::{Operands, extents};
@@ -11,23 +11,26 @@ use crate::{Error, ErrorKind, Extent, Label, Result, Subscripts};
 
 pub(super) fn result_extents(subscripts: &Subscripts, operands: Operands) -> Result<Extents> {
     // Each label's extent so far, and the operand that it comes from.
-    let mut labels = FxHashMap::<Label, (Extent, usize)>::default();
-    let mut diagonals = FxHashMap::<(usize, Label), Extent>::default();
+    let axes = subscripts.inputs.iter().map(|term| term.len()).sum();
+    let mut labels = FxHashMap::<Label, (Extent, usize)>::with_capacity_and_hasher(axes, FxBuildHasher);
     for (position, (term, ty)) in subscripts.inputs.iter().zip(operands.types()).enumerate() {
         let name = || operands.describe(position);
         if term.len() != ty.rank() {
             let (written, axes) = (term.iter().collect::<String>(), counted(ty.rank(), "axis"));
             bail!(Value, "the term `{written}` has {}, but {} has {axes}", counted(term.len(), "label"), name());
         }
+        let mut diagonals = SmallVec::<[(Label, Extent); 6]>::new();
         for (&label, extent) in term.iter().zip(&ty.extents) {
             let mismatch = |message: String| Error::new(ErrorKind::Value, message).about_label(label);
-            let diagonal = diagonals.entry((position, label)).or_insert(Extent::Inferred);
-            *diagonal = extents::equal(diagonal, extent).ok_or_else(|| {
-                mismatch(format!(
-                    "label `{label}` is both {diagonal} and {extent} in {}, so it has no diagonal",
-                    name()
-                ))
-            })?;
+            match diagonals.iter_mut().find(|(earlier, _)| *earlier == label) {
+                None => diagonals.push((label, extent.clone())),
+                Some((_, diagonal)) => {
+                    *diagonal = extents::equal(diagonal, extent).ok_or_else(|| {
+                        let both = format!("label `{label}` is both {diagonal} and {extent} in {}", name());
+                        mismatch(format!("{both}, so it has no diagonal"))
+                    })?;
+                }
+            }
 
             let (shared, source) = labels.entry(label).or_insert((Extent::Known(1), position));
             let merged = extents::broadcast(shared, extent).ok_or_else(|| {

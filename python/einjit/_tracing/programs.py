@@ -80,7 +80,7 @@ class Programs:
                 return trace.first, captured, trace.fill
         cause = "the first call" if self._newest is None else "new types, structure or static arguments"
         expected = None
-        for trace, programs, template, is_proven, _ in generals:
+        for trace, programs, template, is_proven, shortcut in generals:
             if (captured := trace.captured_now()) is None:
                 cause = "something that the function reads has changed"
                 continue
@@ -93,8 +93,9 @@ class Programs:
                 cause, expected = "new extents, for which it was traced once more as a check", program
                 break
             run = trace.first._compile_alike(program, inputs + captured)
-            run._set_cause("new extents, for which the trace was reused")
+            run._set_cause(ByShapes.REUSED)
             programs.add(inputs, run)
+            self.shortcut = shortcut
             return run, captured, trace.fill
 
         recording, self.shortcut = record(self._traced, args, kwargs, inputs), _NO_SHORTCUT
@@ -108,10 +109,11 @@ class Programs:
             trace = _Trace(guards, recording.recapture, [] if recording.recapture else captured, recording.fill, run)
             _remember(self._by_shapes, key, trace, run)
             if recording.is_general:
-                programs = ByShapes(inputs, run)
+                programs, is_proven = ByShapes(inputs, run), expected == template.program
                 is_plain = not (kwargs or trace.recapture) and all(type(x) is np.ndarray for x in args)
-                shortcut = (partial(programs.run, guards.hold, captured), trace.fill) if is_plain else _NO_SHORTCUT
-                general = _General(trace, programs, template, expected == template.program, shortcut)
+                whole_call = partial(programs.run, guards.hold, captured, template if is_proven else None)
+                shortcut = (whole_call, trace.fill) if is_plain else _NO_SHORTCUT
+                general = _General(trace, programs, template, is_proven, shortcut)
                 _remember(self._generals, form, general, run)
         return run, captured, recording.fill
 
