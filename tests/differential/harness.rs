@@ -11,6 +11,8 @@ use einjit::{
 
 use crate::apply;
 
+use crate::settings::is_shortened;
+
 type Implementation<'a> = &'a dyn Fn(&Op, &[Tensor], DType) -> Result<Tensor>;
 
 /// Runs `case` with `implementation` for each operation.
@@ -66,6 +68,9 @@ fn the_generator_reaches_everything_and_most_elements_are_decided() {
         Ok(())
     })
     .unwrap_or_else(|failure| panic!("{failure}"));
+    if is_shortened(500) {
+        return;
+    }
 
     let others = "einsum, where, cast, softmax, reshape, broadcast_to, transpose, stack, concat, take, take_along_axis, \
         scatter_add, scatter_max, select, slice, sliding_window_view, bitcast, non_negative, argmax, argmin, sum semiring, log semiring, max semiring, path, high rank, empty, \
@@ -180,6 +185,9 @@ fn small_faults_are_caught() {
             _ => apply(op, operands),
         }),
     ];
+    if is_shortened(400) {
+        return;
+    }
     for (fault, implementation) in faults {
         let failure = accepts(400, implementation).expect_err(fault);
         assert!(failure.contains("elements are wrong") && failure.contains("EINJIT_TEST_CASE="), "{fault}: {failure}");

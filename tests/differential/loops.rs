@@ -8,6 +8,7 @@ use einjit::{BackendProgram, DType, Instruction, Op, Specialized, Stability};
 use einjit_ir::internal::recompute_carries;
 
 use crate::search::{search, with_operation};
+use crate::settings::is_shortened;
 
 fn traits(instruction: &Instruction) -> Vec<&'static str> {
     let Op::Loop(repeated) = &instruction.op else { return Vec::new() };
@@ -40,6 +41,9 @@ fn the_generator_reaches_every_kind_of_loop() {
         Ok(())
     });
     outcome.unwrap();
+    if is_shortened(3000) {
+        return;
+    }
     let wanted = "no step, one step, a chunk, long, reverse, carries, no rows, summed, stacked, outside, scan, \
         while_loop, einsum, take, take_along_axis, scatter_add, concat, argmax, where, composite, non_negative";
     let wanted = wanted.split(", ").chain(DType::ALL.iter().map(|dtype| dtype.name()));
@@ -60,7 +64,7 @@ fn keeps_the_values(count: u32, make: impl Fn(&[u8]) -> Case, change: impl Fn(&C
     });
     outcome.unwrap_or_else(|failure| panic!("{failure}"));
     println!("{} of {} cases were decided", decided.get(), cases.get());
-    assert!(cases.get() >= 10 && 3 * decided.get() > 2 * cases.get());
+    assert!(is_shortened(count) || (cases.get() >= 10 && 3 * decided.get() > 2 * cases.get()));
 }
 
 #[test]

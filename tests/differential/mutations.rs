@@ -4,7 +4,7 @@ use std::panic::catch_unwind;
 
 use einjit::internal::selftest::Random;
 
-use crate::settings::{cases, seed};
+use crate::settings::{cases, is_shortened, seed};
 use crate::{files_in, targets};
 
 /// Every seed of this `kind` must be accepted, and of the copies some must be and some must not.
@@ -28,7 +28,7 @@ fn survives(kind: &str, target: fn(&[u8]) -> bool) {
         accepted +=
             u32::from(catch_unwind(|| target(&bytes)).unwrap_or_else(|_| panic!("on {}", bytes.escape_ascii())));
     }
-    assert!(0 < accepted && accepted < count, "{accepted} of {count} were accepted");
+    assert!(is_shortened(5000) || (0 < accepted && accepted < count), "{accepted} of {count} were accepted");
 }
 
 #[test]

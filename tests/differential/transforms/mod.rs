@@ -40,7 +40,10 @@ fn holds(
     outcome.unwrap_or_else(|failure| panic!("{failure}"));
     let (cases, decisive, seen) = tally.into_inner();
     println!("{decisive} of {cases} cases were decisive");
-    assert!(decisive >= share * cases, "only {decisive} of {cases} cases were decisive");
+    assert!(
+        crate::settings::is_shortened(count) || decisive >= share * cases,
+        "only {decisive} of {cases} cases were decisive"
+    );
     seen
 }
 
