@@ -14,8 +14,8 @@ use einjit_runtime::{Strides, row_major_strides};
 use crate::compile::compile_for_strides;
 use crate::device::cpu::cpu_executable;
 use crate::{
- Specialized,    BackendProgram, Compiled, DType, Error, ErrorKind, Options, PathOptions, PathStrategy, Report, Result, RunOptions,
-    Semiring, Stage, Tensor, TensorType, compile_with, contract_path,
+    BackendProgram, Compiled, DType, Error, ErrorKind, Options, PathOptions, PathStrategy, Report, Result, RunOptions,
+    Semiring, Specialized, Stage, Tensor, TensorType, compile_with, contract_path,
 };
 use einsum::Einsum;
 use packing::Panels;
@@ -101,7 +101,8 @@ pub fn contract_expression(
             .chain(constants.iter().map(|constant| constant.strides().into()))
             .collect();
         let strides: Vec<&[isize]> = strides.iter().map(Strides::as_slice).collect();
-        let compiled = compile_for_strides(&Specialized::of(panels.program(&einsum, &constants)?)?, &strides, &options)?;
+        let compiled =
+            compile_for_strides(&Specialized::of(panels.program(&einsum, &constants)?)?, &strides, &options)?;
         let sliced = cpu_executable(&compiled, &strides)?.and_then(|code| code.sliced_labels().pop());
         Ok((constants, compiled, sliced.unwrap_or_default()))
     };

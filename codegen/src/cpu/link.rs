@@ -104,7 +104,8 @@ impl Artifact {
                 Function::Joined(_) => unreachable!("only a loop's own table has joined leaves"),
             } as i64;
         }
-        let leaves = self.routines.ids().flat_map(|id| self.routines.leaves(id)).map(|(_, leaf)| leaf.clone()).collect();
+        let leaves =
+            self.routines.ids().flat_map(|id| self.routines.leaves(id)).map(|(_, leaf)| leaf.clone()).collect();
         Ok(Linked { words, leaves, routines: self.routines.into_shared(), loops: self.table.loops, own: None })
     }
 }

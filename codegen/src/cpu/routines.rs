@@ -89,8 +89,9 @@ impl Routine {
         let hash = FxBuildHasher.hash_one((kernel, purpose, isa));
         let known = LIVING.try_lock().ok().and_then(|living| living.get(&hash).map(Weak::upgrade));
         let is_shared = known.is_some() || !purpose.thrift.is_brief;
-        if let Some(found) =
-            known.flatten().filter(|found| (&found.schedule.kernel, found.purpose, found.isa) == (kernel, *purpose, isa))
+        if let Some(found) = known
+            .flatten()
+            .filter(|found| (&found.schedule.kernel, found.purpose, found.isa) == (kernel, *purpose, isa))
         {
             return found;
         }

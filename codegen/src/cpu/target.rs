@@ -27,6 +27,8 @@ pub(super) const FIRST_LEVEL_BYTES: f64 = 32_768.0;
 pub(super) const FIRST_LEVEL_WAYS: f64 = 8.0;
 /// The second-level cache of a core with 256-bit vectors. Those with 512 bits have twice as much.
 pub(super) const SECOND_LEVEL_BYTES: f64 = 524_288.0;
+/// An array larger than this comes from beyond it.
+pub(super) const FAR_BYTES: f64 = 2.0 * SECOND_LEVEL_BYTES;
 /// A core starts two vector instructions and two loads in a cycle.
 pub(super) const CYCLES_PER_INSTRUCTION: f64 = 0.5;
 /// What the first estimate of a kernel takes for a vector, and for the bandwidth of the outer caches.
@@ -254,7 +256,7 @@ const MOST_PARTIAL_ELEMENTS: f64 = 524_288.0;
 /// A partial result should outweigh the cost of handing it to a thread, and of storing and adding it.
 const LEAST_PARTIAL_CYCLES: f64 = 20_000.0;
 const LEAST_PARTIAL_DEPTH: f64 = 256.0;
-const LEAST_PARTIAL_RUN: f64 = 32.0;
+const LEAST_PARTIAL_RUN: f64 = 16.0;
 /// The most terms in a partial sum. Schedules add patches of at least 8, so no running total takes over 2,048.
 const MOST_SUM_DEPTH: f64 = 16_384.0;
 /// The same for large results, which are matrix products and add patches of hundreds.

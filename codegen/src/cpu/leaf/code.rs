@@ -173,8 +173,8 @@ pub(in crate::cpu) enum Inst {
     /// Skips what follows if the register is all zeros.
     IfAny(Reg, DType),
     EndIf,
-    /// Starts to fetch a line that will be written.
-    Prefetch(Address),
+    /// Starts to fetch a line, into the first-level cache if it is needed soon. The address need not be valid.
+    Prefetch(Address, bool),
     Define(Reg, DType, Op),
     Store(Reg, DType, SmallVec<[Run; 1]>),
 }

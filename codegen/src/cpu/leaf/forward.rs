@@ -73,7 +73,7 @@ impl Code {
                         }
                     }
                 }
-                Inst::Prefetch(_) => {}
+                Inst::Prefetch(..) => {}
                 _ => {
                     if let Inst::IfAny(value, _) = &mut instruction {
                         *value = same[*value as usize];
@@ -117,5 +117,5 @@ impl Code {
 }
 
 fn ends_stretch(instruction: &Inst) -> bool {
-    !matches!(instruction, Inst::Point { .. } | Inst::Prefetch(_) | Inst::Define(..) | Inst::Store(..))
+    !matches!(instruction, Inst::Point { .. } | Inst::Prefetch(..) | Inst::Define(..) | Inst::Store(..))
 }

@@ -1,6 +1,6 @@
 //! The tile of a reduction: running totals in registers, and the loops that add terms to them.
 
-use super::code::{Arithmetic, Inst, Op, Reg};
+use super::code::{Address, Arithmetic, Inst, Op, Reg};
 use super::emit::Emit;
 use super::generate::{Generator, Offsets, Place};
 use crate::cpu::lanes::{self, Offset};
@@ -13,14 +13,17 @@ impl Generator<'_> {
         let (dtype, combine) = (self.recipe.dtype, self.recipe.combine);
         let (in_lanes, copies) = (piece.terms.in_lanes, piece.terms.copies);
         let (rows, chunks) = (self.rows[RESULT].len(), self.lanes[RESULT].len().div_ceil(self.width()));
-        if piece.terms.prefetches_result {
-            self.prefetch_result();
+        if let Some(later) = piece.terms.fetched_result {
+            self.prefetch_result(later);
         }
         let totals: Vec<Reg> =
             (0..rows * chunks * copies).map(|_| self.fresh(dtype, Op::Constant(identity(combine, dtype)))).collect();
         let (&(axis, step), inner) = piece.terms.step.split_last().expect("a reduction has an axis");
         self.loops(&piece.depth[piece.terms.step.len()..], &mut |this| {
             this.repeat(axis, step, piece.terms.rest, &mut |this, count| {
+                if count == step {
+                    this.look_ahead();
+                }
                 this.add_terms(&[inner, &[(axis, count)]].concat(), &totals, copies)
             });
         });
@@ -120,14 +123,22 @@ impl Generator<'_> {
         values[0]
     }
 
-    fn prefetch_result(&mut self) {
+    fn look_ahead(&mut self) {
+        for lookahead in &self.piece.lookaheads {
+            let start = self.address(lookahead.operand, Offset::default());
+            let fetch = |line: &i64| Inst::Prefetch(Address { offset: start.offset + line, ..start }, false);
+            self.code.instructions.extend(lookahead.lines.iter().map(fetch));
+        }
+    }
+
+    fn prefetch_result(&mut self, later: i64) {
         let offsets = self.rows[RESULT].iter().flat_map(|row| self.lanes[RESULT].iter().map(|lane| row.plus(*lane)));
         let mut lines: Vec<Offset> = offsets.collect();
         lines.dedup_by_key(|offset| offset.element * self.size(RESULT) / LINE_BYTES as i64);
         if lines.len() <= self.code.registers.count {
             for offset in lines {
-                let address = self.address(RESULT, offset);
-                self.code.instructions.push(Inst::Prefetch(address));
+                let address = self.address(RESULT, Offset { element: offset.element + later, ..offset });
+                self.code.instructions.push(Inst::Prefetch(address, true));
             }
         }
     }

@@ -36,7 +36,7 @@ impl Code {
                     );
                 }
                 Inst::IfAny(reg, _) => used.push(reg),
-                Inst::Prefetch(address) => addresses.push(address),
+                Inst::Prefetch(address, _) => addresses.push(address),
                 Inst::Define(_, _, op) => {
                     op.map_arguments(|reg| {
                         used.push(reg);

@@ -3,10 +3,10 @@
 use smallvec::SmallVec;
 
 use super::tile::{Tile, TileAxes, points};
-use super::{Axes, Registers, Thrift, by_stride};
+use super::{Axes, Registers, Thrift, by_stride, lookahead};
 use crate::cpu::lanes;
 use crate::cpu::target::{
-    self, CYCLES_PER_INSTRUCTION, FIRST_LEVEL_BYTES, FIRST_LEVEL_WAYS, SECOND_LEVEL_BYTES, SHORT_BODY_COST,
+    self, CYCLES_PER_INSTRUCTION, FAR_BYTES, FIRST_LEVEL_BYTES, FIRST_LEVEL_WAYS, SHORT_BODY_COST,
 };
 use crate::kernel::{Combine, Kernel, MAX_OPERANDS, RESULT, Role, Write};
 
@@ -26,8 +26,6 @@ const STAGING_OVERHEAD: f64 = 40.0;
 const STAGING_INSTRUCTIONS: f64 = 100.0;
 /// An operand this small is in the first-level cache, wherever its elements lie.
 const NEAR_BYTES: f64 = 0.75 * FIRST_LEVEL_BYTES;
-/// One this large comes from beyond the second level.
-const FAR_BYTES: f64 = 2.0 * SECOND_LEVEL_BYTES;
 /// Cycles lost to each run of adjacent addresses that a tile starts, and more for a line that no prefetcher foresaw.
 const RUN_CYCLES: f64 = 1.2;
 const MISS_CYCLES: f64 = 8.0;
@@ -38,6 +36,10 @@ const CACHE_PERIOD: u64 = (FIRST_LEVEL_BYTES / FIRST_LEVEL_WAYS) as u64;
 const LINE_BYTES: f64 = target::LINE_BYTES as f64;
 /// An operand that is not held in cache is packed again after about this many uses.
 const USES_PER_PACKING: f64 = 512.0;
+/// With so many, packing one that is far costs too little to weigh, and allows patches that move less.
+const USES_OF_ALWAYS_PACKED: f64 = 1_000.0;
+/// What a step waits for each line of vectors that earlier tiles have read in place, but that is no longer near.
+const SPILLED_LINE_CYCLES: f64 = 0.7;
 /// If it is read in place, about this many tiles use it before it leaves the cache.
 const TILES_PER_FETCH: f64 = 8.0;
 /// The share of [`RUN_CYCLES`] that a run costs: if its lines are still in cache, if a prefetcher follows it, and if the
@@ -59,6 +61,8 @@ const SHUFFLES_PER_SQUARE_ROW: f64 = 0.6;
 /// Packing takes this many cycles per vector, and more per element unless its loads are nearly all plain ones.
 const PACKING_CYCLES_PER_VECTOR: f64 = 2.0;
 const PACKING_CYCLES_PER_ELEMENT: f64 = 0.3;
+/// The same if they have been fetched ahead.
+const FETCHED_PACKING_CYCLES_PER_ELEMENT: f64 = 0.1;
 const NEARLY_PLAIN_ACCESSES: f64 = 1.5;
 /// With no more terms than this, the next tile starts early enough to hide the latency of adding.
 const OVERLAPPED_DEPTH: f64 = 8.0;
@@ -79,6 +83,7 @@ pub(super) struct Model<'a> {
     pub thrift: Thrift,
     per_instruction: f64,
     may_stage: bool,
+    packing_per_element: f64,
     points: f64,
     pub depth: f64,
     /// Instructions per vector of terms.
@@ -131,6 +136,10 @@ impl<'a> Model<'a> {
             thrift,
             per_instruction: thrift.cycles_per_instruction(),
             may_stage,
+            packing_per_element: match lookahead::pays(kernel, registers, thrift) {
+                true => FETCHED_PACKING_CYCLES_PER_ELEMENT,
+                false => PACKING_CYCLES_PER_ELEMENT,
+            },
             points: kernel.points(),
             depth,
             arithmetic: f64::from(arithmetic),
@@ -316,6 +325,12 @@ impl<'a> Model<'a> {
             let uses = self.points / self.footprints[operand];
             let elements = count * if cost.moving > 0 { lane_points / vectors } else { 1.0 };
             let mut wait = elements * self.stall(tile, operand, uses * elements / (lane_points * rows));
+            if cost.moving > 0 && own_rows == 1 && uses > rows && !reduces_lanes && !self.thrift.is_brief {
+                // Its runs seldom start where a line does.
+                let lines = lane_points * self.sizes[operand] / LINE_BYTES + 1.0;
+                let spills = lines * LINE_BYTES * self.depth.min(PATCH_DEPTH) > NEAR_BYTES;
+                wait += if spills { lines * SPILLED_LINE_CYCLES } else { 0.0 };
+            }
             // Without reuse, packing only pays as the transposition of one operand among others.
             let is_adjacent = self.layouts[operand].first().is_some_and(|&axis| access.strides[axis].abs() == 1);
             if self.may_stage
@@ -327,10 +342,11 @@ impl<'a> Model<'a> {
                 let repeats = if cost.moving == 0 { (uses / USES_PER_PACKING).max(1.0) } else { 1.0 };
                 let is_straight = cost.moving > 0 && cost.accesses < NEARLY_PLAIN_ACCESSES;
                 let per_vector = PACKING_CYCLES_PER_VECTOR / registers.lanes as f64;
-                let per_element = if is_straight { per_vector } else { PACKING_CYCLES_PER_ELEMENT + per_vector };
+                let per_element = if is_straight { per_vector } else { self.packing_per_element + per_vector };
                 let staging = STAGING_OVERHEAD + self.footprints[operand] * per_element * repeats;
                 let saved = count * CYCLES_PER_INSTRUCTION * (accesses - 1.0 + SHUFFLE_IN_LOAD * mixes);
-                if staging + self.per_instruction * STAGING_INSTRUCTIONS < steps * (wait + saved) {
+                let is_cheap = uses >= USES_OF_ALWAYS_PACKED && self.bytes[operand] > FAR_BYTES;
+                if is_cheap || staging + self.per_instruction * STAGING_INSTRUCTIONS < steps * (wait + saved) {
                     tile.staged.push(operand);
                     staging_cycles += staging;
                     (accesses, mixes, wait) = (1.0, 0.0, 0.0);

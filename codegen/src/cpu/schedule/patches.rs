@@ -7,6 +7,7 @@
 
 use smallvec::SmallVec;
 
+use super::lookahead::is_far;
 use super::tasks::{MIN_TASK_CYCLES, Sharing, fewest_tasks};
 use super::tile::Tile;
 use super::{Axes, MIN_PARALLEL_CYCLES, Registers, by_stride};
@@ -24,6 +25,8 @@ const DEEP_HELD_FACTOR: f64 = 6.0;
 const RESIDENT_BYTES: f64 = SECOND_LEVEL_BYTES / 8.0;
 /// Starting a new run of addresses costs as much as this many more bytes: a part of a line, and a cold prefetcher.
 const RUN_START_BYTES: f64 = 256.0;
+/// The same if it has been fetched ahead.
+const FETCHED_RUN_START_BYTES: f64 = 128.0;
 /// Starting a patch costs as much as moving this many bytes.
 const PATCH_START_BYTES: f64 = 1_500.0;
 /// Terms per running total in one patch. It keeps sums accurate, and a tile's rows in the first-level cache.
@@ -35,8 +38,8 @@ const STREAMED_RUN_BYTES: f64 = 8_192.0;
 /// Each axis that ends in a short patch doubles the number of leaves.
 const MAX_RAGGED_AXES: usize = 3;
 /// A kernel with tasks of its own has at least this many patches, if they can be large enough. More
-/// threads than that suits get shorter ones.
-const MIN_PATCHES: f64 = 32.0;
+/// threads than that suits get shorter ones. One that looks ahead has fewer, since each cut makes it read more.
+const MIN_PATCHES: [f64; 2] = [32.0, 8.0];
 
 pub(in crate::cpu) struct Patches {
     /// The patch's length along each axis.
@@ -55,6 +58,8 @@ pub(in crate::cpu) struct Patches {
     /// Whether its patch is too large for the second-level cache, so that tiles should finish with each of its
     /// panels before they go on to the next.
     pub is_held_far: bool,
+    /// Whether each fetches the next, for which it has left room in the cache.
+    pub looks_ahead: bool,
 }
 
 impl Patches {
@@ -72,6 +77,7 @@ impl Patches {
             sweep_ranges: 1,
             held,
             is_held_far: false,
+            looks_ahead: false,
         }
     }
 
@@ -112,9 +118,17 @@ struct Traffic<'a> {
     sizes: SmallVec<[f64; 4]>,
     held: Option<usize>,
     is_held_far: bool,
+    /// The inputs whose next patch is fetched ahead.
+    fetched: SmallVec<[usize; 2]>,
 }
 
-pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads: Option<usize>) -> Patches {
+pub(super) fn choose(
+    kernel: &Kernel,
+    tile: &Tile,
+    registers: Registers,
+    threads: Option<usize>,
+    looks_ahead: bool,
+) -> Patches {
     let (operands, axes) = (0..kernel.operands.len(), 0..kernel.axes.len());
     let cycles = tile.cycles.max(target::cycles(kernel));
     let is_parallel = threads.is_some() && cycles >= MIN_PARALLEL_CYCLES;
@@ -131,13 +145,17 @@ pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads
         orders: operands.clone().map(own_axes).collect(),
         sizes: operands.clone().map(|operand| kernel.dtype_of(operand).size() as f64).collect(),
         held: held_operand(kernel, tile),
+        fetched: operands.clone().skip(1).filter(|&operand| looks_ahead && is_far(kernel, operand)).collect(),
         is_held_far: tile.staged.len() == 2
+            && !looks_ahead
             && kernel
                 .operands
                 .iter()
                 .all(|access| kernel.footprint(access) * registers.size as f64 > 4.0 * PATCH_BYTES),
     };
-    let share = (MIN_TASK_CYCLES / cycles).max(1.0 / MIN_PATCHES).min(1.0 / fewest_tasks(cycles) as f64);
+    let share = (MIN_TASK_CYCLES / cycles)
+        .max(1.0 / MIN_PATCHES[usize::from(looks_ahead)])
+        .min(1.0 / fewest_tasks(cycles) as f64);
     let most_points = if is_parallel { kernel.points() * share } else { f64::INFINITY };
     let usual = if is_cached { traffic.shrink(most_points) } else { traffic.grow(registers, most_points) };
 
@@ -160,6 +178,7 @@ pub(super) fn choose(kernel: &Kernel, tile: &Tile, registers: Registers, threads
             outer_ranges: 1,
             sweep_ranges: 1,
             is_held_far: traffic.is_held_far,
+            looks_ahead,
         }
     };
     let Some(threads) = threads.filter(|_| is_parallel) else { return arrange(usual.clone()) };
@@ -199,7 +218,23 @@ impl Traffic<'_> {
         match operand {
             RESULT if self.is_held_far => f64::INFINITY,
             _ if self.is_held_far && self.held == Some(operand) => 2.0 * DEEP_HELD_FACTOR,
+            // This patch, the next and any packed copy. Two such inputs would be read again and again in so little room.
+            _ if self.fetched.contains(&operand) => {
+                self.fetched.len() as f64 / if self.tile.staged.contains(&operand) { 3.0 } else { 2.0 }
+            }
+            RESULT if !self.fetched.is_empty() && is_far(self.kernel, RESULT) => 0.5,
             _ => 1.0,
+        }
+    }
+
+    /// What the length of a patch along `axis` is a multiple of.
+    fn unit(&self, axis: usize, registers: Registers) -> usize {
+        let is_packed_along =
+            |operand| self.fetched.contains(operand) && self.kernel.operands[*operand].strides[axis] == 1;
+        match self.tile.count(axis) {
+            // Packing is slow on parts of a vector.
+            1 if self.tile.staged.iter().any(is_packed_along) => registers.lanes.min(self.kernel.axes[axis].extent),
+            count => count,
         }
     }
 
@@ -231,10 +266,15 @@ impl Traffic<'_> {
                 _ if bytes <= RESIDENT_BYTES => 0.05,
                 _ => 1.0,
             };
+            let sweep = || (0..whole.len()).filter(|&axis| self.is_swept(axis)).map(count).product::<f64>();
             if self.is_held_far && self.held == Some(operand) {
-                cost += 0.5 * bytes * (0..whole.len()).filter(|&axis| self.is_swept(axis)).map(count).product::<f64>();
+                cost += 0.5 * bytes * sweep();
+            } else if self.held == Some(operand) && self.fetched.contains(&operand) {
+                // Each patch of a sweep fetches it again.
+                cost += passes * bytes * sweep();
             }
-            cost += weight * passes * bytes * (1.0 + RUN_START_BYTES / self.run_bytes(operand, extents));
+            let start = if self.fetched.is_empty() { RUN_START_BYTES } else { FETCHED_RUN_START_BYTES };
+            cost += weight * passes * bytes * (1.0 + start / self.run_bytes(operand, extents));
         }
         cost
     }
@@ -290,7 +330,8 @@ impl Traffic<'_> {
         let points = |extents: &[usize], role| kernel.axes_of(role).map(|axis| extents[axis] as f64).product::<f64>();
         // Only the parallel axes can give threads work.
         let most_results = most_points / kernel.points() * points(&whole, Role::Parallel);
-        let mut extents: Extents = (0..whole.len()).map(|axis| self.tile.count(axis)).collect();
+        let units: Extents = (0..whole.len()).map(|axis| self.unit(axis, registers)).collect();
+        let mut extents = units.clone();
         let row = self.tile.lanes.first().filter(|_| most_depth == MAX_STREAMS).map_or(0, |&(axis, _)| whole[axis]);
         let streamed = (row as f64).min(STREAMED_RUN_BYTES / registers.size as f64);
         let for_few_threads = points(&whole, Role::Parallel) / FEW_THREADS as f64;
@@ -309,7 +350,7 @@ impl Traffic<'_> {
             let longer = |axis: usize| {
                 let lengths = [2.0, 1.25]
                     .into_iter()
-                    .filter_map(|factor| longer_patch(whole[axis], extents[axis], self.tile.count(axis), factor));
+                    .filter_map(|factor| longer_patch(whole[axis], extents[axis], units[axis], factor));
                 let with = |length: usize| {
                     Extents::from_iter(
                         (0..whole.len()).map(|other| if other == axis { length } else { extents[other] }),

@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::lookahead::Lookahead;
 use super::terms::{Rest, Terms};
 use super::tile::{self, Tile, in_whole_vectors, points};
 use super::{Axes, Registers, Schedule, Thrift, by_stride};
@@ -31,6 +32,7 @@ pub(in crate::cpu) struct Piece {
     /// So many of the first lanes repeat what has been done, and must change nothing: those of its results, or else
     /// those of its overlapping terms.
     pub repeated_lanes: usize,
+    pub lookaheads: Vec<Lookahead>,
 }
 
 impl Piece {
@@ -79,7 +81,9 @@ impl Schedule {
             tiled.pack(operand, start, if self.patches.held == Some(operand) { &mut held } else { &mut rest });
             start += self.packed_bytes(operand);
         }
+        let whole_tiles = rest.len();
         tiled.finish(&mut rest);
+        self.look_ahead(&mut rest[whole_tiles], extents);
         (held, rest)
     }
 }
@@ -168,6 +172,7 @@ impl Tiled {
             terms: Terms { step: step.into(), in_lanes: reduces_lanes, ..Terms::default() },
             is_brief: thrift.is_brief,
             repeated_lanes: 0,
+            lookaheads: Vec::new(),
             kernel,
         };
         Self { piece, edges, packed: 0, thrift, registers }
@@ -223,7 +228,17 @@ impl Tiled {
         regular_parts(kernel, &self.edges, self.packed, 0, &mut |kernel, repeated_lanes| {
             let outer = outer.iter().copied().filter(|&axis| kernel.axes[axis].extent > 1).collect();
             let [rows, lanes, depth] = [&rows, &lanes, &depth].map(|axes| Axes::from_slice(axes));
-            let mut piece = Piece { kernel, outer, rows, lanes, depth, terms: terms.clone(), is_brief, repeated_lanes };
+            let mut piece = Piece {
+                kernel,
+                outer,
+                rows,
+                lanes,
+                depth,
+                terms: terms.clone(),
+                is_brief,
+                repeated_lanes,
+                lookaheads: Vec::new(),
+            };
             piece.terms = Terms::of(&piece, self.registers);
             if let (Rest::Overlapping(filled), [inner @ .., (axis, step)]) = (piece.terms.rest, &piece.terms.step[..]) {
                 piece.repeated_lanes = (filled - piece.kernel.axes[*axis].extent % step) * points(inner);

@@ -36,7 +36,8 @@ pub(in crate::cpu) struct Terms {
     pub rest: Rest,
     /// The running totals of each result. Several hide the latency of adding, when results are few and terms many.
     pub copies: usize,
-    pub prefetches_result: bool,
+    /// Before its terms, a tile asks for the lines of the results so many elements on.
+    pub fetched_result: Option<i64>,
 }
 
 impl Terms {
@@ -64,7 +65,7 @@ impl Terms {
             _ if stride > 2 => Rest::OneByOne,
             _ => Rest::Straight,
         };
-        Self { step, in_lanes, rest, copies, prefetches_result: depth >= PREFETCH_DEPTH && !in_lanes }
+        Self { step, in_lanes, rest, copies, fetched_result: (depth >= PREFETCH_DEPTH && !in_lanes).then_some(0) }
     }
 }
 

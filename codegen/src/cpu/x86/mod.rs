@@ -139,9 +139,9 @@ impl Emitter<'_> {
                     skips.push(self.assembler.jump_ahead_if_zero());
                 }
                 Inst::EndIf => self.assembler.land(skips.pop().expect("conditions are balanced")),
-                Inst::Prefetch(address) => {
+                Inst::Prefetch(address, is_soon) => {
                     let memory = self.memory(address, 0);
-                    self.put(Instruction::with1(X::Prefetcht0_m8, memory));
+                    self.put(Instruction::with1(if is_soon { X::Prefetcht0_m8 } else { X::Prefetcht1_m8 }, memory));
                 }
                 Inst::Define(target, dtype, op) => self.define(target, dtype, op),
                 Inst::Store(value, dtype, ref runs) => self.store(value, dtype, runs),

@@ -86,7 +86,7 @@ impl Emitter<'_, '_> {
                 }
                 Inst::EndIf => self.w.go_on(skips.pop().expect("conditions are balanced")),
                 // Cranelift has no prefetch.
-                Inst::Prefetch(_) => {}
+                Inst::Prefetch(..) => {}
                 Inst::Define(target, dtype, op) => {
                     let value = self.compute(dtype, op);
                     // A total keeps the type of its first definition.
