@@ -224,7 +224,6 @@ fn narrow_lane_size(kernel: &Kernel, bytes: usize) -> Option<usize> {
         Node::Compare(..) => true,
         Node::Binary(..) if dtype == DType::Bool => true,
         Node::Cast(_) | Node::Binary(Binary::Divide | Binary::ShiftLeft | Binary::ShiftRight, ..) => false,
-        Node::Binary(Binary::Multiply, ..) => dtype.size() == size && size == 2,
         _ => dtype.size() == size,
     };
     let is_plain = |access: &Access| access.gather.is_none() && (0..=1).contains(&access.strides[last]);

@@ -3,7 +3,7 @@
 use einjit_ir::CompareOp::{Equal, Greater, GreaterEqual, Less};
 use einjit_ir::DType::{self, F32, F64, I32, I64, U32, U64};
 
-use super::code::Arithmetic::{Add, And, Max, Min, Multiply, Or, Subtract, Xor};
+use super::code::Arithmetic::{Add, And, Max, Min, Multiply, Or, ShiftRight, Subtract, Xor};
 use super::code::{Op, Reg};
 use super::emit::Emit;
 use super::recipe::Recipe;
@@ -122,6 +122,14 @@ impl Recipe {
         let size = self.bitwise(F64, And, x, u64::MAX >> 1);
         let mut value = if to.size() < 8 {
             self.floor(size).1
+        } else if self.registers().is_wide() {
+            // The digits are moved to the top of the lane, and then down as far as the exponent says.
+            let (bounded, is_whole) = (self.with(F64, Max, size, 1.0), self.is(F64, size, GreaterEqual, 1.0));
+            let (fraction, exponent) = (self.op(U64, Op::ShiftLeft(bounded, 11)), self.op(U64, Op::ShiftRight(bounded, 52)));
+            let (digits, highest) = (self.bitwise(U64, Or, fraction, 1 << 63), self.op(U64, Op::Constant(1023 + 63)));
+            let places = self.apply(U64, Subtract, highest, exponent);
+            let whole = self.apply(U64, ShiftRight, digits, places);
+            self.apply(U64, And, whole, is_whole)
         } else {
             let words = self.with(F64, Multiply, size, 1.0 / WORD);
             let (words, high) = self.floor(words);

@@ -38,6 +38,13 @@ pub(super) trait Emit {
     /// The last operation of `x op y`. Any that it needs before have been emitted.
     fn applying(&mut self, dtype: DType, op: Arithmetic, x: Reg, y: Reg) -> Op {
         match op {
+            // x86 multiplies no bytes, so the even and the odd ones take turns in lanes of two.
+            Arithmetic::Multiply if dtype.size() == 1 && self.registers().is_narrow() => {
+                let (pair, odd_x) = (DType::U16, self.op(DType::U16, Op::ShiftRight(x, 8)));
+                let odd_y = self.bitwise(pair, Arithmetic::And, y, 0xff00);
+                let [even, odd] = [(x, y), (odd_x, odd_y)].map(|(x, y)| self.apply(pair, op, x, y));
+                Op::Arithmetic(Arithmetic::Or, self.bitwise(pair, Arithmetic::And, even, 0xff), odd)
+            }
             _ if dtype.is_float() || dtype.size() < 8 || !self.registers().lacks_integer_operations() => {
                 Op::Arithmetic(op, x, y)
             }

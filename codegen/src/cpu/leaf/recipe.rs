@@ -69,9 +69,13 @@ impl Recipe {
                 recipe.dtype = DType::F32;
                 recipe.stand_in(values[x].exact, nodes[x].1, dtype)
             }
-            Node::Cast(x) if combine.is_none() && (nodes[x].1, dtype) == (DType::F64, DType::F32) => {
+            // A store converts too, and packs the results as it does.
+            _ if let (Step::Compute(Op::Convert(x, DType::F64)), to) = recipe.steps[last.exact as usize]
+                && combine.is_none()
+                && (to == dtype && to.size() == 4) =>
+            {
                 recipe.dtype = DType::F64;
-                values[x].exact
+                x
             }
             _ if recipe.combine == Combine::Sum && !dtype.is_float() => last.loose,
             _ => last.exact,

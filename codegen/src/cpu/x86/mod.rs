@@ -186,7 +186,10 @@ impl Emitter<'_> {
             }
             Some(index) => {
                 let word = self.memory(index.address(), 0);
-                if let Ok(scale) = i32::try_from(index.scale) {
+                if is_near && matches!(index.scale, 1 | 2 | 4 | 8) {
+                    self.put(Instruction::with2(X::Mov_r64_rm64, INDEX, word));
+                    return MemoryOperand::with_base_index_scale_displ_size(base, INDEX, index.scale as u32, offset, 1);
+                } else if let Ok(scale) = i32::try_from(index.scale) {
                     self.put(Instruction::with3(X::Imul_r64_rm64_imm32, INDEX, word, scale));
                 } else {
                     self.put(Instruction::with2(X::Mov_r64_rm64, INDEX, word));

@@ -23,10 +23,13 @@ pub(super) fn contract(graph: &mut Graph, summed: &[usize], factors: &[View]) ->
         _ => return fold(graph, Combine::Sum, summed, &factors[0].pairs()).unpaired(dtype),
     };
     let results = size(&large.without(summed).shape);
+    // Such a factor is read only once, so it matters most that its pairs are loaded as they lie.
+    let runs_across = (0..large.shape.len()).any(|axis| large.strides[axis] == 2 && !summed.contains(&axis));
+    let is_streamed = runs_across && elements(large) == size(&large.shape) && MANY_TERMS * results <= elements(large);
     if summed.is_empty() {
         return map(graph, &[&factors[0], &factors[1]], |b, x| multiply(b, [x[0], x[1]], [x[2], x[3]]));
-    } else if MANY_TERMS * results <= size(&small.shape) {
-        return by_four_sums(graph, summed, &factors[0], &factors[1]);
+    } else if is_streamed || MANY_TERMS * results <= size(&small.shape) {
+        return by_four_sums(graph, summed, &small.broadcast(&large.shape), large);
     }
     let (rank, [real, imaginary]) = (small.shape.len(), small.parts());
     // The matrix's rows are outermost, so that each is laid out like a complex array.
@@ -50,9 +53,9 @@ pub(super) fn contract(graph: &mut Graph, summed: &[usize], factors: &[View]) ->
 
 /// Sums the products of each part of `z` with each of `w`. That stores more of the result, and nothing of the factors.
 fn by_four_sums(graph: &mut Graph, summed: &[usize], z: &View, w: &View) -> View {
-    let (rank, shape) = (z.shape.len(), [&z.shape[..], &[2, 2]].concat());
-    let factors = [(z, rank), (w, rank + 1)].map(|(factor, own)| factor.pairs().spread(&shape, (0..rank).chain([own])));
-    let sums = sum_of_products(graph, summed, &factors.each_ref());
-    let by_part = [0, 1].map(|part| sums.slice(rank, part, 1).without(&[rank]).unpaired(z.dtype));
+    let (rank, shape) = (z.shape.len(), [&[2], &z.shape[..], &[2]].concat());
+    let factors = [(z, 0), (w, rank + 1)].map(|(factor, own)| factor.pairs().spread(&shape, (1..=rank).chain([own])));
+    let sums = sum_of_products(graph, &Vec::from_iter(summed.iter().map(|axis| axis + 1)), &factors.each_ref());
+    let by_part = [0, 1].map(|part| sums.slice(0, part, 1).without(&[0]).unpaired(z.dtype));
     map(graph, &by_part.each_ref(), |b, x| [b.binary(Subtract, x[0], x[3]), b.binary(Add, x[1], x[2])])
 }
