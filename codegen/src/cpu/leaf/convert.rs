@@ -125,7 +125,8 @@ impl Recipe {
         } else if self.registers().is_wide() {
             // The digits are moved to the top of the lane, and then down as far as the exponent says.
             let (bounded, is_whole) = (self.with(F64, Max, size, 1.0), self.is(F64, size, GreaterEqual, 1.0));
-            let (fraction, exponent) = (self.op(U64, Op::ShiftLeft(bounded, 11)), self.op(U64, Op::ShiftRight(bounded, 52)));
+            let (fraction, exponent) =
+                (self.op(U64, Op::ShiftLeft(bounded, 11)), self.op(U64, Op::ShiftRight(bounded, 52)));
             let (digits, highest) = (self.bitwise(U64, Or, fraction, 1 << 63), self.op(U64, Op::Constant(1023 + 63)));
             let places = self.apply(U64, Subtract, highest, exponent);
             let whole = self.apply(U64, ShiftRight, digits, places);

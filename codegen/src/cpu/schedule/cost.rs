@@ -31,6 +31,9 @@ const RUN_CYCLES: f64 = 1.2;
 const MISS_CYCLES: f64 = 8.0;
 /// Prefetchers follow this many runs side by side.
 const MAX_STREAMS: f64 = 16.0;
+/// With more uses or in shorter rows, an operand is better packed than streamed.
+const MOST_STREAMED_USES: usize = 4;
+const STREAMED_ROW_BYTES: f64 = 4_096.0;
 /// Addresses a multiple of this apart share a set of the first-level cache.
 const CACHE_PERIOD: u64 = (FIRST_LEVEL_BYTES / FIRST_LEVEL_WAYS) as u64;
 const LINE_BYTES: f64 = target::LINE_BYTES as f64;
@@ -287,7 +290,13 @@ impl<'a> Model<'a> {
         }
         let sets = (CACHE_PERIOD as f64 / (spacing as f64).max(LINE_BYTES)).max(1.0);
         let collides = streams > FIRST_LEVEL_WAYS * sets && run_bytes < COLLIDING_RUN_LINES * LINE_BYTES;
-        let misses = if bytes > FAR_BYTES && streams > MAX_STREAMS {
+        // What one tile reads alone, in runs along its lanes, gets patches of a few long rows.
+        let is_along =
+            |&(axis, _): &(usize, usize)| [operand, RESULT].map(|each| kernel.operands[each].strides[axis]) == [1, 1];
+        let is_read_once = operand != RESULT && tiles <= 1.0 && points(&tile.rows) <= MOST_STREAMED_USES;
+        let is_streamed =
+            is_read_once && span >= streams * STREAMED_ROW_BYTES && tile.lanes.first().is_some_and(is_along);
+        let misses = if bytes > FAR_BYTES && streams > MAX_STREAMS && !is_streamed {
             MISS_CYCLES * (run_bytes / LINE_BYTES).min(1.0) / tiles.min(TILES_PER_FETCH)
         } else {
             0.0
