@@ -14,6 +14,7 @@ import re
 import statistics
 import sys
 import time
+import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -52,11 +53,12 @@ def step_seconds(tasks: list[float], threads: int) -> float:
 
 def record(call: Callable[[], Any], rounds: int) -> Recording:
     """Each figure is the least of several runs."""
-    runs = []
+    runs: list[tuple[list[list[float]], float]] = []
+    seconds: list[float] = []
     for _ in range(rounds):
-        start = time.perf_counter()
-        steps = _native.time_tasks(call)
-        runs.append((steps, time.perf_counter() - start - sum(map(sum, steps))))
+        # Timed from within, since handing thousands of times to Python is no part of the call.
+        steps = _native.time_tasks(lambda: seconds.append(timeit.timeit(call, number=1)))
+        runs.append((steps, seconds[-1] - sum(map(sum, steps))))
     steps_of_runs, serial = zip(*runs, strict=True)
     return Recording([np.min(step, axis=0) for step in zip(*steps_of_runs, strict=True)], min(serial))
 

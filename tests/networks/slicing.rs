@@ -118,7 +118,7 @@ fn a_plan_that_fits_on_one_thread_only_loses_threads() {
     let program = einsum("ik,jk->ij", &inputs, Semiring::Sum);
     let limit = unsliced_bytes(&program, &inputs);
     let [free, limited] = [jit(), jit().memory_limit(limit)]
-        .map(|options| einjit::compile_with(&program, &inputs, &options.threads(5)).unwrap());
+        .map(|options| einjit::compile_with(&program, &inputs, &options.threads(4)).unwrap());
     assert!(free.report().peak_bytes > limit);
     assert_eq!((limited.report().slices, limited.report().threads, limited.report().peak_bytes), (1, 1, limit));
     assert_equal(&limited.run(&inputs).unwrap()[0], &free.run(&inputs).unwrap()[0], "");

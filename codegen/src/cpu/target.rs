@@ -80,6 +80,7 @@ pub(crate) const TARGET: Target = Target {
         // Worth a thread of its own, and worth a call.
         least_cycles: 8_000.0,
         least_kernel_cycles: 200.0,
+        crowded_block_cycles: SEPARATE_SHARE_CYCLES,
         wanted_blocks: |cycles| shares(cycles, 2.0, HARMLESS_SHARE_CYCLES),
         // Keeping kernels apart costs few threads more than another cut does, and brief work most of all.
         enough_blocks: |cycles| {

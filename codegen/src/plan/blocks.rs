@@ -6,11 +6,13 @@ use smallvec::SmallVec;
 
 use super::group::Cluster;
 use super::locate::{digits, walked_alone};
+use super::sharing::most_blocks;
 use super::{Blocking, Graph, GridAxis, Group, MAX_GRID_RANK, Member};
 use crate::kernel::{Access, Buffer, BufferId, Kernel, Storage, row_major};
 
 /// A block longer than two of these is a multiple of one, which suits any register tile.
 const ROUND_LENGTH: usize = 8;
+const MANY_KERNELS: usize = 16;
 
 pub(super) fn block(clusters: Vec<Cluster>, graph: &mut Graph, blocking: &Blocking) -> Vec<Group> {
     let mut kernels: Vec<Option<Kernel>> = graph.kernels.drain(..).map(Some).collect();
@@ -55,10 +57,16 @@ fn choose_grid(cluster: &Cluster, kernels: &[Kernel], blocking: &Blocking) -> Sm
     let for_threads = (cluster.cycles / blocking.least_cycles).min((blocking.wanted_blocks)(cluster.cycles));
     let for_calls = cluster.cycles / (blocking.least_kernel_cycles * kernels.len() as f64);
     let for_cache = (bytes / blocking.wanted_bytes).min(for_calls);
-    let mut wanted = for_cache.max(for_threads);
+    // Many small kernels add up to a long step, which they can share among more threads than any of them would bear.
+    let blocks = most_blocks(&cluster.axes);
+    let is_crowded = kernels.len() >= MANY_KERNELS && cluster.cycles > blocking.crowded_block_cycles * blocks;
+    let mut wanted = for_cache.max(for_threads).max(if is_crowded { 2.0 * blocks } else { 0.0 });
     let mut grid: SmallVec<[(usize, GridAxis); 3]> = SmallVec::new();
     for shared in order {
-        let axis = cluster.axes[shared];
+        let mut axis = cluster.axes[shared];
+        if is_crowded && axis.shortest_block() == 2 * ROUND_LENGTH {
+            (axis.min_block, axis.run_block) = (ROUND_LENGTH, 1);
+        }
         if wanted < 2.0 || grid.len() == MAX_GRID_RANK {
             break;
         }

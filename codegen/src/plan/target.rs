@@ -75,6 +75,8 @@ pub(crate) struct Blocking {
     /// The least work in a block, and in one kernel's share of it.
     pub least_cycles: f64,
     pub least_kernel_cycles: f64,
+    /// A group of many kernels gets shorter blocks than they would like, if each block would take longer than this.
+    pub crowded_block_cycles: f64,
     /// A chain of so many cycles is cut into at least so many blocks, whatever their size, if it has the work for it.
     pub wanted_blocks: fn(f64) -> f64,
     /// Grouping may not leave such a chain fewer blocks than this, unless it had fewer before.

@@ -39,7 +39,7 @@ const CACHE_PERIOD: u64 = (FIRST_LEVEL_BYTES / FIRST_LEVEL_WAYS) as u64;
 const LINE_BYTES: f64 = target::LINE_BYTES as f64;
 /// An operand that is not held in cache is packed again after about this many uses.
 const USES_PER_PACKING: f64 = 512.0;
-/// With so many, packing one that is far costs too little to weigh, and allows patches that move less.
+/// With so many, packing one that is far costs too little to weigh. Terms along several axes then gain better patches.
 const USES_OF_ALWAYS_PACKED: f64 = 1_000.0;
 /// What a step waits for each line of vectors that earlier tiles have read in place, but that is no longer near.
 const SPILLED_LINE_CYCLES: f64 = 0.7;
@@ -354,7 +354,9 @@ impl<'a> Model<'a> {
                 let per_element = if is_straight { per_vector } else { self.packing_per_element + per_vector };
                 let staging = STAGING_OVERHEAD + self.footprints[operand] * per_element * repeats;
                 let saved = count * CYCLES_PER_INSTRUCTION * (accesses - 1.0 + SHUFFLE_IN_LOAD * mixes);
-                let is_cheap = uses >= USES_OF_ALWAYS_PACKED && self.bytes[operand] > FAR_BYTES;
+                let is_cheap = uses >= USES_OF_ALWAYS_PACKED
+                    && self.bytes[operand] > FAR_BYTES
+                    && kernel.axes_of(Role::Reduced).count() > 1;
                 if is_cheap || staging + self.per_instruction * STAGING_INSTRUCTIONS < steps * (wait + saved) {
                     tile.staged.push(operand);
                     staging_cycles += staging;

@@ -1,6 +1,5 @@
 //! How many tasks to cut a kernel or a group into.
 
-use super::BRIEF_CYCLES;
 use super::patches::{Extents, Patches, halved};
 use super::tile::Tile;
 use crate::cpu::target::FEW_THREADS;
@@ -8,6 +7,8 @@ use crate::kernel::{Kernel, Role};
 
 /// Shorter tasks, or more of them, only cost time to hand out.
 pub(super) const MIN_TASK_CYCLES: f64 = 5_000.0;
+/// Shorter work gains less from other patches than the search for them takes.
+const MIN_RECUT_CYCLES: f64 = 16.0 * MIN_TASK_CYCLES;
 const TASKS_PER_THREAD: usize = 16;
 /// Longer tasks would be slow to cancel.
 const MAX_TASK_CYCLES: f64 = 2e8;
@@ -50,7 +51,7 @@ impl Sharing<'_> {
     /// result keeps its tile and the order of its terms.
     pub fn cut(&self, usual: Extents) -> Patches {
         let mut best = self.deal(usual, self.cycles);
-        if self.threads <= FEW_THREADS || self.cycles < BRIEF_CYCLES {
+        if self.threads <= FEW_THREADS || self.cycles < MIN_RECUT_CYCLES {
             return best.1;
         }
         let (usual_traffic, mut extents) = ((self.traffic)(&best.1.extents), best.1.extents.clone());

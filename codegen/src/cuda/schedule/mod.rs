@@ -106,6 +106,7 @@ const LAUNCHES: Target = Target {
         // A block that takes this long alone has cost about as much as the launch that it saves.
         least_cycles: 1_000.0,
         least_kernel_cycles: 1.0,
+        crowded_block_cycles: f64::INFINITY,
         wanted_blocks: |_| (BUSY_THREADS / Direct::THREADS) as f64,
         enough_blocks: |_| (2 * MULTIPROCESSORS) as f64,
         // The contractions that need their reuse stay alone.
