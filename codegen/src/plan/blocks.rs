@@ -12,7 +12,10 @@ use crate::kernel::{Access, Buffer, BufferId, Kernel, Storage, row_major};
 
 /// A block longer than two of these is a multiple of one, which suits any register tile.
 const ROUND_LENGTH: usize = 8;
+/// A *crowded* group has so many small kernels that they add up to a long step of few blocks. Shorter blocks slow it down on
+/// few threads, so it gets them only if it has no more than this share of the work.
 const MANY_KERNELS: usize = 16;
+const MOST_CROWDED_SHARE: f64 = 0.2;
 
 pub(super) fn block(clusters: Vec<Cluster>, graph: &mut Graph, blocking: &Blocking) -> Vec<Group> {
     let mut kernels: Vec<Option<Kernel>> = graph.kernels.drain(..).map(Some).collect();
@@ -20,10 +23,11 @@ pub(super) fn block(clusters: Vec<Cluster>, graph: &mut Graph, blocking: &Blocki
     let mut uses = vec![0; buffers.len()];
     kernels.iter().flatten().flat_map(|kernel| &kernel.operands).for_each(|access| uses[access.buffer.index()] += 1);
 
+    let all_cycles: f64 = clusters.iter().map(|cluster| cluster.cycles).sum();
     let group = |cluster: Cluster| {
         let take = |(index, _): &(usize, _)| kernels[*index].take().expect("a kernel is in one cluster");
         let own: Vec<Kernel> = cluster.members.iter().map(take).collect();
-        let chosen = if own.len() == 1 { SmallVec::new() } else { choose_grid(&cluster, &own, blocking) };
+        let chosen = if own.len() == 1 { SmallVec::new() } else { choose_grid(&cluster, &own, all_cycles, blocking) };
         let member = |(kernel, (_, axes)): (Kernel, &(usize, SmallVec<[usize; 4]>))| Member {
             kernel,
             grid_axes: chosen.iter().map(|&(shared, _)| axes[shared]).collect(),
@@ -42,7 +46,12 @@ pub(super) fn block(clusters: Vec<Cluster>, graph: &mut Graph, blocking: &Blocki
 }
 
 /// The shared axes to cut, outermost first, with their blocks.
-fn choose_grid(cluster: &Cluster, kernels: &[Kernel], blocking: &Blocking) -> SmallVec<[(usize, GridAxis); 3]> {
+fn choose_grid(
+    cluster: &Cluster,
+    kernels: &[Kernel],
+    all_cycles: f64,
+    blocking: &Blocking,
+) -> SmallVec<[(usize, GridAxis); 3]> {
     // The largest array that spans the grid sets the order of the axes and the size of a block.
     let spanning = kernels.iter().zip(&cluster.members).flat_map(|(kernel, (_, axes))| {
         let spans = kernel.operands.iter().filter(|access| axes.iter().all(|&axis| kernel.moves(access, axis)));
@@ -57,9 +66,9 @@ fn choose_grid(cluster: &Cluster, kernels: &[Kernel], blocking: &Blocking) -> Sm
     let for_threads = (cluster.cycles / blocking.least_cycles).min((blocking.wanted_blocks)(cluster.cycles));
     let for_calls = cluster.cycles / (blocking.least_kernel_cycles * kernels.len() as f64);
     let for_cache = (bytes / blocking.wanted_bytes).min(for_calls);
-    // Many small kernels add up to a long step, which they can share among more threads than any of them would bear.
     let blocks = most_blocks(&cluster.axes);
-    let is_crowded = kernels.len() >= MANY_KERNELS && cluster.cycles > blocking.crowded_block_cycles * blocks;
+    let crowded_cycles = blocking.crowded_block_cycles * blocks..MOST_CROWDED_SHARE * all_cycles;
+    let is_crowded = kernels.len() >= MANY_KERNELS && crowded_cycles.contains(&cluster.cycles);
     let mut wanted = for_cache.max(for_threads).max(if is_crowded { 2.0 * blocks } else { 0.0 });
     let mut grid: SmallVec<[(usize, GridAxis); 3]> = SmallVec::new();
     for shared in order {
