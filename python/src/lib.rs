@@ -97,6 +97,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(process::cache_info, module)?)?;
     module.add_function(wrap_pyfunction!(process::clear_cache, module)?)?;
     module.add_function(wrap_pyfunction!(process::hold, module)?)?;
+    module.add_function(wrap_pyfunction!(process::prepare_in_background, module)?)?;
     module.add_function(wrap_pyfunction!(process::release, module)?)?;
     module.add_function(wrap_pyfunction!(process::time_barrier, module)?)?;
     module.add_function(wrap_pyfunction!(process::time_tasks, module)?)?;

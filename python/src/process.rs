@@ -59,6 +59,14 @@ pub fn time_barrier(threads: u8) -> f64 {
     einjit_runtime::cpu::time_barrier(threads.into())
 }
 
+/// Starts on what a first compilation needs, if the process may use another thread.
+#[pyfunction]
+pub fn prepare_in_background() {
+    if einjit_get_num_threads() > 1 {
+        einjit_runtime::cpu::prepare_in_background();
+    }
+}
+
 fn default_threads() -> usize {
     Options::default().resolved().ok().and_then(|options| options.threads).unwrap_or(1)
 }

@@ -91,7 +91,8 @@ impl Artifact {
         for code in self.table.loops.iter().filter(|code| code.installed.get().is_none()) {
             let _ = code.installed.set(install(&code.functions.compile(self.machine.crew)?, &[])?);
         }
-        install_walkers(places, install)?;
+        let is_used = |walker: &Walker| places.iter().any(|place| place.1 == Function::Walker(*walker));
+        install_walkers(Walker::ALL.into_iter().filter(|walker| !walker.is_installed() && is_used(walker)), install)?;
         for &(word, function) in places {
             words[word] = match function {
                 Function::Walker(walker) => WALKERS[walker as usize].get().expect("it is by now").0,
@@ -110,12 +111,21 @@ impl Artifact {
     }
 }
 
-/// Installs those of the walker's functions that the process lacks.
-fn install_walkers(places: &[(usize, Function)], install: Install) -> Result<()> {
-    let is_new = |walker: &Walker| {
-        WALKERS[*walker as usize].get().is_none() && places.iter().any(|place| place.1 == Function::Walker(*walker))
-    };
-    let new: Vec<Walker> = Walker::ALL.into_iter().filter(is_new).collect();
+/// Installs the parts of the walker that most programs need, unless the process has them.
+pub fn install_usual_walkers(install: Install) -> Result<()> {
+    let usual = [Walker::Steps, Walker::Task, Walker::Patches].into_iter();
+    // One by one, since a compilation may be about to look for the first.
+    usual.filter(|walker| !walker.is_installed()).try_for_each(|walker| install_walkers([walker], install))
+}
+
+impl Walker {
+    fn is_installed(self) -> bool {
+        WALKERS[self as usize].get().is_some()
+    }
+}
+
+fn install_walkers(new: impl IntoIterator<Item = Walker>, install: Install) -> Result<()> {
+    let new = Vec::from_iter(new);
     if !new.is_empty() {
         let code = new.iter().map(|walker| clif::compile(walker.build()?, None));
         let all = install(&code.collect::<Result<Vec<_>>>()?, &[])?;

@@ -10,7 +10,7 @@ from .._backends import registry
 from .._backends.compiled import compile
 from .._errors import DTypeError
 from .._frameworks import adapter_for
-from .._native import ByShapes, Compiled, Template
+from .._native import ByShapes, Compiled, Template, prepare_in_background
 from .cache import Cache
 from .guards import Guards
 from .recording import Recording, record
@@ -98,6 +98,8 @@ class Programs:
             self.shortcut = shortcut
             return run, captured, trace.fill
 
+        if self._newest is None and self._options.get("threads") != 1:
+            prepare_in_background()
         recording, self.shortcut = record(self._traced, args, kwargs, inputs), _NO_SHORTCUT
         if self._newest is not None and not self._newest.may_hold_again():
             self._forget_stale()

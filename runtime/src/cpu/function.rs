@@ -1,9 +1,11 @@
 //! The entry point of generated code.
 
 use std::ffi::c_void;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use einjit_codegen::Check;
-use einjit_codegen::cpu::{Artifact, CANCELLED, FIRST_CHECK, Linked};
+use einjit_codegen::cpu::{Artifact, CANCELLED, FIRST_CHECK, Linked, install_usual_walkers};
 use einjit_ir::Result;
 
 use super::control::{Control, cancelled};
@@ -26,6 +28,15 @@ unsafe extern "C" fn run_tasks(threads: usize, body: Task, context: *const c_voi
     let context = context.expose_provenance();
     // SAFETY: the pool keeps to those ranges, and returns only when every call has.
     pool::parallel_for(threads, tasks, &|task, worker| unsafe { body(context, task, worker) });
+}
+
+/// Has another thread generate the code that a process's first program will need, for a caller who has other work first.
+pub fn prepare_in_background() {
+    static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+    if !HAS_STARTED.swap(true, Relaxed) {
+        // Whatever fails here is tried again by the first compilation, which reports it.
+        let _ = std::thread::Builder::new().spawn(|| install_usual_walkers(code::install));
+    }
 }
 
 /// The machine code of a program. What no other program shares is freed on drop.

@@ -17,6 +17,7 @@ pub use cores::cores;
 pub use einjit_codegen::SlicedLabel;
 pub use einjit_codegen::cpu::CpuOptions;
 pub use executable::CpuExecutable;
+pub use function::prepare_in_background;
 pub use peak::Peak;
 pub use pool::{set_thread_limit, thread_limit};
 pub use task_log::{time_barrier, time_tasks};

@@ -167,8 +167,8 @@ pub(in crate::cpu) enum Inst {
         pointer: usize,
         bytes: Amount,
     },
-    /// Runs what follows so many times, and at least once.
-    Loop(Amount),
+    /// Runs what follows so many times. That is at least once, unless it says that it may be skipped.
+    Loop(Amount, bool),
     EndLoop,
     /// Skips what follows if the register is all zeros.
     IfAny(Reg, DType),

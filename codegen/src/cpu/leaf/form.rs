@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::cpu::schedule::{Piece, Rest, STAGING};
 use crate::cpu::target::Registers;
-use crate::kernel::{Kernel, MAX_OPERANDS};
+use crate::kernel::{Axis, Kernel, MAX_OPERANDS, Role, Strides};
 
 /// An offset, from its lowest bits: elements that are the same in every piece, and a signed digit for each open stride.
 const NEAR_BITS: u32 = 20;
@@ -45,9 +45,9 @@ pub(in crate::cpu) struct Distance {
 /// What a word of a leaf's record holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::cpu) enum Number {
-    /// The whole rounds of a loop, and the points that are left after them.
+    /// The whole rounds of a loop, and those of a loop that takes so many of the points that are left after them.
     Rounds(Walk),
-    Left(Walk),
+    Left(Walk, usize),
     /// These are in bytes of an operand, whose elements have the size that follows it.
     Start(usize, i64),
     Move(usize, i64, Walk, Distance),
@@ -81,7 +81,7 @@ impl Measures {
         let stride = |operand: usize, axis: usize| self.accesses[operand * (rank + 1) + axis];
         match number {
             Number::Rounds(Walk { axis, step }) => (self.extents[axis] / step) as i64,
-            Number::Left(Walk { axis, step }) => (self.extents[axis] % step) as i64,
+            Number::Left(Walk { axis, step }, points) => (self.extents[axis] % step / points) as i64,
             Number::Start(operand, size) => stride(operand, rank).wrapping_mul(size),
             Number::Move(operand, size, Walk { axis, step }, Distance { points, walked, extents }) => {
                 let extent = self.extents[axis] as i64;
@@ -129,14 +129,36 @@ fn unit(digit: usize) -> i64 {
     1 << (NEAR_BITS + digit as u32 * DIGIT_BITS)
 }
 
-/// Turns `piece` into its form. If its addresses do not fit that scheme, it stays as it is. Unless its work `is_slight`,
-/// the form keeps the strides that would be slow to leave open.
+/// Numbers the axes of `piece` by their parts, and leaves out those that have none. A lone tile gets a loop of one
+/// round, and so shares its form with a row of them.
+fn put_in_order(piece: &mut Piece) {
+    let Piece { kernel, outer, rows, lanes, depth, terms, .. } = piece;
+    let mut order = SmallVec::<[usize; 12]>::new();
+    for axis in [&mut *depth, lanes, rows, outer].into_iter().flatten() {
+        order.push(std::mem::replace(axis, order.len()));
+    }
+    // The step's axes are the first reduced ones.
+    terms.step.iter_mut().zip(&*depth).for_each(|((axis, _), new)| *axis = *new);
+    let has_no_loop = outer.is_empty();
+    outer.extend(has_no_loop.then_some(order.len()));
+    let old = std::mem::take(&mut kernel.axes);
+    order.iter().for_each(|&axis| kernel.axes.push(old[axis]));
+    kernel.axes.extend(has_no_loop.then_some(Axis { extent: 1, role: Role::Parallel }));
+    for access in &mut kernel.operands {
+        let old = std::mem::replace(&mut access.strides, Strides::from_elem(0, kernel.axes.len()));
+        access.strides.iter_mut().zip(&order).for_each(|(stride, &axis)| *stride = old[axis]);
+    }
+}
+
+/// Turns `piece` into its form. If its addresses do not fit that scheme, it still does the same work. Unless that
+/// `is_slight`, the form keeps the strides that would be slow to leave open.
 pub(in crate::cpu) fn make_form(piece: &mut Piece, registers: Registers, is_slight: bool) -> Option<Measures> {
-    let kernel = &piece.kernel;
     // The record takes a pointer too.
-    if kernel.operands.len() == MAX_OPERANDS {
+    if piece.kernel.operands.len() == MAX_OPERANDS {
         return None;
     }
+    put_in_order(piece);
+    let kernel = &piece.kernel;
     let lanes: SmallVec<[usize; 8]> = match piece.terms.in_lanes {
         true => piece.terms.step.iter().map(|&(axis, _)| axis).collect(),
         false => SmallVec::from_slice(&piece.lanes),
@@ -146,7 +168,12 @@ pub(in crate::cpu) fn make_form(piece: &mut Piece, registers: Registers, is_slig
     let (mut extents, mut strides) = (measures.extents.clone(), SmallVec::<[i64; 40]>::new());
     let (mut digits, mut offsets) = ([0; MAX_OPERANDS], [1; MAX_OPERANDS]);
     strides.resize(rank * kernel.operands.len(), 0);
-    for (axis, extent) in extents.iter_mut().enumerate().filter(|(_, extent)| **extent > 1) {
+    for &axis in &piece.outer {
+        extents[axis] = 2;
+        strides.iter_mut().skip(axis).step_by(rank).for_each(|stride| *stride = OPEN);
+    }
+    for (axis, extent) in extents[..rank - piece.outer.len()].iter_mut().enumerate().filter(|(_, extent)| **extent > 1)
+    {
         let step = piece.terms.step.iter().find(|step| step.0 == axis).map_or(1, |step| step.1);
         let has_open_rest = piece.terms.rest != Rest::Straight && piece.terms.step.last() == Some(&(axis, step));
         let is_in_tile = piece.rows.contains(&axis) || piece.lanes.contains(&axis);
@@ -165,7 +192,7 @@ pub(in crate::cpu) fn make_form(piece: &mut Piece, registers: Registers, is_slig
                 Some(place) => length <= registers.lanes as u64 || (place > 0 && continues(lanes[place - 1])),
                 None => length <= if access.buffer == STAGING { PACKED_STRIDE } else { NEAR_STRIDE },
             };
-            // A short step of a loop mostly follows from the tile.
+            // A short step over the terms mostly follows from the tile.
             let is_step = points == 1 && length <= PACKED_STRIDE && length.is_power_of_two();
             // An address has room for an index or for an open offset, and not for both.
             let is_indexed = has_gathers && points > 1 && (access.gather.is_some() || kernel.is_index(operand));

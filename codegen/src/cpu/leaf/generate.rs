@@ -197,8 +197,9 @@ impl Generator<'_> {
     }
 
     fn walk(&mut self, rounds: Number, walk: Walk, body: &mut dyn FnMut(&mut Self, usize)) {
+        let may_skip = matches!(rounds, Number::Left(..));
         let rounds = self.amount(rounds);
-        self.boundary(Inst::Loop(rounds));
+        self.boundary(Inst::Loop(rounds, may_skip));
         body(self, walk.step);
         self.advance(walk, Distance { points: walk.step as i64, ..Distance::default() });
         self.boundary(Inst::EndLoop);
@@ -225,16 +226,16 @@ impl Generator<'_> {
                 }
                 Distance { walked: -1, ..Distance::default() }
             }
-            Rest::OneByOne => {
-                self.walk(Number::Left(walk), Walk { axis, step: 1 }, body);
-                Distance { extents: -1, ..Distance::default() }
-            }
-            Rest::Overlapping(points) => {
-                self.advance(walk, Distance { points: -(points as i64), walked: -1, extents: 1 });
-                self.is_in_rest = true;
-                body(self, points);
-                self.is_in_rest = false;
-                Distance { points: points as i64, walked: 0, extents: -1 }
+            Rest::Looped { points, overlaps } => {
+                let short = Walk { axis, step: points };
+                self.walk(Number::Left(walk, points), short, body);
+                if overlaps {
+                    self.advance(short, Distance { points: -(points as i64), walked: -1, extents: 1 });
+                    self.is_in_rest = true;
+                    body(self, points);
+                    self.is_in_rest = false;
+                }
+                Distance { points: if overlaps { points as i64 } else { 0 }, walked: 0, extents: -1 }
             }
         };
         self.advance(walk, back);

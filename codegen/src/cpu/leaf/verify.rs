@@ -26,8 +26,10 @@ impl Code {
             match *instruction {
                 Inst::Point { pointer, .. } => is_set[pointer] = true,
                 Inst::Advance { pointer, .. } => ensure!(is_set[pointer], "{position} moves a pointer that is not set"),
-                Inst::Loop(Amount::Fixed(count)) => ensure!(count >= 1, "the loop at {position} never runs"),
-                Inst::Loop(Amount::Word(_)) => ensure!(self.record.is_some(), "{position} has no record to read"),
+                Inst::Loop(Amount::Fixed(count), may_skip) => {
+                    ensure!(count >= i64::from(!may_skip), "the loop at {position} never runs")
+                }
+                Inst::Loop(Amount::Word(_), _) => ensure!(self.record.is_some(), "{position} has no record to read"),
                 Inst::EndLoop | Inst::EndIf => {
                     let is_loop = matches!(instruction, Inst::EndLoop);
                     ensure!(
@@ -110,7 +112,7 @@ mod tests {
                 Op::Load(Address { pointer: 0, offset: 0, index: None, dtype: DType::F32 }, lanes),
             )
         };
-        let twice = || Inst::Loop(Amount::Fixed(2));
+        let twice = || Inst::Loop(Amount::Fixed(2), false);
         let root = || Inst::Define(1, DType::F32, Op::Sqrt(0));
         assert_eq!(verdict(&[point(), twice(), load(8), root(), Inst::EndLoop]), Ok(()));
         for (instructions, cause) in [

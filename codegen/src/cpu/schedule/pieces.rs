@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::lookahead::Lookahead;
 use super::terms::{Rest, Terms};
-use super::tile::{self, Tile, in_whole_vectors, points};
+use super::tile::{self, Tile, points, points_in_vector};
 use super::{Axes, Registers, Schedule, Thrift, by_stride};
 use crate::kernel::{Access, Axis, Body, BufferId, Combine, Kernel, RESULT, Role, Strides, Write, merge_axes};
 use crate::plan::ALIGNMENT;
@@ -115,7 +115,8 @@ struct Edge {
 impl Edge {
     /// For the last axis of `lanes`.
     fn overlapping(self, kernel: &Kernel, lanes: &[(usize, usize)], registers: Registers) -> Option<Self> {
-        let filled = in_whole_vectors(lanes, self.points, registers.lanes).filter(|_| self.whole > 0)?;
+        let filled = points_in_vector(lanes, registers.lanes).map(|points| self.points.next_multiple_of(points));
+        let filled = filled.filter(|&filled| filled > self.points && self.whole > 0)?;
         let (result, overlap) = (kernel.result(), filled - self.points);
         let repeats_freely = kernel.write == Write::Fresh && kernel.guard.is_none() && result.gather.is_none();
         // Such a read may lie where the result does, and has then been overwritten.
@@ -240,8 +241,10 @@ impl Tiled {
                 lookaheads: Vec::new(),
             };
             piece.terms = Terms::of(&piece, self.registers);
-            if let (Rest::Overlapping(filled), [inner @ .., (axis, step)]) = (piece.terms.rest, &piece.terms.step[..]) {
-                piece.repeated_lanes = (filled - piece.kernel.axes[*axis].extent % step) * points(inner);
+            if let (Rest::Looped { points: last, overlaps: true }, [inner @ .., (axis, _)]) =
+                (piece.terms.rest, &piece.terms.step[..])
+            {
+                piece.repeated_lanes = (last - piece.kernel.axes[*axis].extent % last) * points(inner);
             }
             pieces.push(piece);
         });

@@ -1,6 +1,6 @@
 //! How a tile goes through its terms.
 
-use super::tile::{TileAxes, in_whole_vectors, points};
+use super::tile::{TileAxes, points, points_in_vector};
 use super::{Piece, Registers};
 use crate::kernel::Role;
 
@@ -22,9 +22,9 @@ const PREFETCH_DEPTH: f64 = 48.0;
 pub(in crate::cpu) enum Rest {
     #[default]
     Straight,
-    OneByOne,
-    /// In whole vectors, which take so many points and end at the last. The lanes that repeat a term are left out.
-    Overlapping(usize),
+    /// In a loop that takes so many points at a time: one, or a vector of them. If that leaves any, one more vector
+    /// `overlaps` it and ends at the last. Its lanes that repeat a term are left out.
+    Looped { points: usize, overlaps: bool },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -61,8 +61,9 @@ impl Terms {
         let rest = match count(&[axis]) % stride {
             0 => Rest::Straight,
             _ if !piece.is_brief => Rest::Straight,
-            left if in_lanes => in_whole_vectors(&step, left, width).map_or(Rest::Straight, Rest::Overlapping),
-            _ if stride > 2 => Rest::OneByOne,
+            left if in_lanes => points_in_vector(&step, width)
+                .map_or(Rest::Straight, |points| Rest::Looped { points, overlaps: !left.is_multiple_of(points) }),
+            _ if stride > 2 => Rest::Looped { points: 1, overlaps: false },
             _ => Rest::Straight,
         };
         Self { step, in_lanes, rest, copies, fetched_result: (depth >= PREFETCH_DEPTH && !in_lanes).then_some(0) }

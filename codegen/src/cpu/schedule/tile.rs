@@ -177,11 +177,11 @@ pub(super) fn points(axes: &[(usize, usize)]) -> usize {
     axes.iter().map(|&(_, count)| count).product()
 }
 
-/// The points of the last of `lanes` that fill whole vectors and hold the `left` ones, if that is more than those.
-pub(super) fn in_whole_vectors(lanes: &[(usize, usize)], left: usize, width: usize) -> Option<usize> {
+/// How many points of the last of `lanes` make a vector, if its points fill whole ones.
+pub(super) fn points_in_vector(lanes: &[(usize, usize)], width: usize) -> Option<usize> {
     let (&(_, count), inner) = lanes.split_last()?;
     let per_vector = Some(points(inner)).filter(|&inner| width.is_multiple_of(inner)).map(|inner| width / inner)?;
-    (count.is_multiple_of(per_vector) && !left.is_multiple_of(per_vector)).then(|| left.next_multiple_of(per_vector))
+    count.is_multiple_of(per_vector).then_some(per_vector)
 }
 
 /// Tries each choice of rows for these lanes.

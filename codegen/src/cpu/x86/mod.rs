@@ -21,8 +21,8 @@ use iced_x86::{Code as X, IcedError, Instruction, MemoryOperand, Register};
 use super::leaf::code::{Address, Amount, Code, Inst};
 use crate::kernel::{MAX_OPERANDS, Unary};
 use allocate::Allocator;
+use assemble::Assembler;
 pub(super) use assemble::disassemble;
-use assemble::{Assembler, Label};
 pub(super) use detect::detector;
 use masks::Masks;
 use numbers::Numbers;
@@ -81,8 +81,7 @@ pub(super) fn emit(code: &Code) -> Result<Vec<u8>> {
 impl Emitter<'_> {
     fn body(&mut self) {
         let instructions = &self.code.instructions;
-        let mut loops: Vec<(Label, Option<i32>)> = Vec::new();
-        let mut skips = Vec::new();
+        let (mut loops, mut skips) = (Vec::new(), Vec::new());
         for (position, instruction) in instructions.iter().enumerate() {
             self.allocator.start(position);
             // A form has then set the pointer of each operand.
@@ -93,7 +92,7 @@ impl Emitter<'_> {
                 }
             }
             // A jump arrives at each of these, with other masks.
-            if matches!(instruction, Inst::Loop(..) | Inst::EndIf) {
+            if matches!(instruction, Inst::Loop(..) | Inst::EndLoop | Inst::EndIf) {
                 self.masks = Masks::default();
             }
             match *instruction {
@@ -110,7 +109,7 @@ impl Emitter<'_> {
                     Some(held) => Instruction::with2(X::Add_r64_rm64, POINTERS[pointer], held),
                     None => Instruction::with2(X::Add_r64_rm64, POINTERS[pointer], self.numbers.in_memory(place)),
                 }),
-                Inst::Loop(count) => {
+                Inst::Loop(count, may_skip) => {
                     let next_edge =
                         instructions[position + 1..].iter().find(|next| matches!(next, Inst::Loop(..) | Inst::EndLoop));
                     let slot = matches!(next_edge, Some(Inst::Loop(..))).then(|| self.allocator.take_slot());
@@ -123,15 +122,20 @@ impl Emitter<'_> {
                     if let Some(slot) = slot {
                         self.put(Instruction::with2(X::Mov_rm64_r64, stack(slot), COUNTER));
                     }
-                    loops.push((self.assembler.label(slot.is_none()), slot));
+                    let skip = may_skip.then(|| {
+                        self.put(Instruction::with2(X::Test_rm64_r64, COUNTER, COUNTER));
+                        self.assembler.jump_ahead_if_zero()
+                    });
+                    loops.push((self.assembler.label(slot.is_none() && !may_skip), slot, skip));
                 }
                 Inst::EndLoop => {
-                    let (start, slot) = loops.pop().expect("loops are balanced");
+                    let (start, slot, skip) = loops.pop().expect("loops are balanced");
                     self.put(match slot {
                         Some(slot) => Instruction::with1(X::Dec_rm64, stack(slot)),
                         None => Instruction::with1(X::Dec_rm64, COUNTER),
                     });
                     self.assembler.jump_back_unless_zero(start);
+                    skip.into_iter().for_each(|skip| self.assembler.land(skip));
                     slot.into_iter().for_each(|slot| self.allocator.release_slot(slot));
                 }
                 Inst::IfAny(value, _) => {

@@ -34,7 +34,7 @@ impl Numbers {
                     let indices = runs.iter().filter_map(|run| run.address.index);
                     indices.filter(|index| index.pointer == record).for_each(|at| note(at.offset));
                 }
-                Inst::Loop(_) => weight = weight.saturating_mul(USES_PER_LOOP),
+                Inst::Loop(..) => weight = weight.saturating_mul(USES_PER_LOOP),
                 Inst::EndLoop => weight /= USES_PER_LOOP,
                 _ => {}
             }

@@ -64,20 +64,23 @@ impl Emitter<'_, '_> {
                     let new = self.w.b.ins().iadd(old, bytes);
                     self.w.b.def_var(self.pointers[pointer], new);
                 }
-                Inst::Loop(count) => {
+                Inst::Loop(count, may_skip) => {
                     let (left, count, head) =
                         (self.w.b.declare_var(I64), self.amount(code, count), self.w.b.create_block());
                     self.w.b.def_var(left, count);
+                    let skip = may_skip.then(|| self.w.begin_if(count));
                     self.w.go_on(head);
-                    loops.push((left, head));
+                    loops.push((left, head, skip));
                 }
                 Inst::EndLoop => {
-                    let ((left, head), after) = (loops.pop().expect("loops are balanced"), self.w.b.create_block());
+                    let ((left, head, skip), after) =
+                        (loops.pop().expect("loops are balanced"), self.w.b.create_block());
                     let old = self.w.b.use_var(left);
                     let new = self.w.plus(old, -1);
                     self.w.b.def_var(left, new);
                     self.w.b.ins().brif(new, head, &[], after, &[]);
                     self.w.b.switch_to_block(after);
+                    skip.into_iter().for_each(|skip| self.w.go_on(skip));
                 }
                 Inst::IfAny(value, dtype) => {
                     let bits = self.get(value, self.register_type(dtype));
