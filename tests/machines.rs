@@ -43,10 +43,11 @@ fn count(plan: &str, words: &str) -> usize {
 fn many_threads_get_shorter_patches_and_the_same_bits() {
     let (mut random, mut shortened) = (fastrand::Rng::with_seed(2), 0);
     let kinds = ["ak,kb->ab", "ak,bk->ab", "kal,blk->ba", "akcl,lbk->cab", "lcka,ckbl->abc", "kabl,lk->ba"];
-    for subscripts in kinds.repeat(2) {
+    // The last round's products are brief.
+    for (subscripts, scale) in [1.0, 1.0, 0.1].into_iter().flat_map(|scale| kinds.map(|kind| (kind, scale))) {
         let (operands, result) = subscripts.split_once("->").unwrap();
         let labels = result.len() + if operands.contains('l') { 2 } else { 1 };
-        let points: f64 = if operands.ends_with("lk") { 4e6 } else { 4e7 };
+        let points: f64 = scale * if operands.ends_with("lk") { 4e6 } else { 4e7 };
         let extents = [(); 26].map(|()| (points.powf(1.0 / labels as f64) * (0.75 + 0.6 * random.f64())) as usize);
         let shape = |labels: &str| labels.bytes().map(|label| extents[usize::from(label - b'a')]).collect::<Vec<_>>();
         let (x, y) = operands.split_once(',').unwrap();

@@ -16,9 +16,6 @@ use crate::kernel::{Access, BufferId, Kernel, Write};
 /// an unrolled loop that writes and reads the rows of one array would be quadratic.
 const MOST_OPEN_WRITERS: usize = 32;
 
-/// So many blocks of a vast value take the least memory that a whole one would.
-const VAST_BLOCKS: f64 = 4.0;
-
 /// Kernels that will form a group.
 #[derive(Clone)]
 pub(super) struct Cluster {
@@ -121,7 +118,7 @@ impl Clustering<'_> {
         self.first_class.push(self.classes.0.len());
         let cycles = (self.target.cycles)(kernel);
         let is_vast = kernel.operands.iter().any(|access| self.vast.contains(&access.buffer));
-        let room = is_vast.then(|| self.blocking.vast_bytes[usize::from(self.graph.is_frugal)] / VAST_BLOCKS);
+        let room = is_vast.then(|| super::vast::room(self.graph, self.target));
         let axes = shared_axes(kernel, cycles, self.classes.0.len(), room, self.blocking);
         let bytes = bytes(kernel, largest_operand(kernel));
         for _ in &kernel.axes {

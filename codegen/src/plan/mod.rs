@@ -10,6 +10,7 @@ mod forward;
 mod group;
 mod inline;
 mod locate;
+mod long_rows;
 mod loops;
 mod lower;
 mod memory;
@@ -368,8 +369,12 @@ fn fuse(graph: &mut Graph, target: &Target) -> Result<Vec<Cluster>> {
     pieces::cut_readers(graph, target);
     recompute::recompute_distant_values(graph, target);
     graph.remove_dead_kernels();
+    let mut vast = vast::find(graph, target);
+    if !vast.is_empty() {
+        long_rows::cut(graph, &mut vast, vast::room(graph, target))?;
+    }
     split::split_deep_reductions(graph, target.partials)?;
-    let mut clusters = vast::cluster_in_passes(graph, target);
+    let mut clusters = vast::cluster_in_passes(graph, target, vast);
     if target.has_epilogues {
         epilogue::attach(&mut clusters, graph);
     }

@@ -6,7 +6,7 @@ use super::Blocking;
 use crate::kernel::{Access, Kernel, Role};
 
 /// The rows in a block of a vast value. With fewer, a product waits for its other factor. More gain nothing.
-const FEWEST_ROWS: usize = 4;
+pub(super) const FEWEST_ROWS: usize = 4;
 const MOST_ROWS: usize = 64;
 /// An array of so few cache lines, such as one number for each head of an attention, may be cut anywhere.
 const SHORT_LINES: usize = 4;

@@ -32,7 +32,6 @@ fn split(graph: &mut Graph, mut kernel: Kernel, partials: usize) -> Result<Kerne
     reduced.sort_by_key(|&axis| Reverse(largest.map(|read| read.strides[axis].abs())));
 
     // The outermost reduced axes become parallel whole, and the next is cut into chunks along a new axis.
-    let kept: Vec<usize> = kernel.axes_of(Role::Parallel).collect();
     let (is_single, terms) = (kernel.points_of(Role::Parallel) == 1.0, kernel.points());
     let (mut partial_axes, mut partials, mut remainder) = (Vec::new(), partials, None);
     for axis in reduced {
@@ -43,17 +42,47 @@ fn split(graph: &mut Graph, mut kernel: Kernel, partials: usize) -> Result<Kerne
             partial_axes.push(axis);
             partials = partials.div_ceil(extent);
         } else if partials > 1 {
-            let chunk = chunk_length(extent, partials);
-            kernel.axes[axis].extent = chunk;
-            kernel.axes.push(Axis { extent: extent / chunk, role: Role::Parallel });
-            kernel.operands.iter_mut().for_each(|access| access.strides.push(access.strides[axis] * chunk as i64));
-            partial_axes.push(kernel.axes.len() - 1);
-            remainder = Some((axis, extent % chunk)).filter(|&(_, left)| left > 0);
+            partial_axes.push(kernel.axes.len());
+            remainder = cut(&mut kernel, axis, chunk_length(extent, partials));
             break;
         }
     }
+    in_partials(graph, kernel, &partial_axes, remainder)
+}
 
-    let stored: Vec<usize> = partial_axes.iter().chain(&kept).copied().collect();
+/// An axis, and its points that are left after its last whole chunk.
+type Remainder = Option<(usize, usize)>;
+
+/// Gives `kernel` a new last axis, which steps along `axis` from chunk to chunk.
+pub(super) fn cut(kernel: &mut Kernel, axis: usize, chunk: usize) -> Remainder {
+    let extent = std::mem::replace(&mut kernel.axes[axis].extent, chunk);
+    kernel.axes.push(Axis { extent: extent / chunk, role: Role::Parallel });
+    kernel.operands.iter_mut().for_each(|access| access.strides.push(access.strides[axis] * chunk as i64));
+    Some((axis, extent % chunk)).filter(|&(_, left)| left > 0)
+}
+
+/// Adds a kernel that has been cut, and before it one for what that has left.
+pub(super) fn add_with_tail(graph: &mut Graph, kernel: Kernel, remainder: Remainder) {
+    if let Some((axis, left)) = remainder {
+        let (mut tail, chunks) = (kernel.clone(), kernel.axes.len() - 1);
+        tail.operands
+            .iter_mut()
+            .for_each(|access| access.offset += access.strides[chunks] * kernel.axes[chunks].extent as i64);
+        (tail.axes[axis].extent, tail.axes[chunks].extent) = (left, 1);
+        graph.kernels.push(tail);
+    }
+    graph.kernels.push(kernel);
+}
+
+/// Adds the kernels that give a partial result for each point of the `partial_axes`, and returns the one that combines them.
+pub(super) fn in_partials(
+    graph: &mut Graph,
+    mut kernel: Kernel,
+    partial_axes: &[usize],
+    remainder: Remainder,
+) -> Result<Kernel> {
+    let kept = kernel.axes_of(Role::Parallel).filter(|axis| !partial_axes.contains(axis));
+    let stored: Vec<usize> = partial_axes.iter().copied().chain(kept).collect();
     let mut shape: Shape = stored.iter().map(|&axis| kernel.axes[axis].extent).collect();
     shape[partial_axes.len() - 1] += usize::from(remainder.is_some());
     let (dtype, strides) = (kernel.body.dtype(), row_major(&shape));
@@ -75,20 +104,12 @@ fn split(graph: &mut Graph, mut kernel: Kernel, partials: usize) -> Result<Kerne
     let partial = &mut kernel.operands[RESULT];
     (partial.buffer, partial.offset) = (buffer, 0);
     stored.iter().zip(strides).for_each(|(&axis, stride)| partial.strides[axis] = stride);
-    if let Some((axis, left)) = remainder {
-        let (mut tail, chunks) = (kernel.clone(), kernel.axes.len() - 1);
-        tail.operands
-            .iter_mut()
-            .for_each(|access| access.offset += access.strides[chunks] * kernel.axes[chunks].extent as i64);
-        (tail.axes[axis].extent, tail.axes[chunks].extent) = (left, 1);
-        graph.kernels.push(tail);
-    }
-    graph.kernels.push(kernel);
+    add_with_tail(graph, kernel, remainder);
     Ok(last)
 }
 
 /// About `extent / partials`, and a divisor of `extent` if one is near.
-fn chunk_length(extent: usize, partials: usize) -> usize {
+pub(super) fn chunk_length(extent: usize, partials: usize) -> usize {
     let longest = extent / partials;
     let exact = (partials..partials + partials.min(64))
         .find(|&partials| extent.is_multiple_of(partials))

@@ -7,23 +7,35 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::group::{Cluster, cluster};
 use super::{Graph, Target};
-use crate::kernel::{Access, BufferId, Kernel, RESULT, Storage, Write};
+use crate::kernel::{Access, BufferId, Kernel, RESULT, Role, Storage, Write};
 
 /// A vast value has at least this many times the elements of each other value that it is made from.
 const LEAST_GROWTH: f64 = 64.0;
+/// Less is enough for one that is so many times the least size, and has so few terms in each element.
+const LEAST_GROWTH_IF_HUGE: f64 = 8.0;
+const HUGE: f64 = 8.0;
+const FEW_TERMS: f64 = 64.0;
+/// The same where memory is short.
+const LEAST_FRUGAL_GROWTH: f64 = 2.0;
+/// So many blocks of a vast value take the least memory that a whole one would.
+const BLOCKS: f64 = 4.0;
 /// With more readers, or more kernels behind it, a value is worth its memory.
 const MOST_READERS: usize = 8;
 const MOST_KERNELS: usize = 16;
-/// How often a value may be computed. Attention with its gradients takes four times.
-const MOST_PASSES: usize = 6;
+/// How often a value may be computed. Attention with its gradients takes four times, and more if its rows are cut.
+const MOST_PASSES: usize = 10;
+
+/// The bytes that a block of a vast value should fit in.
+pub(super) fn room(graph: &Graph, target: &Target) -> f64 {
+    target.blocking.vast_bytes[usize::from(graph.is_frugal)] / BLOCKS
+}
 
 /// Like [`cluster`], but it may first add kernels to the graph.
-pub(super) fn cluster_in_passes(graph: &mut Graph, target: &Target) -> Vec<Cluster> {
-    let least_bytes = target.blocking.vast_bytes[usize::from(graph.is_frugal)];
-    if graph.buffers.iter().all(|buffer| (buffer.bytes() as f64) < least_bytes) {
-        return cluster(graph, target, &FxHashSet::default());
+pub(super) fn cluster_in_passes(graph: &mut Graph, target: &Target, mut vast: FxHashSet<BufferId>) -> Vec<Cluster> {
+    if vast.is_empty() {
+        return cluster(graph, target, &vast);
     }
-    let (original, mut vast) = (graph.kernels.clone(), find(graph, least_bytes));
+    let original = graph.kernels.clone();
     for _ in 0..MOST_PASSES {
         let clusters = cluster(graph, target, &vast);
         if !recompute_for_outsiders(graph, &clusters, &mut vast) {
@@ -35,7 +47,11 @@ pub(super) fn cluster_in_passes(graph: &mut Graph, target: &Target) -> Vec<Clust
     cluster(graph, target, &FxHashSet::default())
 }
 
-fn find(graph: &Graph, least_bytes: f64) -> FxHashSet<BufferId> {
+pub(super) fn find(graph: &Graph, target: &Target) -> FxHashSet<BufferId> {
+    let least_bytes = BLOCKS * room(graph, target);
+    if graph.buffers.iter().all(|buffer| (buffer.bytes() as f64) < least_bytes) {
+        return FxHashSet::default();
+    }
     let (mut writers, mut readers) = (vec![0; graph.buffers.len()], vec![0; graph.buffers.len()]);
     for kernel in &graph.kernels {
         writers[kernel.result().buffer.index()] += 1;
@@ -45,9 +61,14 @@ fn find(graph: &Graph, least_bytes: f64) -> FxHashSet<BufferId> {
     let mut vast = FxHashMap::<BufferId, usize>::default();
     for kernel in graph.kernels.iter().filter(|kernel| kernel.write == Write::Fresh) {
         let (id, buffer) = (kernel.result().buffer, graph.buffer(kernel.result().buffer));
+        let growth = match buffer.bytes() as f64 >= HUGE * least_bytes {
+            _ if graph.is_frugal => LEAST_FRUGAL_GROWTH,
+            true if kernel.points_of(Role::Reduced) <= FEW_TERMS => LEAST_GROWTH_IF_HUGE,
+            _ => LEAST_GROWTH,
+        };
         let is_small = |read: &Access| {
             let elements = kernel.footprint(read).min(graph.buffer(read.buffer).elements() as f64);
-            LEAST_GROWTH * elements <= buffer.elements() as f64
+            growth * elements <= buffer.elements() as f64
         };
         let behind = kernel.reads().iter().map(|read| vast.get(&read.buffer).copied().or(is_small(read).then_some(0)));
         if let Some(behind) = behind.sum::<Option<usize>>().filter(|&kernels| kernels < MOST_KERNELS)
