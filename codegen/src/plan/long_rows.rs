@@ -1,4 +1,4 @@
-//! Cuts the rows of a vast value into chunks, if not even a few of them fit in a block, as with a few queries and millions of
+//! Cuts the rows of a vast value into chunks, if only a few of them fit in a block, as with a few queries and millions of
 //! keys. A reduction along such a row gives a partial result for each chunk, so a group can take the chunks as its blocks.
 
 use std::collections::BTreeMap;
@@ -7,10 +7,11 @@ use einjit_ir::{Result, Shape};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::sharing::FEWEST_ROWS;
 use super::{Graph, split};
 use crate::kernel::{Access, Buffer, BufferId, Kernel, Role, Write, row_major};
 
+/// In a block of fewer whole rows, a product waits so long for its other factor that computing twice is quicker.
+const FEWEST_ROWS: usize = 16;
 /// With fewer chunks, blocks of whole rows are hardly larger.
 const FEWEST_CHUNKS: usize = 8;
 

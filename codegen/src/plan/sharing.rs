@@ -6,7 +6,7 @@ use super::Blocking;
 use crate::kernel::{Access, Kernel, Role};
 
 /// The rows in a block of a vast value. With fewer, a product waits for its other factor. More gain nothing.
-pub(super) const FEWEST_ROWS: usize = 4;
+const FEWEST_ROWS: usize = 4;
 const MOST_ROWS: usize = 64;
 /// An array of so few cache lines, such as one number for each head of an attention, may be cut anywhere.
 const SHORT_LINES: usize = 4;
@@ -107,7 +107,9 @@ fn min_block(kernel: &Kernel, axis: usize, is_streaming: bool, blocking: &Blocki
     let is_long = |access: &Access| bytes(kernel, access) > (SHORT_LINES * blocking.line_bytes) as f64;
     let is_contiguous = kernel.operands.iter().any(|access| access.strides[axis].abs() == 1 && is_long(access));
     let mut block = if is_contiguous { blocking.line_bytes / kernel.body.dtype().size() } else { 1 };
-    for (access, bytes) in shared_operands(kernel, axis) {
+    // One number for each result is not worth a longer block.
+    let has_terms = |(access, _): &(&Access, f64)| kernel.axes_of(Role::Reduced).any(|term| kernel.moves(access, term));
+    for (access, bytes) in shared_operands(kernel, axis).filter(has_terms) {
         let cached = blocking.rows_by_shared_bytes.iter().find(|&&(most_bytes, _)| bytes <= most_bytes);
         let rows = cached.map(|&(_, rows)| rows).or(is_streaming.then_some(blocking.rows_if_streaming))?;
         // Outer axes are cut first, so the inner ones already give this many rows.

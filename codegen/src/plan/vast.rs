@@ -11,10 +11,11 @@ use crate::kernel::{Access, BufferId, Kernel, RESULT, Role, Storage, Write};
 
 /// A vast value has at least this many times the elements of each other value that it is made from.
 const LEAST_GROWTH: f64 = 64.0;
-/// Less is enough for one that is so many times the least size, and has so few terms in each element.
+/// Less is enough for one that is huge. That is a multiple of the least size: if each element has so few terms that
+/// computing it again is as quick as loading it, and if not.
 const LEAST_GROWTH_IF_HUGE: f64 = 8.0;
-const HUGE: f64 = 8.0;
-const FEW_TERMS: f64 = 64.0;
+const HUGE: [f64; 2] = [8.0, 64.0];
+const FEW_TERMS: f64 = 16.0;
 /// The same where memory is short.
 const LEAST_FRUGAL_GROWTH: f64 = 2.0;
 /// So many blocks of a vast value take the least memory that a whole one would.
@@ -61,10 +62,11 @@ pub(super) fn find(graph: &Graph, target: &Target) -> FxHashSet<BufferId> {
     let mut vast = FxHashMap::<BufferId, usize>::default();
     for kernel in graph.kernels.iter().filter(|kernel| kernel.write == Write::Fresh) {
         let (id, buffer) = (kernel.result().buffer, graph.buffer(kernel.result().buffer));
-        let growth = match buffer.bytes() as f64 >= HUGE * least_bytes {
+        let huge_bytes = HUGE[usize::from(kernel.points_of(Role::Reduced) > FEW_TERMS)] * least_bytes;
+        let growth = match buffer.bytes() as f64 >= huge_bytes {
             _ if graph.is_frugal => LEAST_FRUGAL_GROWTH,
-            true if kernel.points_of(Role::Reduced) <= FEW_TERMS => LEAST_GROWTH_IF_HUGE,
-            _ => LEAST_GROWTH,
+            true => LEAST_GROWTH_IF_HUGE,
+            false => LEAST_GROWTH,
         };
         let is_small = |read: &Access| {
             let elements = kernel.footprint(read).min(graph.buffer(read.buffer).elements() as f64);
