@@ -65,10 +65,11 @@ pub(super) fn shared_axes(
             && bytes(kernel, largest) > blocking.most_bytes
             && shared_operands(kernel, axis).next().is_some();
         let run_bytes = blocking.least_run_bytes * if streams_a_factor { STREAMED_RUNS } else { 1 };
+        let has_room_for_lines = room.is_none_or(|room| FEWEST_ROWS as f64 * step as f64 <= room);
         Some(SharedAxis {
             class: first_class + axis,
             extent: kernel.axes[axis].extent,
-            min_block: min_block(kernel, axis, is_streaming, blocking)?.min(most_rows),
+            min_block: min_block(kernel, axis, is_streaming, has_room_for_lines, blocking)?.min(most_rows),
             run_block: if step == 0 || room.is_some() { 1 } else { run_bytes.div_ceil(step) },
         })
     };
@@ -99,14 +100,20 @@ fn shared_operands(kernel: &Kernel, axis: usize) -> impl Iterator<Item = (&Acces
 }
 
 /// The shortest block along `axis` that keeps `kernel` efficient, or `None` if it should not be cut there.
-fn min_block(kernel: &Kernel, axis: usize, is_streaming: bool, blocking: &Blocking) -> Option<usize> {
+fn min_block(
+    kernel: &Kernel,
+    axis: usize,
+    is_streaming: bool,
+    fills_lines: bool,
+    blocking: &Blocking,
+) -> Option<usize> {
     let (extent, strides) = (kernel.axes[axis].extent, &kernel.result().strides);
     if kernel.axes[axis].role != Role::Parallel || extent == 1 {
         return None;
     }
     let is_long = |access: &Access| bytes(kernel, access) > (SHORT_LINES * blocking.line_bytes) as f64;
     let is_contiguous = kernel.operands.iter().any(|access| access.strides[axis].abs() == 1 && is_long(access));
-    let mut block = if is_contiguous { blocking.line_bytes / kernel.body.dtype().size() } else { 1 };
+    let mut block = if is_contiguous && fills_lines { blocking.line_bytes / kernel.body.dtype().size() } else { 1 };
     // One number for each result is not worth a longer block.
     let has_terms = |(access, _): &(&Access, f64)| kernel.axes_of(Role::Reduced).any(|term| kernel.moves(access, term));
     for (access, bytes) in shared_operands(kernel, axis).filter(has_terms) {

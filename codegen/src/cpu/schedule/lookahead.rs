@@ -78,9 +78,13 @@ impl Cover {
         let Some((&Loop { rounds, unit, .. }, inner)) = loops.split_first() else { return self };
         let along = |at: usize| {
             let Side { points, bytes } = self.sides[at];
-            let share = points.div_ceil(rounds);
             // Along a run, the rounds may stop anywhere within a line.
-            let stride = if at == 0 { points as i64 * bytes / rounds as i64 } else { share as i64 * bytes };
+            let (stride, share) = if at == 0 {
+                let stride = (points * LINE_BYTES).div_ceil(rounds).next_multiple_of(unit as usize);
+                (stride as i64, stride.div_ceil(LINE_BYTES))
+            } else {
+                (points.div_ceil(rounds) as i64 * bytes, points.div_ceil(rounds))
+            };
             let fits = stride % unit == 0 && (share * rounds) as f64 <= MOST_OVERSHOOT * points as f64;
             (at == 0 || fits).then(|| {
                 let mut cover = self.clone();

@@ -73,7 +73,7 @@ impl Schedule {
     pub fn new(kernel: Kernel, isa: Isa, threads: Option<usize>, thrift: Thrift) -> Self {
         let registers = Registers::of(&kernel, isa);
         let tile = tile::choose(&kernel, registers, true, thrift);
-        let patches = patches::choose(&kernel, &tile, registers, threads, lookahead::pays(&kernel, registers, thrift));
+        let patches = patches::choose(&kernel, &tile, registers, threads, thrift);
         Self { kernel, registers, thrift, tile, patches }
     }
 

@@ -7,10 +7,10 @@
 
 use smallvec::SmallVec;
 
-use super::lookahead::is_far;
+use super::lookahead::{self, is_far};
 use super::tasks::{MIN_TASK_CYCLES, Sharing, fewest_tasks};
 use super::tile::Tile;
-use super::{Axes, MIN_PARALLEL_CYCLES, Registers, by_stride};
+use super::{Axes, MIN_PARALLEL_CYCLES, Registers, Thrift, by_stride};
 use crate::cpu::target::{self, FEW_THREADS, SECOND_LEVEL_BYTES};
 use crate::kernel::{Kernel, RESULT, Role};
 
@@ -127,7 +127,7 @@ pub(super) fn choose(
     tile: &Tile,
     registers: Registers,
     threads: Option<usize>,
-    looks_ahead: bool,
+    thrift: Thrift,
 ) -> Patches {
     let (operands, axes) = (0..kernel.operands.len(), 0..kernel.axes.len());
     let cycles = tile.cycles.max(target::cycles(kernel));
@@ -136,6 +136,7 @@ pub(super) fn choose(
     if is_cached && !is_parallel {
         return Patches::whole(kernel);
     }
+    let (looks_ahead, is_brief) = (lookahead::pays(kernel, registers, thrift), thrift.is_brief);
     let own_axes = |operand: usize| {
         by_stride(kernel, operand, axes.clone().filter(|&axis| kernel.moves(&kernel.operands[operand], axis)))
     };
@@ -185,7 +186,7 @@ pub(super) fn choose(
     let held_elements = traffic.held.map_or(0.0, |held| kernel.footprint(&kernel.operands[held]));
     let whole: Extents = kernel.axes.iter().map(|axis| axis.extent).collect();
     let traffic = &|extents: &[usize]| traffic.cost(extents, &whole);
-    Sharing { kernel, tile, threads, cycles, held_elements, arrange: &arrange, traffic }.cut(usual.clone())
+    Sharing { kernel, tile, is_brief, threads, cycles, held_elements, arrange: &arrange, traffic }.cut(usual.clone())
 }
 
 /// The reused operand that costs most to bring in again: a packed one, and else the one that fills the lanes.

@@ -37,6 +37,7 @@ pub(in crate::cpu) fn most_tasks(cycles: f64, threads: usize) -> usize {
 pub(super) struct Sharing<'a> {
     pub kernel: &'a Kernel,
     pub tile: &'a Tile,
+    pub is_brief: bool,
     pub threads: usize,
     pub cycles: f64,
     /// Each range of the sweep brings in so many again.
@@ -57,10 +58,12 @@ impl Sharing<'_> {
         let (usual_traffic, mut extents) = ((self.traffic)(&best.1.extents), best.1.extents.clone());
         let work =
             |extents: &[usize]| self.cycles + ((self.traffic)(extents) - usual_traffic).max(0.0) / BYTES_PER_CYCLE;
+        // A short tile of brief work computes results of the tile before it again, if that is in its patch.
+        let overlapping = self.tile.lanes.last().filter(|_| self.is_brief).map(|&(axis, _)| axis);
         // One cut may gain nothing where two do, so this goes on until the work alone takes too long.
         while work(&extents) / (self.threads as f64) < best.0 * (1.0 - TOLERATED_LOSS) {
-            let halves =
-                self.kernel.axes_of(Role::Parallel).filter_map(|axis| halved(self.kernel, self.tile, &extents, axis));
+            let axes = self.kernel.axes_of(Role::Parallel).filter(|&axis| Some(axis) != overlapping);
+            let halves = axes.filter_map(|axis| halved(self.kernel, self.tile, &extents, axis));
             let dealt = halves.map(|extents| self.deal(extents.clone(), work(&extents)));
             let Some(next) = dealt.min_by(|a, b| a.0.total_cmp(&b.0)) else { break };
             let patches = next.1.count(self.kernel, &next.1.outer);
