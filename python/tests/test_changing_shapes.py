@@ -1,6 +1,8 @@
 """Traces that serve new extents, and the cache that the process shares."""
 
+import itertools
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -139,6 +141,40 @@ def test_a_call_that_is_nearly_like_the_last_gets_its_own_program():
     check(x, y)
 
 
+def test_a_new_shape_that_is_not_quite_like_the_last_is_traced_again():
+    factor, offset, lengths = 2, np.array(1.0), itertools.count(2)
+
+    def function(*arrays):
+        return sum(x.sum(axis=0) * x.shape[-1] for x in arrays) * factor + offset
+
+    jitted = einjit.jit(function)
+
+    def check(*arrays):
+        for length in itertools.islice(lengths, 4):
+            usual = integers(length, 3), integers(length, 3)
+            assert_identical(jitted(*usual), function(*usual))
+        assert jitted.compiled(*usual).report["cause"] == REUSED
+        assert_identical(jitted(*arrays), function(*arrays))
+
+    check(integers(100, 3, dtype=np.float32), integers(100, 3))
+    check(integers(101, 3, 3), integers(3))
+    check(integers(102, 3))
+    check(integers(3, 103).T, integers(103, 3))
+    check(integers(104, 5), integers(104, 5))
+    factor, x = 3, integers(105, 3)
+    assert_identical(jitted(x, x), function(x, x))
+
+
+def test_the_program_of_a_reused_trace_can_be_pickled():
+    jitted = einjit.value_and_grad(lambda x: np.log1p(x * x).sum())
+    for length in 3, 4, 5, 6, 7:
+        value, gradient = jitted(x := integers(length))
+    assert jitted.compiled(x).report["cause"] == REUSED
+    again = pickle.loads(pickle.dumps(jitted.compiled(x)))([x])
+    assert again[0] == value
+    assert_identical(again[1], gradient)
+
+
 def run_alone(script, *arguments, **variables):
     script = "import sys, einjit, numpy as np\n" + textwrap.dedent(script)
     done = subprocess.run(
@@ -180,6 +216,24 @@ def test_memory_stays_flat_over_many_shapes(call):
         assert after - before < 4_000_000, (before, after)
     """
     run_alone(script, EINJIT_MEMORY_CACHE_BYTES="2000000")
+
+
+def test_what_a_module_does_as_it_loads_is_no_part_of_the_function_that_imports_it(tmp_path):
+    (tmp_path / "late.py").write_text("import time\nloaded = time.time()\nfactor = 2")
+    script = """
+        sys.path.append(sys.argv[1])
+
+        @einjit.jit
+        def scaled(x):
+            print("tracing")
+            import late
+            return x * late.factor
+
+        print(scaled(np.ones(1)), scaled(np.ones(1)))
+        sys.modules["late"].factor = 3
+        print(scaled(np.ones(1)))
+    """
+    assert run_alone(script, str(tmp_path)).split() == ["tracing", "[2.]", "[2.]", "tracing", "[3.]"]
 
 
 def test_a_bad_limit_is_named():

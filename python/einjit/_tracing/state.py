@@ -105,6 +105,11 @@ class State:
         if (module, code.co_name) == ("einops._backends", "get_backend"):
             # Here, since the function may import einops while it is traced.
             importlib.import_module(f"{__package__}.einops_backend")
+        if (module, code.co_name) == ("importlib._bootstrap", "_find_and_load") and self._other_hook is None:
+            # Nothing is watched in here. Loading a module is no part of the function, and can take long.
+            with contextlib.suppress(Exception):
+                importlib.import_module(frame.f_locals["name"])
+            return
         if not is_library(module):
             names = names_in(code)
             self._scripts.append((names, frame.f_globals))
