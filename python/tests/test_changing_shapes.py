@@ -236,6 +236,63 @@ def test_what_a_module_does_as_it_loads_is_no_part_of_the_function_that_imports_
     assert run_alone(script, str(tmp_path)).split() == ["tracing", "[2.]", "[2.]", "tracing", "[3.]"]
 
 
+@pytest.mark.parametrize("are_places_taken", [False, True])
+def test_threads_that_trace_at_once_each_see_their_own_state_and_keep_their_hooks(are_places_taken):
+    script = """
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+
+        for tool in (3, 4) if sys.argv[1] == "True" and hasattr(sys, "monitoring") else ():
+            sys.monitoring.use_tool_id(tool, "another")
+        factor, inside, done, started = 2, threading.Lock(), threading.Lock(), []
+        inside.acquire(), done.acquire()
+
+        def scale(x):
+            return x * factor
+
+        def slow(x):
+            if inside.locked():
+                inside.release()
+                done.acquire()
+            return scale(x)
+
+        def hook(frame, event, argument):
+            started.append(frame.f_code.co_name)
+
+        slow, quick, x = einjit.jit(slow), einjit.jit(lambda x: scale(x)), np.ones(1)
+        with ThreadPoolExecutor() as pool:
+            first = pool.submit(slow, x)
+            while inside.locked():
+                pass
+            sys.settrace(hook)
+            print(quick(x), sys.gettrace() is hook, "scale" in started)
+            sys.settrace(None)
+            done.release()
+            print(first.result())
+        print(slow.compiled(x).report["cause"] == quick.compiled(x).report["cause"] == "the first call")
+        factor = 3
+        print(slow(x), quick(x))
+    """
+    assert run_alone(script, str(are_places_taken)).split() == ["[2.]", "True", "True", "[2.]", "True", "[3.]", "[3.]"]
+
+
+def test_a_function_that_switches_the_watch_off_is_traced_for_each_call():
+    script = """
+        factor = 2
+
+        def scale(x):
+            return x * factor
+
+        @einjit.jit
+        def blind(x):
+            sys.monitoring.set_events(4, 0) if hasattr(sys, "monitoring") else sys.settrace(None)
+            return scale(x)
+
+        print(blind(np.ones(1)), blind.compiled(np.ones(1)).report["cause"])
+    """
+    assert run_alone(script) == "[2.] the function does something that no guard can follow\n"
+
+
 def test_a_bad_limit_is_named():
     script = """
         import pytest

@@ -7,7 +7,6 @@ from its globals and cells and from every object that has been reached so far, a
 import array
 import contextlib
 import gc
-import importlib
 import random
 import sys
 import weakref
@@ -21,6 +20,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from . import watch
 from .bytecode import Names, names_in, reflected_by
 from .contents import Contents
 from .guards import Guards
@@ -60,17 +60,13 @@ class State:
         self._walk()
 
     def __enter__(self) -> Self:
-        # A debugger's or a coverage tool's.
-        self._other_hook = sys.gettrace()
-        self._hook = self._on_call
-        sys.settrace(self._hook)
+        self._outer = watch.replace((*watch.thread.watchers, self._on_call))
+        self._gaps = watch.thread.gaps
         return self
 
     def __exit__(self, *_: object) -> None:
-        if sys.gettrace() is self._hook:
-            sys.settrace(self._other_hook)
-        else:
-            self._guards.is_volatile = True
+        watch.replace(self._outer)
+        self._guards.is_volatile |= watch.thread.gaps != self._gaps
 
     def use(self, operand: Any, site: Span | None) -> None:
         if isinstance(operand, np.ndarray | np.generic):
@@ -89,27 +85,14 @@ class State:
         is_open = any(id(owner) in self._opened and not _is_library_module(owner) for owner, _ in self._owners)
         self._contents.finish(scripts, self._is_reflective or is_open)
 
-    def _on_call(self, frame: FrameType, event: Any, argument: Any) -> Any:
+    def _on_call(self, frame: FrameType) -> None:
         if id(frame.f_code) not in self._started:
             self._start(frame)
         for variable in self._reflected.get(id(frame.f_code), ()):
             self._open(frame.f_locals.get(variable, frame.f_globals.get(variable)))
-        if self._other_hook is None:
-            return None
-        local_hook = self._other_hook(frame, event, argument)
-        sys.settrace(self._hook)
-        return local_hook
 
     def _start(self, frame: FrameType) -> None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
-        if (module, code.co_name) == ("einops._backends", "get_backend"):
-            # Here, since the function may import einops while it is traced.
-            importlib.import_module(f"{__package__}.einops_backend")
-        if (module, code.co_name) == ("importlib._bootstrap", "_find_and_load") and self._other_hook is None:
-            # Nothing is watched in here. Loading a module is no part of the function, and can take long.
-            with contextlib.suppress(Exception):
-                importlib.import_module(frame.f_locals["name"])
-            return
         if not is_library(module):
             names = names_in(code)
             self._scripts.append((names, frame.f_globals))
@@ -122,7 +105,7 @@ class State:
             self._reflected[id(code)] = reflected or []
             # Python itself looks up `__call__` and its like.
             self._learn(names.attributes | {code.co_name}, reflected is None)
-        elif code.co_varnames[:1] == ("self",) and not module.startswith("einjit"):
+        else:
             # A library's method counts once it runs on the user's state, as those of `torch.nn.Module` do.
             if id(frame.f_locals.get("self")) not in self.reached:
                 return

@@ -1,7 +1,6 @@
 """Calls one of `torch`'s functions on traced tensors: on fake ones first, and then its steps through the table."""
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..._errors import DTypeError, InputError, UnsupportedError
-from .. import assignment
+from .. import assignment, watch
 from .. import operations as ops
 from ..locations import spelling
 from ..spellings import refusals
@@ -78,9 +77,7 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, An
 @contextlib.contextmanager
 def _on_fakes(function: Any) -> Iterator[None]:
     """No tracer, transform or autocast of the caller's should see this, and nothing in it is the user's state."""
-    hook = sys.gettrace()
-    is_watched = getattr(getattr(hook, "__self__", None), "__module__", "").startswith("einjit")
-    sys.settrace(None if is_watched else hook)
+    watchers = watch.replace(())
     # It would print each error that is raised here.
     was_silent, fake_tensor.log.disabled = fake_tensor.log.disabled, True
     try:
@@ -104,7 +101,7 @@ def _on_fakes(function: Any) -> Iterator[None]:
     except (AssertionError, IndexError, RuntimeError, ValueError) as error:
         raise InputError(f"{_name(function)}: {error}") from None
     finally:
-        sys.settrace(hook)
+        watch.replace(watchers)
         fake_tensor.log.disabled = was_silent
 
 
