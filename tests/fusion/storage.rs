@@ -1,8 +1,8 @@
 //! What fusion promises about memory and about the number of kernels.
 
-use einjit::Stage;
+use einjit::{BackendProgram, Isa, Options, Stage, compile_with};
 
-use crate::{FLOATS, checked};
+use crate::{FLOATS, checked, draw_inputs};
 
 /// Asserts that `source` takes under a quarter of the memory of an array with `elements`.
 fn never_stores(elements: usize, source: &str) {
@@ -126,4 +126,16 @@ fn a_long_scatter_does_not_store_its_indices_again() {
 fn a_mean_and_a_variance_share_their_sum() {
     let alone = "input x: f64[30, 40]\nspread = var(x, axis=0)\noutput spread";
     assert_eq!(kernels(&format!("{alone}\noutput total = sum(x, axis=0) * 2")), kernels(alone).map(|count| count + 1));
+}
+
+#[test]
+fn a_product_that_fetches_ahead_gives_the_same() {
+    let source = "input a: f64[41, 21, 13, 43]\ninput b: f64[70, 21]\noutput c = einsum('aebd,ce->dcba', a, b)";
+    checked(source);
+    // Whether fetching ahead pays for these extents depends on the width of a vector.
+    if Isa::available().contains(&Isa::Avx2) {
+        let program: BackendProgram = source.replace("f64", "f32").parse().unwrap();
+        let compiled = compile_with(&program, &draw_inputs(&program), &Options::default().isa(Isa::Avx2)).unwrap();
+        assert!(compiled.explain(Stage::Asm).unwrap().contains("prefetcht1"));
+    }
 }

@@ -28,7 +28,7 @@ const MOST_SHARES: usize = 4;
 /// Most brief routines serve one shape, and keeping them would cost more than making them. The first only leaves its hash.
 static LIVING: Mutex<FxHashMap<u64, Weak<Routine>>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
-/// It has room for so many more after each sweep.
+/// [`LIVING`] has room for at least so many more after each sweep.
 const LEAST_ROOM: usize = 1_024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -20,8 +20,9 @@ const MOST_LINES: usize = 16;
 const MOST_REPEATS: usize = 3;
 /// The rounds of a loop may reach this far beyond a side of the patch.
 const MOST_OVERSHOOT: f64 = 1.25;
-/// The search tries every side for so many loops at a time.
+/// The search tries every side for so many loops at a time. With more sides than this, it takes the loops one by one.
 const LOOPS_AT_ONCE: usize = 4;
+const FEW_SIDES: usize = 5;
 
 /// An operand of a piece that is only fetched.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -109,7 +110,7 @@ impl Schedule {
         if !patches.looks_ahead {
             return;
         }
-        // That of an operand which the body does not read.
+        // An operand that the body does not read has the body's type.
         let size = kernel.body.dtype().size() as i64;
         let plain = piece.outer.iter().rev().chain(piece.depth[piece.terms.step.len()..].iter().rev());
         let loops: Vec<Loop> = (plain.map(|&axis| (axis, 1)).chain([last_step]))
@@ -125,7 +126,8 @@ impl Schedule {
                 continue;
             }
             let whole = Cover { strides: SmallVec::new(), sides: sides(kernel, operand, extents) };
-            let (needed, cover) = (whole.lines(), loops.chunks(LOOPS_AT_ONCE).fold(whole, Cover::completed));
+            let at_once = if whole.sides.len() <= FEW_SIDES { LOOPS_AT_ONCE } else { 1 };
+            let (needed, cover) = (whole.lines(), loops.chunks(at_once).fold(whole, Cover::completed));
             let requests = loops.iter().fold(cover.lines(), |requests, each| requests.saturating_mul(each.rounds));
             if cover.lines() > if requests <= MOST_REPEATS * needed { MOST_LINES } else { FREE_LINES } {
                 continue;
