@@ -33,10 +33,10 @@ pub(super) fn cut(graph: &mut Graph, vast: &mut FxHashSet<BufferId>, room: f64) 
     // For each kernel its axis and the length of a chunk, and for each value the buffers of its chunks and of their tail.
     let (mut cuts, mut parts, mut seen) = (FxHashMap::default(), FxHashMap::default(), FxHashSet::<usize>::default());
     for index in 0..graph.kernels.len() {
-        let Some((axis, chunk)) = long_axis(graph, &graph.kernels[index], vast, room) else { continue };
         if seen.contains(&index) {
             continue;
         }
+        let Some((axis, chunk)) = long_axis(graph, &graph.kernels[index], vast, room) else { continue };
         let (mut row, extent) = (Row::default(), graph.kernels[index].axes[axis].extent);
         let is_whole = row.follow(graph, &users, (index, axis)).is_some();
         let is_new = row.axes.keys().all(|kernel| !seen.contains(kernel));

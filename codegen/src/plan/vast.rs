@@ -26,9 +26,13 @@ const MOST_KERNELS: usize = 16;
 /// How often a value may be computed. Attention with its gradients takes four times, and more if its rows are cut.
 const MOST_PASSES: usize = 10;
 
+fn least_bytes(graph: &Graph, target: &Target) -> f64 {
+    target.blocking.vast_bytes[usize::from(graph.is_frugal)]
+}
+
 /// The bytes that a block of a vast value should fit in.
 pub(super) fn room(graph: &Graph, target: &Target) -> f64 {
-    target.blocking.vast_bytes[usize::from(graph.is_frugal)] / BLOCKS
+    least_bytes(graph, target) / BLOCKS
 }
 
 /// Like [`cluster`], but it may first add kernels to the graph.
@@ -49,7 +53,7 @@ pub(super) fn cluster_in_passes(graph: &mut Graph, target: &Target, mut vast: Fx
 }
 
 pub(super) fn find(graph: &Graph, target: &Target) -> FxHashSet<BufferId> {
-    let least_bytes = BLOCKS * room(graph, target);
+    let least_bytes = least_bytes(graph, target);
     if graph.buffers.iter().all(|buffer| (buffer.bytes() as f64) < least_bytes) {
         return FxHashSet::default();
     }

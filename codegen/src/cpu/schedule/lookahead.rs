@@ -107,7 +107,7 @@ impl Schedule {
             let step = piece.outer.first().map(|&axis| piece.kernel.result().strides[axis]);
             piece.terms.fetched_result = piece.terms.fetched_result.or(step.map(|step| TILES_AHEAD * step));
         }
-        if !patches.looks_ahead {
+        if patches.fetched.is_empty() {
             return;
         }
         // An operand that the body does not read has the body's type.
@@ -122,7 +122,7 @@ impl Schedule {
             let mut order = patches.sweep.iter().chain(&patches.combined).chain(&patches.outer);
             // The last patch along that axis fetches in vain.
             let Some(&next) = order.find(|&&axis| access.strides[axis] != 0) else { continue };
-            if !is_far(kernel, operand) || piece.kernel.operands.len() == MAX_OPERANDS {
+            if !patches.fetched.contains(&operand) || piece.kernel.operands.len() == MAX_OPERANDS {
                 continue;
             }
             let whole = Cover { strides: SmallVec::new(), sides: sides(kernel, operand, extents) };

@@ -58,8 +58,8 @@ pub(in crate::cpu) struct Patches {
     /// Whether its patch is too large for the second-level cache, so that tiles should finish with each of its
     /// panels before they go on to the next.
     pub is_held_far: bool,
-    /// Whether each fetches the next, for which it has left room in the cache.
-    pub looks_ahead: bool,
+    /// The inputs of which each fetches the next patch, for which it has left room in the cache.
+    pub fetched: SmallVec<[usize; 2]>,
 }
 
 impl Patches {
@@ -77,7 +77,7 @@ impl Patches {
             sweep_ranges: 1,
             held,
             is_held_far: false,
-            looks_ahead: false,
+            fetched: SmallVec::new(),
         }
     }
 
@@ -179,7 +179,7 @@ pub(super) fn choose(
             outer_ranges: 1,
             sweep_ranges: 1,
             is_held_far: traffic.is_held_far,
-            looks_ahead,
+            fetched: traffic.fetched.clone(),
         }
     };
     let Some(threads) = threads.filter(|_| is_parallel) else { return arrange(usual.clone()) };
