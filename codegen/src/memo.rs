@@ -29,10 +29,16 @@ impl<K: Hash + Eq, V> Memo<K, V> {
     }
 
     /// `make` also gives about how many bytes the entry takes.
+    #[inline]
     pub fn get_or_make<E>(&self, key: K, make: impl FnOnce(&K) -> Result<(V, usize), E>) -> Result<Arc<V>, E> {
-        if let Some(known) = self.0.try_read().ok().and_then(|table| Some(table.entries.get(&key)?.0.clone())) {
-            return Ok(known);
+        match self.0.try_read().ok().and_then(|table| Some(table.entries.get(&key)?.0.clone())) {
+            Some(known) => Ok(known),
+            None => self.make(key, make),
         }
+    }
+
+    #[cold]
+    fn make<E>(&self, key: K, make: impl FnOnce(&K) -> Result<(V, usize), E>) -> Result<Arc<V>, E> {
         let (value, bytes) = make(&key)?;
         let value = Arc::new(value);
         if let Ok(mut table) = self.0.try_write() {

@@ -23,16 +23,21 @@ impl Crew {
     pub const ALONE: Self = Self { threads: 1, run: |_, tasks, body| (0..tasks).for_each(|task| body(task, 0)) };
 
     /// `f` of each item, in order.
-    pub fn map<T: Sync, U: Send>(self, items: &[T], f: impl Fn(&T) -> U + Sync) -> Vec<U> {
+    pub fn map<T: Send, U: Send>(
+        self,
+        items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+        f: impl Fn(T) -> U + Sync,
+    ) -> Vec<U> {
+        let items = items.into_iter();
         if self.threads <= 1 || items.len() < FEWEST_ITEMS {
-            return items.iter().map(f).collect();
+            return items.map(f).collect();
         }
-        let slots: Vec<_> = items.iter().map(|_| Mutex::new(None)).collect();
-        (self.run)(self.threads, items.len(), &|task, _| {
-            let outcome = catch_unwind(AssertUnwindSafe(|| f(&items[task])));
-            *slots[task].lock().unwrap_or_else(PoisonError::into_inner) = Some(outcome);
+        let slots: Vec<_> = items.map(|item| Mutex::new((Some(item), None))).collect();
+        (self.run)(self.threads, slots.len(), &|task, _| {
+            let (item, outcome) = &mut *slots[task].lock().unwrap_or_else(PoisonError::into_inner);
+            *outcome = item.take().map(|item| catch_unwind(AssertUnwindSafe(|| f(item))));
         });
-        let outcomes = slots.into_iter().filter_map(|slot| slot.into_inner().unwrap_or_else(PoisonError::into_inner));
+        let outcomes = slots.into_iter().filter_map(|slot| slot.into_inner().unwrap_or_else(PoisonError::into_inner).1);
         outcomes.map(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic))).collect()
     }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use rustc_hash::FxHashMap;
 
 use crate::{Error, ErrorKind, Label};
 
@@ -22,6 +23,8 @@ pub(crate) struct Source {
     pub text: String,
     /// They divide the text between them, in order.
     excerpts: Vec<Excerpt>,
+    /// The span of each location that it quotes.
+    pub quoted: FxHashMap<Location, Span>,
     /// Where each `\n` is, once a line number has been asked for.
     newlines: OnceLock<Vec<usize>>,
 }
@@ -31,16 +34,16 @@ pub(crate) struct Source {
 struct Excerpt {
     /// Where they lie in the source's text.
     bytes: Range<usize>,
-    file: String,
+    file: Arc<str>,
     first_line: usize,
 }
 
 /// An expression in a file that einjit does not parse, such as a traced Python function's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Location {
-    file: String,
+    file: Arc<str>,
     first_line: usize,
-    lines: String,
+    lines: Arc<str>,
     bytes: Range<usize>,
 }
 
@@ -48,7 +51,7 @@ impl Location {
     /// The expression at `bytes` of the whole `lines` that hold it. They begin at `first_line` of `file`, counted
     /// from 1. A range that does not fit them stands for all.
     pub fn new(file: impl Into<String>, first_line: u32, lines: impl Into<String>, bytes: Range<usize>) -> Self {
-        Self { file: file.into(), first_line: first_line as usize, lines: lines.into(), bytes }
+        Self { file: file.into().into(), first_line: first_line as usize, lines: lines.into().into(), bytes }
     }
 
     /// Points `error` at this expression, unless it has a place already.
@@ -68,7 +71,8 @@ impl Source {
     }
 
     /// Appends the lines of `location`, and returns its span, unless the text has outgrown spans.
-    pub fn quote(&mut self, Location { file, first_line, lines, bytes }: &Location) -> Option<Span> {
+    pub fn quote(&mut self, location: &Location) -> Option<Span> {
+        let Location { file, first_line, lines, bytes } = location;
         let (offset, bytes) = (self.text.len(), lines.get(bytes.clone()).map_or(0..lines.len(), |_| bytes.clone()));
         let span = Span { start: (offset + bytes.start).try_into().ok()?, end: (offset + bytes.end).try_into().ok()? };
         self.excerpts.push(Excerpt {
@@ -78,6 +82,7 @@ impl Source {
         });
         self.text.extend([lines, "\n"]);
         self.newlines.take();
+        self.quoted.insert(location.clone(), span);
         Some(span)
     }
 
@@ -181,7 +186,7 @@ impl Place {
         let annotations = (highlights.enumerate())
             .map(|(position, range)| AnnotationKind::Primary.span(range).label(remark.filter(|_| position == last)));
         let snippet = Snippet::source(&self.source.text[bytes.clone()]).line_start(*first_line);
-        let snippet = snippet.path(file).annotations(annotations);
+        let snippet = snippet.path(&**file).annotations(annotations);
         let report = Renderer::plain().render(&[Level::ERROR.primary_title(message).element(snippet)]);
         report.strip_prefix("error: ").unwrap_or(&report).to_owned()
     }

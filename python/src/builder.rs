@@ -258,7 +258,7 @@ impl Builder {
     /// The program so far, with these outputs.
     fn finish(&self, py: Python<'_>, outputs: Vec<Py<Value>>) -> PyResult<Template> {
         let program = self.builder.clone().finish(&handles(&outputs)).or_raise()?;
-        Template::new(py, program, Source::Traced(self.recording(&outputs)))
+        Template::new(py, program, Source::Traced(self.recording(&outputs), Box::new(self.builder.blanks())))
     }
 
     /// The calls so far, for a loop of another builder.

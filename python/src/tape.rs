@@ -96,7 +96,8 @@ enum Inputs<'a> {
 
 /// Where a program comes from.
 pub enum Source {
-    Traced(Recording),
+    /// With what makes a builder to play it on.
+    Traced(Recording, Box<dyn Fn() -> Builder + Send + Sync>),
     Stabilized(Arc<Source>, Stability),
     Differentiated(Arc<Source>, Vec<String>),
     WithTangents(Arc<Source>, Vec<String>),
@@ -198,8 +199,8 @@ fn values_in(arguments: &mut [Argument]) -> impl Iterator<Item = &mut Value> {
 impl Source {
     pub fn program(&self, shapes: &[Shape]) -> Result<BackendProgram> {
         match self {
-            Self::Traced(recording) => {
-                let mut builder = Builder::new();
+            Self::Traced(recording, blank) => {
+                let mut builder = blank();
                 let outputs = recording.play(&mut builder, Inputs::New(shapes))?;
                 builder.finish(&outputs)
             }

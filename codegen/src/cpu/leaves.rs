@@ -8,7 +8,7 @@ use einjit_ir::{Error, ErrorKind, Result};
 
 use super::clif::{self, Listing, portable};
 use super::leaf::code::Code;
-use super::leaf::{Number, generate, make_form};
+use super::leaf::{Form, Number, generate};
 use super::schedule::{Piece, Schedule};
 use super::target::{IS_ARM, Registers};
 use super::{Installed, x86};
@@ -17,7 +17,7 @@ use crate::memo::Memo;
 /// Each installation takes whole pages, and has a few forms.
 const SHARE_OF_PAGE_BYTES: usize = 2_048;
 
-pub(super) static FORMS: Memo<(Piece, Registers), Leaf> = Memo::new();
+pub(super) static FORMS: Memo<Form, Leaf> = Memo::new();
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Style {
@@ -47,20 +47,22 @@ impl Leaf {
     }
 
     /// A leaf that computes `piece`. The numbers that it reads are added to `record`.
-    pub fn for_brief(mut piece: Piece, schedule: &Schedule, record: &mut Vec<i64>) -> Arc<Self> {
+    pub fn for_brief(piece: &Piece, schedule: &Schedule, record: &mut Vec<i64>) -> Arc<Self> {
         let registers = schedule.registers;
-        let Some(measures) = make_form(&mut piece, registers, schedule.is_slight()) else {
-            return Arc::new(Self::new(vec![piece], registers, Style::Exact));
+        let Some((form, order)) = Form::of(piece, registers, schedule.is_slight()) else {
+            return Arc::new(Self::new(vec![piece.clone()], registers, Style::Exact));
         };
-        let Ok(leaf) = FORMS.get_or_make((piece, registers), |(form, _)| {
-            let leaf = Self::new(vec![form.clone()], registers, Style::Form);
+        let Ok(leaf) = FORMS.get_or_make(form, |form| {
+            let leaf = Self::new(vec![form.piece()], form.registers, Style::Form);
             let (code, numbers) = generate(&leaf.pieces, registers, true);
             let code = leaf.emit_code(code, None);
-            let own = 2 * (size_of::<Piece>() + size_of_val(&form.kernel.operands[..])) + size_of_val(&numbers[..]);
+            let operands = size_of_val(&leaf.pieces[0].kernel.operands[..]);
+            let own = size_of::<(Form, Piece)>() + operands + size_of_val(&numbers[..]);
             let bytes = own + 2 * code.as_ref().map_or(0, Vec::len) + SHARE_OF_PAGE_BYTES;
             Ok::<_, Infallible>((Self { numbers, code: Some(code), ..leaf }, bytes))
         });
-        record.extend(leaf.numbers.iter().map(|&number| measures.value(number)));
+        let order = &order[..];
+        record.extend(leaf.numbers.iter().map(|number| number.value(piece, |axis| order[axis])));
         leaf
     }
 

@@ -32,7 +32,7 @@ pub type Install = fn(&[Vec<u8>], &[String]) -> Result<Installed>;
 
 /// A table that holds the addresses of its functions, and what keeps those alive.
 pub struct Linked {
-    words: Vec<i64>,
+    words: Box<[i64]>,
     leaves: Vec<Arc<Leaf>>,
     /// For other programs to find.
     routines: Vec<Arc<Routine>>,
@@ -54,15 +54,15 @@ impl Linked {
         let installed = exact.filter_map(|leaf| leaf.installed.get()).chain(&self.own);
         let installed = installed.chain(self.loops.iter().filter_map(|code| code.installed.get()));
         let code: usize = installed.map(|installed| installed.bytes).sum();
-        8 * (self.words.capacity() + self.leaves.capacity()) + self.routines.len() * 3 * size_of::<Routine>() + code
+        8 * (self.words.len() + self.leaves.capacity()) + self.routines.len() * 3 * size_of::<Routine>() + code
     }
 }
 
 impl Artifact {
     /// Every call in a process must pass the same `install`.
-    pub fn link(mut self, install: Install) -> Result<Linked> {
+    pub fn link(self, install: Install) -> Result<Linked> {
         self.routines.check_size()?;
-        let (mut words, places) = (std::mem::take(&mut self.table.words), &self.table.functions);
+        let (mut words, places) = (Box::<[i64]>::from(&self.table.words[..]), &self.table.functions);
         if !self.names.is_empty() {
             // Shared code would have another program's names.
             let functions = self.functions();
@@ -71,11 +71,14 @@ impl Artifact {
             return Ok(Linked { words, leaves: Vec::new(), routines: Vec::new(), loops: Vec::new(), own: Some(own) });
         }
 
+        let all_leaves = || self.routines.ids().flat_map(|id| self.routines.leaves(id));
+        let mut leaves = Vec::with_capacity(places.len());
+        all_leaves().for_each(|(_, leaf)| leaves.push(leaf.clone()));
+        let lacks_any = leaves.iter().any(|leaf| leaf.installed.get().is_none());
         // Forms outlive the program, and must not keep the pages of its own leaves.
-        for style in [Style::Form, Style::Exact] {
-            let leaves = self.routines.ids().flat_map(|id| self.routines.leaves(id));
+        for style in [Style::Form, Style::Exact].into_iter().filter(|_| lacks_any) {
             let new: Vec<_> =
-                leaves.filter(|(_, leaf)| leaf.style == style && leaf.installed.get().is_none()).collect();
+                all_leaves().filter(|(_, leaf)| leaf.style == style && leaf.installed.get().is_none()).collect();
             if new.is_empty() {
                 continue;
             }
@@ -105,8 +108,6 @@ impl Artifact {
                 Function::Joined(_) => unreachable!("only a loop's own table has joined leaves"),
             } as i64;
         }
-        let leaves =
-            self.routines.ids().flat_map(|id| self.routines.leaves(id)).map(|(_, leaf)| leaf.clone()).collect();
         Ok(Linked { words, leaves, routines: self.routines.into_shared(), loops: self.table.loops, own: None })
     }
 }

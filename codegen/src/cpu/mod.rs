@@ -123,7 +123,7 @@ impl Artifact {
         let shared = if bound.is_none() { plan::family::plan(program, input_strides, &target)? } else { None };
         let mut plan = shared.map_or_else(|| plan::plan(program, input_strides, &target, bound), Ok)?;
 
-        let (mut requests, mut calls) = (Requests::default(), Vec::new());
+        let (mut requests, mut calls) = (Requests::with_capacity(plan.kernels()), Vec::new());
         for step in &mut plan.steps {
             calls.extend(step.groups().iter().map(|group| requests.add_group(group, threads)));
             let Step::Loop(repeated) = step else { continue };

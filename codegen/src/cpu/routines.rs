@@ -1,19 +1,20 @@
 //! A routine is what runs one kernel: a schedule, and in time its code. Equal kernels share one, also between programs.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use einjit_ir::{Error, ErrorKind, Result};
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
 
 use super::Isa;
 use super::functions::Function;
 use super::leaves::{Leaf, Style};
 use super::records::{axis, link, nest, routine};
-use super::schedule::{Piece, Schedule, Thrift, Variants};
+use super::schedule::{Schedule, Thrift, Variants};
 use crate::Crew;
-use crate::kernel::{Kernel, Role, normal_form};
+use crate::kernel::{Axis, Kernel, Role, normal_form_over};
 use crate::plan::{Group, Member};
 
 /// Days of work on any machine. Below it, no count in the driver's loops overflows.
@@ -44,8 +45,20 @@ struct Purpose {
     thrift: Thrift,
 }
 
-/// The kernel is in normal form.
-type Request = (Kernel, Purpose);
+#[derive(PartialEq, Eq)]
+struct Request {
+    /// Of the other two.
+    hash: u64,
+    purpose: Purpose,
+    /// In normal form.
+    kernel: Kernel,
+}
+
+impl Hash for Request {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
 
 pub(super) struct Routine {
     pub schedule: Schedule,
@@ -65,38 +78,47 @@ pub(super) struct Record {
 }
 
 impl Record {
-    /// Brief pieces each have a leaf. Longer work gains from having its numbers in its instructions.
-    fn add_chain(&mut self, schedule: &Schedule, pieces: Vec<Piece>) {
+    /// Adds the chains of `schedule`, and gives the word at which each starts. Brief pieces each have a leaf. Longer
+    /// work gains from having its numbers in its instructions.
+    fn add_chains(&mut self, schedule: &Schedule) -> SmallVec<[usize; 8]> {
+        let Self { words, leaves } = self;
         if !schedule.is_brief() {
-            let leaf = Leaf::new(pieces, schedule.registers, Style::Exact);
-            self.leaves.push((self.words.len() + link::FUNCTION, Arc::new(leaf)));
-            return self.words.extend([0; link::WORDS]);
+            let add = |pieces| {
+                let (start, leaf) = (words.len(), Leaf::new(pieces, schedule.registers, Style::Exact));
+                leaves.push((start + link::FUNCTION, Arc::new(leaf)));
+                words.extend([0; link::WORDS]);
+                start
+            };
+            return schedule.leaves().into_iter().map(add).collect();
         }
-        let mut last: Option<usize> = None;
-        for piece in pieces {
-            let start = self.words.len();
-            if let Some(last) = last.replace(start) {
-                self.words[last + link::NEXT] = 8 * (start - last) as i64;
+        let mut starts = SmallVec::from_elem(usize::MAX, schedule.chains());
+        let mut lasts = SmallVec::<[usize; 8]>::from_slice(&starts);
+        schedule.for_each_piece(&mut |chain, piece| {
+            let start = words.len();
+            match std::mem::replace(&mut lasts[chain], start) {
+                usize::MAX => starts[chain] = start,
+                last => words[last + link::NEXT] = 8 * (start - last) as i64,
             }
-            self.words.extend([0; link::WORDS]);
-            self.leaves.push((start + link::FUNCTION, Leaf::for_brief(piece, schedule, &mut self.words)));
-        }
+            words.extend([0; link::WORDS]);
+            leaves.push((start + link::FUNCTION, Leaf::for_brief(piece, schedule, words)));
+        });
+        starts
     }
 }
 
 impl Routine {
-    fn find_or_make((kernel, purpose): &Request, isa: Isa) -> Arc<Self> {
-        let hash = FxBuildHasher.hash_one((kernel, purpose, isa));
+    fn find_or_make(Request { hash, purpose, kernel }: Request, isa: Isa) -> Arc<Self> {
+        let hash = FxBuildHasher.hash_one((hash, isa));
         let known = LIVING.try_lock().ok().and_then(|living| living.get(&hash).map(Weak::upgrade));
         let is_shared = known.is_some() || !purpose.thrift.is_brief;
         if let Some(found) = known
             .flatten()
-            .filter(|found| (&found.schedule.kernel, found.purpose, found.isa) == (kernel, *purpose, isa))
+            .filter(|found| (&found.schedule.kernel, found.purpose, found.isa) == (&kernel, purpose, isa))
         {
             return found;
         }
-        let schedule = Schedule::new(kernel.clone(), isa, purpose.threads, purpose.thrift);
-        let new = Arc::new(Self { schedule, purpose: *purpose, isa, is_shared, record: OnceLock::new() });
+        let schedule = Schedule::new(kernel, isa, purpose.threads, purpose.thrift);
+        let new = Arc::new(Self { schedule, purpose, isa, is_shared, record: OnceLock::new() });
         if let Ok(mut living) = LIVING.try_lock() {
             if living.len() == living.capacity() {
                 living.retain(|_, routine| routine.strong_count() > 0);
@@ -110,6 +132,7 @@ impl Routine {
         new
     }
 
+    #[inline]
     pub fn record(&self) -> &Record {
         // No thread waits for another, which a fork may have left behind.
         self.record.get().unwrap_or_else(|| {
@@ -118,13 +141,14 @@ impl Routine {
         })
     }
 
+    #[inline(never)]
     fn new_record(&self) -> Record {
         /// Enough for most.
-        const USUAL_WORDS: usize = 48;
-        let (Schedule { kernel, patches, .. }, chains) = (&self.schedule, self.schedule.leaves());
+        const USUAL_WORDS: usize = 96;
+        let Schedule { kernel, patches, .. } = &self.schedule;
         let mut record = Record { words: Vec::with_capacity(USUAL_WORDS), leaves: Vec::new() };
         if patches.is_single() {
-            chains.into_iter().for_each(|pieces| record.add_chain(&self.schedule, pieces));
+            record.add_chains(&self.schedule);
             return record;
         }
         let (words, variants) = (&mut record.words, Variants::of(&self.schedule));
@@ -156,10 +180,9 @@ impl Routine {
         words[routine::LEAVES] = offset(words);
         words[routine::PACKERS] = patches.held.map_or(0, |_| offset(words) + 8 * variants.count() as i64);
         let starts = words.len();
-        words.resize(starts + chains.len(), 0);
-        for (variant, pieces) in chains.into_iter().enumerate() {
-            record.words[starts + variant] = offset(&record.words);
-            record.add_chain(&self.schedule, pieces);
+        words.resize(starts + self.schedule.chains(), 0);
+        for (chain, start) in record.add_chains(&self.schedule).into_iter().enumerate() {
+            record.words[starts + chain] = 8 * start as i64;
         }
         record
     }
@@ -172,6 +195,10 @@ pub(super) struct Requests {
 }
 
 impl Requests {
+    pub fn with_capacity(kernels: usize) -> Self {
+        Self { all: IndexSet::with_capacity_and_hasher(kernels, FxBuildHasher) }
+    }
+
     pub fn add_group(&mut self, group: &Group, threads: usize) -> GroupRoutines {
         let cycles = group.cycles / group.members.len().min(MOST_SHARES) as f64;
         self.add_group_as(group, threads, Thrift::new(cycles, group.blocks()))
@@ -183,23 +210,21 @@ impl Requests {
     }
 
     fn add_member(&mut self, group: &Group, member: &Member, purpose: Purpose) -> [RoutineId; 2] {
-        if group.grid.is_empty() {
-            return [self.add(&member.kernel, purpose); 2];
-        }
-        let mut block = member.kernel.clone();
-        member.grid_axes.iter().zip(&group.grid).for_each(|(&own, axis)| block.axes[own].extent = axis.block);
-        let whole = self.add(&block, purpose);
+        let mut block = SmallVec::<[Axis; 8]>::from_slice(&member.kernel.axes);
+        member.grid_axes.iter().zip(&group.grid).for_each(|(&own, axis)| block[own].extent = axis.block);
+        let whole = self.add(normal_form_over(&member.kernel, &block), purpose);
         match member.grid_axes.last().zip(group.grid.last()) {
             Some((&own, axis)) if axis.last_block() != axis.block => {
-                block.axes[own].extent = axis.last_block();
-                [whole, self.add(&block, purpose)]
+                block[own].extent = axis.last_block();
+                [whole, self.add(normal_form_over(&member.kernel, &block), purpose)]
             }
             _ => [whole; 2],
         }
     }
 
-    fn add(&mut self, kernel: &Kernel, purpose: Purpose) -> RoutineId {
-        RoutineId(self.all.insert_full((normal_form(kernel), purpose)).0)
+    fn add(&mut self, kernel: Kernel, purpose: Purpose) -> RoutineId {
+        let hash = FxBuildHasher.hash_one((&kernel, purpose));
+        RoutineId(self.all.insert_full(Request { hash, purpose, kernel }).0)
     }
 }
 
@@ -207,8 +232,7 @@ pub(super) struct Routines(Vec<Arc<Routine>>);
 
 impl Routines {
     pub fn new(requests: Requests, isa: Isa, crew: Crew) -> Self {
-        let requests = Vec::from_iter(requests.all);
-        Self(crew.map(&requests, |request| Routine::find_or_make(request, isa)))
+        Self(crew.map(requests.all, |request| Routine::find_or_make(request, isa)))
     }
 
     /// Makes their records now, on all the crew's threads.
@@ -217,7 +241,7 @@ impl Routines {
         self
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = RoutineId> + use<> {
+    pub fn ids(&self) -> impl ExactSizeIterator<Item = RoutineId> + use<> {
         (0..self.0.len()).map(RoutineId)
     }
 
@@ -231,6 +255,7 @@ impl Routines {
 
     pub fn into_shared(mut self) -> Vec<Arc<Routine>> {
         self.0.retain(|routine| routine.is_shared);
+        self.0.shrink_to_fit();
         self.0
     }
 

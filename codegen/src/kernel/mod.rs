@@ -13,7 +13,7 @@ use einjit_ir::{DType, Shape};
 use smallvec::SmallVec;
 
 pub(crate) use body::{Binary, Body, BodyBuilder, Id, Node, Unary, exact_reciprocal, float_bits};
-pub(crate) use normal::{merge_axes, normal_form};
+pub(crate) use normal::{merge_axes, normal_form, normal_form_over};
 pub(crate) use verify::ensure;
 
 /// One stride per axis, in elements.
@@ -68,8 +68,15 @@ impl Buffer {
     }
 }
 
+/// Quicker than `from_elem`, which calls `memset`.
+#[inline]
+fn zeros(rank: usize) -> Strides {
+    if rank <= 8 { Strides::from_buf_and_len([0; 8], rank) } else { Strides::from_elem(0, rank) }
+}
+
+#[inline]
 pub(crate) fn row_major(shape: &[usize]) -> Strides {
-    let mut strides = Strides::from_elem(0, shape.len());
+    let mut strides = zeros(shape.len());
     let mut next: i64 = 1;
     for (stride, &extent) in strides.iter_mut().zip(shape).rev() {
         *stride = if extent == 1 { 0 } else { next };
@@ -169,7 +176,7 @@ impl Hash for Origin {
     fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Kernel {
     /// No extent is zero.
     pub axes: SmallVec<[Axis; 8]>,
@@ -181,6 +188,18 @@ pub(crate) struct Kernel {
     /// An operand of the result's type. Wherever it is zero, the kernel may be skipped.
     pub guard: Option<usize>,
     pub origin: Origin,
+}
+
+// As for `Access`.
+impl Clone for Kernel {
+    fn clone(&self) -> Self {
+        Self {
+            axes: SmallVec::from_slice(&self.axes),
+            operands: self.operands.clone(),
+            body: self.body.clone(),
+            ..*self
+        }
+    }
 }
 
 impl Kernel {
@@ -238,10 +257,9 @@ impl Kernel {
 
     /// The number of elements that `access` touches.
     pub fn footprint(&self, access: &Access) -> f64 {
-        (0..self.axes.len())
-            .filter(|&axis| self.moves(access, axis))
-            .map(|axis| self.axes[axis].extent as f64)
-            .product()
+        let indices = access.gather.map_or(&access.strides, |gather| &self.operands[gather.index].strides);
+        let axes = self.axes.iter().zip(access.strides.iter().zip(indices));
+        axes.filter(|(_, (own, index))| *own | *index != 0).map(|(axis, _)| axis.extent as f64).product()
     }
 
     /// Like the footprint, but no more than lie between the first and the last, since windows and gathers repeat some.

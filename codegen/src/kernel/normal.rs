@@ -2,11 +2,19 @@
 
 use std::cmp::Reverse;
 
-use super::{BufferId, Kernel, Role, Write};
+use smallvec::SmallVec;
+
+use super::{Access, Axis, BufferId, Kernel, Role, Strides, Write};
 
 /// `kernel` with its fewest axes in a fixed order, and operands named by position, so that equal work compares equal.
 pub(crate) fn normal_form(kernel: &Kernel) -> Kernel {
-    let mut normal = merge_axes(kernel);
+    normal_form_over(kernel, &kernel.axes)
+}
+
+/// The same, had it these `axes`.
+#[inline]
+pub(crate) fn normal_form_over(kernel: &Kernel, axes: &[Axis]) -> Kernel {
+    let mut normal = merged(kernel, axes);
     for (position, access) in normal.operands.iter_mut().enumerate() {
         (access.buffer, access.offset) = (BufferId(position as u32), 0);
     }
@@ -17,44 +25,37 @@ pub(crate) fn normal_form(kernel: &Kernel) -> Kernel {
 }
 
 pub(crate) fn merge_axes(kernel: &Kernel) -> Kernel {
-    let mut order: Vec<usize> = (0..kernel.axes.len()).filter(|&axis| kernel.axes[axis].extent > 1).collect();
-    order.sort_by_key(|&axis| {
-        let first_stride = kernel
-            .operands
-            .iter()
-            .map(|access| access.strides[axis].abs())
-            .enumerate()
-            .find(|&(_, stride)| stride != 0);
-        (kernel.axes[axis].role == Role::Reduced, first_stride.map(|(operand, stride)| (operand, Reverse(stride))))
-    });
-    let mut merged = kernel.clone();
-    merged.axes.clear();
-    merged.operands.iter_mut().for_each(|access| access.strides.clear());
-    let mut previous: Option<usize> = None;
-    for axis in order {
-        let mut new = kernel.axes[axis];
-        let continues = |outer: usize| {
-            let mut strides = kernel.operands.iter().map(|access| &access.strides);
-            kernel.axes[outer].role == new.role
-                && strides.all(|strides| strides[axis].checked_mul(new.extent as i64) == Some(strides[outer]))
-        };
-        if previous.is_some_and(continues)
-            && let Some(extent) = merged.axes[merged.axes.len() - 1]
-                .extent
-                .checked_mul(new.extent)
-                .filter(|&extent| extent <= i64::MAX as usize)
-        {
-            new.extent = extent;
-            merged.axes.pop();
-            merged.operands.iter_mut().for_each(|access| access.strides.truncate(merged.axes.len()));
-        }
-        merged.axes.push(new);
-        merged
-            .operands
-            .iter_mut()
-            .zip(&kernel.operands)
-            .for_each(|(access, old)| access.strides.push(old.strides[axis]));
-        previous = Some(axis);
+    merged(kernel, &kernel.axes)
+}
+
+fn merged(kernel: &Kernel, old: &[Axis]) -> Kernel {
+    let mut order = SmallVec::<[_; 8]>::new();
+    for (axis, Axis { role, .. }) in old.iter().enumerate().filter(|(_, axis)| axis.extent > 1) {
+        let mut strides = kernel.operands.iter().map(|access| Reverse(access.strides[axis].abs())).enumerate();
+        order.push((*role == Role::Reduced, strides.find(|(_, stride)| stride.0 != 0), axis));
     }
-    merged
+    order.sort_unstable();
+    // Each new axis, and the innermost of the old ones in it.
+    let (mut axes, mut innermost) = (SmallVec::<[Axis; 8]>::new(), SmallVec::<[usize; 8]>::new());
+    for &(.., axis) in &order {
+        let Axis { extent, role } = old[axis];
+        let continues =
+            |strides: &[i64], outer: usize| strides[axis].checked_mul(extent as i64) == Some(strides[outer]);
+        if let Some((last, outer)) = axes.last_mut().zip(innermost.last_mut())
+            && last.role == role
+            && kernel.operands.iter().all(|access| continues(&access.strides, *outer))
+            && let Some(both) = last.extent.checked_mul(extent).filter(|&both| both <= i64::MAX as usize)
+        {
+            (last.extent, *outer) = (both, axis);
+        } else {
+            axes.push(old[axis]);
+            innermost.push(axis);
+        }
+    }
+    let access = |access: &Access| {
+        let mut strides = Strides::new();
+        innermost.iter().for_each(|&axis| strides.push(access.strides[axis]));
+        Access { strides, ..*access }
+    };
+    Kernel { axes, operands: kernel.operands.iter().map(access).collect(), body: kernel.body.clone(), ..*kernel }
 }

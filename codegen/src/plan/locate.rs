@@ -51,12 +51,15 @@ pub(super) fn walked_alone(
 ) -> Option<usize> {
     let dimension = units.iter().position(|&unit| unit != 0 && unit == access.strides[axis])?;
     let (unit, span) = (units[dimension], units[dimension] * shape[dimension] as i64);
-    let others =
-        (0..axes.len()).filter(|&other| other != axis).map(|other| (access.strides[other], axes[other].extent));
-    let gathered = access.gather.map(|gather| (gather.stride, gather.extent));
-    let mut inner_reach = 0;
-    for (stride, extent) in others.chain(gathered).chain([(access.offset, 2)]).filter(|&(_, extent)| extent > 1) {
-        inner_reach += (stride >= 0).then(|| if stride < span { stride } else { stride % span })? * (extent as i64 - 1);
+    let reach = |stride: i64, extent: usize| match stride {
+        _ if extent <= 1 => Some(0),
+        ..0 => None,
+        _ => Some(if stride < span { stride } else { stride % span } * (extent as i64 - 1)),
+    };
+    let gathered = access.gather.map_or(Some(0), |gather| reach(gather.stride, gather.extent));
+    let mut inner_reach = reach(access.offset, 2)? + gathered?;
+    for (other, (&stride, Axis { extent, .. })) in access.strides.iter().zip(axes).enumerate() {
+        inner_reach += if other == axis { 0 } else { reach(stride, *extent)? };
     }
     (inner_reach < unit && shape[dimension] == axes[axis].extent).then_some(dimension)
 }

@@ -1,11 +1,10 @@
 //! Places scratch buffers, so that those never alive together share memory.
 
 use std::cmp::Reverse;
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use einjit_ir::{Error, ErrorKind, Result};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
 
 use super::Step;
 use crate::kernel::{Buffer, BufferId, Kernel, Storage};
@@ -45,23 +44,28 @@ pub(super) fn assign(
     stand_ins: &[(usize, Vec<Kernel>)],
     checks: usize,
 ) -> Result<(Memory, Vec<usize>)> {
-    let (mut offsets, reserved) = (vec![0; buffers.len()], (8 * checks).next_multiple_of(ALIGNMENT));
-    let mut phases: Vec<Vec<&Kernel>> = steps
-        .iter()
-        .map(|step| step.groups().iter().flat_map(|group| &group.members).map(|member| &member.kernel).collect())
-        .collect();
-    stand_ins.iter().for_each(|(step, kernels)| phases[*step].extend(kernels));
-    let shared = place(buffers, &phases, &[Storage::Shared, Storage::Kept], reserved, &mut offsets)?;
+    let (mut uses, reserved) = (vec![Use::default(); buffers.len()], (8 * checks).next_multiple_of(ALIGNMENT));
+    let (mut kernels, mut loops) = (Vec::with_capacity(buffers.len()), stand_ins.iter().peekable());
+    for (phase, step) in steps.iter().enumerate() {
+        step.groups().iter().flat_map(|group| &group.members).for_each(|member| kernels.push((phase, &member.kernel)));
+        if let Some((_, own)) = loops.next_if(|(step, _)| *step == phase) {
+            kernels.extend(own.iter().map(|kernel| (phase, kernel)));
+        }
+    }
+    let is_shared = |storage: &Storage| matches!(storage, Storage::Shared | Storage::Kept);
+    let shared = place(buffers, &kernels, is_shared, reserved, &mut uses)?;
     let kept: Vec<&Lifetime> = shared.iter().filter(|lifetime| lifetime.is_kept).collect();
     let workspace =
         |step: usize| end(kept.iter().copied().filter(|kept| kept.first <= step && step <= kept.last), reserved);
     let workspaces = stand_ins.iter().map(|&(step, _)| workspace(step)).collect();
 
-    let mut local_bytes = 0;
+    let (is_local, mut local_bytes) = (|storage: &Storage| matches!(storage, Storage::Local), 0);
     for group in steps.iter().flat_map(Step::groups).filter(|group| group.members.len() > 1) {
-        let phases: Vec<Vec<&Kernel>> = group.members.iter().map(|member| vec![&member.kernel]).collect();
-        local_bytes = end(&place(buffers, &phases, &[Storage::Local], 0, &mut offsets)?, local_bytes);
+        kernels.clear();
+        kernels.extend(group.members.iter().map(|member| &member.kernel).enumerate());
+        local_bytes = end(&place(buffers, &kernels, is_local, 0, &mut uses)?, local_bytes);
     }
+    let offsets = uses.iter().map(|each| each.offset).collect();
     Ok((Memory { offsets, shared_bytes: end(&shared, reserved), local_bytes }, workspaces))
 }
 
@@ -78,46 +82,61 @@ struct Lifetime {
     is_kept: bool,
 }
 
-/// Places the buffers of these kinds of storage after `reserved` bytes. The kernels of a phase may run in any order.
+/// What becomes of one buffer.
+#[derive(Clone, Default)]
+struct Use {
+    last_phase: usize,
+    lifetime: Option<usize>,
+    offset: usize,
+}
+
+/// Places the buffers whose storage `is_placed` after `reserved` bytes. `kernels` come with their phases, in order, and
+/// those of one phase may run in any order.
 fn place(
     buffers: &[Buffer],
-    phases: &[Vec<&Kernel>],
-    storages: &[Storage],
+    kernels: &[(usize, &Kernel)],
+    is_placed: fn(&Storage) -> bool,
     reserved: usize,
-    offsets: &mut [usize],
+    uses: &mut [Use],
 ) -> Result<Vec<Lifetime>> {
-    let used = |phase: usize| {
-        let ids = phases[phase].iter().flat_map(|kernel| &kernel.operands).map(|access| access.buffer);
-        ids.filter(|id| storages.contains(&buffers[id.index()].storage))
-    };
-    let kernels: usize = phases.iter().map(Vec::len).sum();
-    let [mut last_phase, mut owners] = [(); 2].map(|()| FxHashMap::with_capacity_and_hasher(kernels, FxBuildHasher));
-    (0..phases.len()).for_each(|phase| used(phase).for_each(|id| _ = last_phase.insert(id, phase)));
-    if last_phase.is_empty() {
+    let (is_placed, mut placed) = (|id: BufferId| is_placed(&buffers[id.index()].storage), SmallVec::<[_; 32]>::new());
+    for &(phase, kernel) in kernels {
+        for access in kernel.operands.iter().filter(|access| is_placed(access.buffer)) {
+            uses[access.buffer.index()].last_phase = phase;
+            placed.push((phase, access.buffer.index()));
+        }
+    }
+    if placed.is_empty() {
         return Ok(Vec::new());
     }
-    let mut lifetimes = Vec::<Lifetime>::with_capacity(last_phase.len());
-    let mut total = 0;
-    for (phase, kernels) in phases.iter().enumerate() {
-        if let [kernel] = kernels[..]
-            && !owners.contains_key(&kernel.result().buffer)
-            && let Some(dying) = overwritable(buffers, kernel).find(|id| last_phase.get(id) == Some(&phase))
+    let (mut lifetimes, mut total) = (Vec::<Lifetime>::with_capacity(kernels.len()), 0);
+    let mut next = placed.iter().peekable();
+    for kernels in kernels.chunk_by(|a, b| a.0 == b.0) {
+        let (phase, result) = (kernels[0].0, kernels[0].1.result().buffer);
+        if let [(_, kernel)] = *kernels
+            && is_placed(result)
+            && uses[result.index()].lifetime.is_none()
+            && let Some(dying) = overwritable(buffers, kernel).find(|id| uses[id.index()].last_phase == phase)
+            && let Some(lifetime) = uses[dying.index()].lifetime
         {
-            lifetimes[owners[&dying]].last = last_phase[&kernel.result().buffer];
-            owners.insert(kernel.result().buffer, owners[&dying]);
+            lifetimes[lifetime].last = uses[result.index()].last_phase;
+            uses[result.index()].lifetime = Some(lifetime);
         }
-        for id in used(phase) {
-            let Entry::Vacant(owner) = owners.entry(id) else { continue };
-            let buffer = &buffers[id.index()];
-            total = buffer.bytes().saturating_add(total);
+        while let Some(&(_, index)) = next.next_if(|next| next.0 == phase) {
+            let (buffer, Use { last_phase, lifetime: lifetime @ None, .. }) = (&buffers[index], &mut uses[index])
+            else {
+                continue;
+            };
+            let bytes = buffer.bytes();
+            total = bytes.saturating_add(total);
             if total > MAX_BYTES {
                 return Err(too_large(buffer));
             }
-            owner.insert(lifetimes.len());
+            *lifetime = Some(lifetimes.len());
             lifetimes.push(Lifetime {
-                bytes: buffer.bytes().next_multiple_of(ALIGNMENT),
+                bytes: bytes.next_multiple_of(ALIGNMENT),
                 first: phase,
-                last: last_phase[&id],
+                last: *last_phase,
                 offset: 0,
                 is_kept: buffer.storage == Storage::Kept,
             });
@@ -135,25 +154,25 @@ fn place(
     };
     let (large, small) = by_size.split_at_mut(large);
     place_in_order(small, pack(large, reserved));
-    owners.into_iter().for_each(|(id, owner)| offsets[id.index()] = lifetimes[owner].offset);
+    for &(_, index) in &placed {
+        uses[index].offset = uses[index].lifetime.map_or(0, |lifetime| lifetimes[lifetime].offset);
+    }
     Ok(lifetimes)
 }
 
 /// Puts each, the largest first, at the lowest offset from `start` that is free for all its life. Returns the end.
 fn pack(lifetimes: &mut [&mut Lifetime], start: usize) -> usize {
+    let mut taken = SmallVec::<[_; 8]>::new();
     for index in 0..lifetimes.len() {
         let (placed, [new, ..]) = lifetimes.split_at_mut(index) else { continue };
-        let mut taken: Vec<_> = placed
-            .iter()
-            .filter(|old| old.first <= new.last && new.first <= old.last)
-            .map(|old| (old.offset, old.bytes))
-            .collect();
+        taken.clear();
+        let meeting = placed.iter().filter(|old| old.first <= new.last && new.first <= old.last);
+        meeting.for_each(|old| taken.push((old.offset, old.bytes)));
         taken.sort_unstable();
-        new.offset =
-            taken.into_iter().fold(
-                start,
-                |free, (offset, bytes)| if offset < free + new.bytes { free.max(offset + bytes) } else { free },
-            );
+        new.offset = taken.iter().fold(
+            start,
+            |free, &(offset, bytes)| if offset < free + new.bytes { free.max(offset + bytes) } else { free },
+        );
     }
     end(lifetimes.iter().map(|lifetime| &**lifetime), start)
 }
@@ -175,11 +194,12 @@ fn place_in_order(lifetimes: &mut [&mut Lifetime], start: usize) {
 /// The operands that `kernel` could write over: each element is read only to give the element in its place.
 fn overwritable<'a>(buffers: &'a [Buffer], kernel: &'a Kernel) -> impl Iterator<Item = BufferId> + 'a {
     let (result, target) = (kernel.result(), &buffers[kernel.result().buffer.index()]);
-    kernel.reads().iter().map(|read| read.buffer).filter(move |&id| {
+    let reads = if kernel.is_map() { kernel.reads() } else { &[] };
+    reads.iter().map(|read| read.buffer).filter(move |&id| {
         let source = &buffers[id.index()];
         let mut reads = kernel.reads().iter().filter(|read| read.buffer == id);
-        kernel.is_map()
-            && (&source.storage, source.bytes(), source.dtype) == (&target.storage, target.bytes(), target.dtype)
+        (&source.storage, source.dtype) == (&target.storage, target.dtype)
+            && source.bytes() == target.bytes()
             && reads
                 .all(|read| read.gather.is_none() && (read.offset, &read.strides) == (result.offset, &result.strides))
     })

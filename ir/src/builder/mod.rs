@@ -14,7 +14,7 @@ mod tracing;
 
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 pub use arithmetic::Operand;
 pub(crate) use loops::OpenLoop;
@@ -23,7 +23,7 @@ use crate::error::bail;
 use crate::infer::{self, Operands};
 use crate::names::{UniqueNames, check_name};
 use crate::program::Origin;
-use crate::source::{Location, Span};
+use crate::source::Span;
 use crate::{
     BackendProgram, Constant, DType, Extent, Instruction, Literal, Op, Result, Role, Shape, TensorType, Value, suggest,
 };
@@ -56,8 +56,6 @@ pub struct Builder {
     /// The place of each instruction in the program that this one derives from.
     original_spans: Vec<Option<Span>>,
     original_output_names: Vec<Arc<str>>,
-    /// Each location that the program's source quotes already.
-    quoted: FxHashMap<Location, Option<Span>>,
     /// The bodies that are being built, one within the other.
     open_loops: usize,
 }
@@ -88,7 +86,6 @@ impl Builder {
             extent_names: FxHashSet::default(),
             original_spans: Vec::new(),
             original_output_names: Vec::new(),
-            quoted: FxHashMap::default(),
             open_loops: 0,
         }
     }

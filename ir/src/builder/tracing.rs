@@ -10,12 +10,22 @@ impl Builder {
     /// Makes the errors of the instructions that follow point at `location`, now and when the program runs.
     pub fn set_location(&mut self, location: Option<&Location>) {
         self.span = location.and_then(|location| {
-            self.quoted.get(location).copied().unwrap_or_else(|| {
-                let span = Arc::make_mut(self.program.source.get_or_insert_default()).quote(location);
-                self.quoted.insert(location.clone(), span);
-                span
-            })
+            let source = self.program.source.get_or_insert_default();
+            source.quoted.get(location).copied().or_else(|| Arc::make_mut(source).quote(location))
         });
+    }
+
+    /// What makes empty builders for the same calls as this one has had. Their programs share the text of its locations.
+    #[doc(hidden)]
+    pub fn blanks(&self) -> impl Fn() -> Self + Send + Sync + use<> {
+        let (source, instructions) = (self.program.source.clone(), self.program.instructions.len());
+        move || {
+            let mut blank = Self::new();
+            blank.program.source.clone_from(&source);
+            blank.program.instructions.reserve_exact(instructions);
+            blank.program.origins.reserve_exact(instructions);
+            blank
+        }
     }
 
     /// Adds what `program` computes from `inputs`, with its transforms carried out, and returns its outputs.

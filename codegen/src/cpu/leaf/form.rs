@@ -6,9 +6,9 @@
 
 use smallvec::SmallVec;
 
-use crate::cpu::schedule::{Piece, Rest, STAGING};
+use crate::cpu::schedule::{Piece, Rest, STAGING, Terms};
 use crate::cpu::target::Registers;
-use crate::kernel::{Axis, Kernel, MAX_OPERANDS, Role, Strides};
+use crate::kernel::{Access, Axis, Body, BufferId, Combine, Gather, Kernel, MAX_OPERANDS, Origin, Role, Write};
 
 /// An offset, from its lowest bits: elements that are the same in every piece, and a signed digit for each open stride.
 const NEAR_BITS: u32 = 20;
@@ -57,43 +57,29 @@ pub(in crate::cpu) enum Number {
     Mask(usize, usize),
 }
 
-/// What [`Number`]s are computed from.
-pub(in crate::cpu) struct Measures {
-    extents: SmallVec<[usize; 10]>,
-    /// For each operand, its strides and then its offset.
-    accesses: SmallVec<[i64; 40]>,
-    repeated_lanes: usize,
-}
-
-impl Measures {
-    pub fn of(piece: &Piece) -> Self {
-        let extents = piece.kernel.axes.iter().map(|axis| axis.extent).collect();
-        let mut measures = Self { extents, accesses: SmallVec::new(), repeated_lanes: piece.repeated_lanes };
-        for access in &piece.kernel.operands {
-            measures.accesses.extend_from_slice(&access.strides);
-            measures.accesses.push(access.offset);
-        }
-        measures
-    }
-
-    pub fn value(&self, number: Number) -> i64 {
-        let rank = self.extents.len();
-        let stride = |operand: usize, axis: usize| self.accesses[operand * (rank + 1) + axis];
-        match number {
-            Number::Rounds(Walk { axis, step }) => (self.extents[axis] / step) as i64,
-            Number::Left(Walk { axis, step }, points) => (self.extents[axis] % step / points) as i64,
-            Number::Start(operand, size) => stride(operand, rank).wrapping_mul(size),
-            Number::Move(operand, size, Walk { axis, step }, Distance { points, walked, extents }) => {
-                let extent = self.extents[axis] as i64;
+impl Number {
+    /// Its value for `piece`, which has the axis `own(axis)` for each that this names.
+    #[inline]
+    pub fn value(self, piece: &Piece, own: impl Fn(usize) -> usize) -> i64 {
+        // The loop that a lone tile's form adds is no axis of the piece.
+        let extent = |axis: usize| piece.kernel.axes.get(own(axis)).map_or(1, |axis| axis.extent);
+        let stride = |operand: usize, axis: usize| *piece.kernel.operands[operand].strides.get(own(axis)).unwrap_or(&0);
+        match self {
+            Self::Rounds(Walk { axis, step }) => (extent(axis) / step) as i64,
+            Self::Left(Walk { axis, step }, points) => (extent(axis) % step / points) as i64,
+            Self::Start(operand, size) => piece.kernel.operands[operand].offset.wrapping_mul(size),
+            Self::Move(operand, size, Walk { axis, step }, Distance { points, walked, extents }) => {
+                let extent = extent(axis) as i64;
                 let walked = if walked == 0 { 0 } else { walked * (extent - extent % step as i64) };
                 (points + walked + extents * extent).wrapping_mul(stride(operand, axis)).wrapping_mul(size)
             }
-            Number::Offset(operand, size, multiples) => {
-                let terms = multiples.map(|(axis, times)| stride(operand, axis.into()).wrapping_mul(times.into()));
-                terms.into_iter().fold(0, i64::wrapping_add).wrapping_mul(size)
+            Self::Offset(operand, size, multiples) => {
+                let terms = multiples.iter().filter(|(_, times)| *times != 0);
+                let terms = terms.map(|&(axis, times)| stride(operand, axis.into()).wrapping_mul(times.into()));
+                terms.fold(0, i64::wrapping_add).wrapping_mul(size)
             }
-            Number::Mask(word, size) => {
-                let zeros = (self.repeated_lanes * size).saturating_sub(8 * word).min(8);
+            Self::Mask(word, size) => {
+                let zeros = (piece.repeated_lanes * size).saturating_sub(8 * word).min(8);
                 u64::MAX.checked_shl(8 * zeros as u32).unwrap_or(0) as i64
             }
         }
@@ -129,95 +115,141 @@ fn unit(digit: usize) -> i64 {
     1 << (NEAR_BITS + digit as u32 * DIGIT_BITS)
 }
 
-/// Numbers the axes of `piece` by their parts, and leaves out those that have none. A lone tile gets a loop of one
-/// round, and so shares its form with a row of them.
-fn put_in_order(piece: &mut Piece) {
-    let Piece { kernel, outer, rows, lanes, depth, terms, .. } = piece;
-    let mut order = SmallVec::<[usize; 12]>::new();
-    for axis in [&mut *depth, lanes, rows, outer].into_iter().flatten() {
-        order.push(std::mem::replace(axis, order.len()));
-    }
-    // The step's axes are the first reduced ones.
-    terms.step.iter_mut().zip(&*depth).for_each(|((axis, _), new)| *axis = *new);
-    let has_no_loop = outer.is_empty();
-    outer.extend(has_no_loop.then_some(order.len()));
-    let old = std::mem::take(&mut kernel.axes);
-    order.iter().for_each(|&axis| kernel.axes.push(old[axis]));
-    kernel.axes.extend(has_no_loop.then_some(Axis { extent: 1, role: Role::Parallel }));
-    for access in &mut kernel.operands {
-        let old = std::mem::replace(&mut access.strides, Strides::from_elem(0, kernel.axes.len()));
-        access.strides.iter_mut().zip(&order).for_each(|(stride, &axis)| *stride = old[axis]);
-    }
+/// For each axis of a form, that of one of its pieces.
+pub(in crate::cpu) type Order = SmallVec<[usize; 12]>;
+
+/// All that a form's code follows from. It is flat, since each piece of each new shape looks one up.
+#[derive(PartialEq, Eq, Hash)]
+pub(in crate::cpu) struct Form {
+    pub registers: Registers,
+    body: Body,
+    combine: Combine,
+    write: Write,
+    guard: Option<usize>,
+    terms: Terms,
+    has_repeated_lanes: bool,
+    /// Its axes are the reduced ones, the lanes, the rows and the outer ones. The last three start here.
+    starts: [usize; 3],
+    axes: SmallVec<[Axis; 8]>,
+    /// For each operand, its buffer and then its strides.
+    accesses: SmallVec<[i64; 32]>,
+    gathers: Vec<Option<Gather>>,
 }
 
-/// Turns `piece` into its form. If its addresses do not fit that scheme, it still does the same work. Unless that
-/// `is_slight`, the form keeps the strides that would be slow to leave open.
-pub(in crate::cpu) fn make_form(piece: &mut Piece, registers: Registers, is_slight: bool) -> Option<Measures> {
-    // The record takes a pointer too.
-    if piece.kernel.operands.len() == MAX_OPERANDS {
-        return None;
-    }
-    put_in_order(piece);
-    let kernel = &piece.kernel;
-    let lanes: SmallVec<[usize; 8]> = match piece.terms.in_lanes {
-        true => piece.terms.step.iter().map(|&(axis, _)| axis).collect(),
-        false => SmallVec::from_slice(&piece.lanes),
-    };
-    let has_gathers = kernel.operands.iter().any(|access| access.gather.is_some());
-    let (measures, rank) = (Measures::of(piece), kernel.axes.len());
-    let (mut extents, mut strides) = (measures.extents.clone(), SmallVec::<[i64; 40]>::new());
-    let (mut digits, mut offsets) = ([0; MAX_OPERANDS], [1; MAX_OPERANDS]);
-    strides.resize(rank * kernel.operands.len(), 0);
-    for &axis in &piece.outer {
-        extents[axis] = 2;
-        strides.iter_mut().skip(axis).step_by(rank).for_each(|stride| *stride = OPEN);
-    }
-    for (axis, extent) in extents[..rank - piece.outer.len()].iter_mut().enumerate().filter(|(_, extent)| **extent > 1)
-    {
-        let step = piece.terms.step.iter().find(|step| step.0 == axis).map_or(1, |step| step.1);
-        let has_open_rest = piece.terms.rest != Rest::Straight && piece.terms.step.last() == Some(&(axis, step));
-        let is_in_tile = piece.rows.contains(&axis) || piece.lanes.contains(&axis);
-        let repeats = has_open_rest || (!is_in_tile && *extent >= 2 * step);
-        // The points along it that offsets tell apart.
-        let points = if repeats { step } else { *extent };
-        if repeats {
-            *extent = 2 * step + if has_open_rest { 1 } else { *extent % step };
+impl Form {
+    /// `None` if the addresses of `piece` do not fit the scheme. Unless its work `is_slight`, the form keeps the strides
+    /// that would be slow to leave open.
+    #[inline]
+    pub fn of(piece: &Piece, registers: Registers, is_slight: bool) -> Option<(Self, Order)> {
+        let Piece { kernel, terms, .. } = piece;
+        let (operands, step) = (&kernel.operands[..], &terms.step[..]);
+        // The record takes a pointer too.
+        if operands.len() == MAX_OPERANDS {
+            return None;
         }
-        let place = lanes.iter().position(|&own| own == axis);
-        for (operand, access) in kernel.operands.iter().enumerate() {
-            let (stride, length) = (access.strides[axis], access.strides[axis].unsigned_abs());
-            let continues =
-                |inner: usize| access.strides[inner].checked_mul(kernel.axes[inner].extent as i64) == Some(stride);
-            let is_telling = match place {
-                Some(place) => length <= registers.lanes as u64 || (place > 0 && continues(lanes[place - 1])),
-                None => length <= if access.buffer == STAGING { PACKED_STRIDE } else { NEAR_STRIDE },
-            };
-            // A short step over the terms mostly follows from the tile.
-            let is_step = points == 1 && length <= PACKED_STRIDE && length.is_power_of_two();
-            // An address has room for an index or for an open offset, and not for both.
-            let is_indexed = has_gathers && points > 1 && (access.gather.is_some() || kernel.is_index(operand));
-            let must_stay = is_indexed || (!is_slight && points > 1 && offsets[operand] * points > HELD_OFFSETS);
-            let stays = is_telling || is_step || must_stay;
-            strides[operand * rank + axis] = if stays && length <= NEAR_SPAN / points as u64 {
-                stride
-            } else if points == 1 {
-                OPEN
-            } else if digits[operand] < DIGITS && points <= 1 << (DIGIT_BITS - 1) && !must_stay {
-                (digits[operand], offsets[operand]) = (digits[operand] + 1, offsets[operand] * points);
-                unit(digits[operand] - 1)
-            } else {
-                return None;
-            };
+        let (mut order, mut starts) = (Order::new(), [0; 3]);
+        for (part, start) in [&piece.depth, &piece.lanes, &piece.rows].into_iter().zip(&mut starts) {
+            part.iter().for_each(|&axis| order.push(axis));
+            *start = order.len();
+        }
+        // A lone tile gets a loop of one round, and so shares its form with a row of them.
+        let lone = [kernel.axes.len()];
+        (if piece.outer.is_empty() { &lone } else { &piece.outer[..] }).iter().for_each(|&axis| order.push(axis));
+
+        let has_gathers = operands.iter().any(|access| access.gather.is_some());
+        let without_extent = |access: &Access| access.gather.map(|gather| Gather { extent: 0, ..gather });
+        let mut form = Self {
+            registers,
+            body: kernel.body.clone(),
+            combine: kernel.combine,
+            write: kernel.write,
+            guard: kernel.guard,
+            terms: Terms { step: SmallVec::new(), ..*terms },
+            has_repeated_lanes: piece.repeated_lanes > 0,
+            starts,
+            axes: SmallVec::new(),
+            accesses: SmallVec::from_elem(OPEN, operands.len() * (1 + order.len())),
+            gathers: if has_gathers { operands.iter().map(without_extent).collect() } else { Vec::new() },
+        };
+        let (accesses, width, own_axes) = (&mut form.accesses[..], 1 + order.len(), &kernel.axes[..]);
+        (0..).step_by(width).zip(operands).for_each(|(at, access)| accesses[at] = access.buffer.0.into());
+
+        // The step's axes are the first reduced ones.
+        let lanes = if terms.in_lanes { 0..step.len() } else { starts[0]..starts[1] };
+        let (mut digits, mut offsets) = ([0; MAX_OPERANDS], [1; MAX_OPERANDS]);
+        for (axis, &own) in order[..starts[2]].iter().enumerate() {
+            let Axis { extent, role } = own_axes[own];
+            let taken = step.get(axis).map(|&(_, points)| points);
+            taken.into_iter().for_each(|points| form.terms.step.push((axis, points)));
+            let (taken, has_open_rest) = (taken.unwrap_or(1), terms.rest != Rest::Straight && axis + 1 == step.len());
+            let repeats = extent > 1 && (has_open_rest || (axis < starts[0] && extent >= 2 * taken));
+            // The points along it that offsets tell apart.
+            let points = if repeats { taken } else { extent };
+            let rest = if has_open_rest { 1 } else { extent % taken };
+            form.axes.push(Axis { extent: if repeats { 2 * taken + rest } else { extent }, role });
+            for (operand, access) in operands.iter().enumerate() {
+                let stride = if extent > 1 { access.strides[own] } else { 0 };
+                let length = stride.unsigned_abs();
+                let continues =
+                    |inner: usize| access.strides[inner].checked_mul(own_axes[inner].extent as i64) == Some(stride);
+                let is_telling = match lanes.contains(&axis) {
+                    true => length <= registers.lanes as u64 || (axis > lanes.start && continues(order[axis - 1])),
+                    false => length <= if access.buffer == STAGING { PACKED_STRIDE } else { NEAR_STRIDE },
+                };
+                // A short step over the terms mostly follows from the tile.
+                let is_step = points == 1 && length <= PACKED_STRIDE && length.is_power_of_two();
+                // An address has room for an index or for an open offset, and not for both.
+                let is_indexed = has_gathers && points > 1 && (access.gather.is_some() || kernel.is_index(operand));
+                let must_stay = is_indexed || (!is_slight && points > 1 && offsets[operand] * points > HELD_OFFSETS);
+                let stays = is_telling || is_step || must_stay;
+                accesses[operand * width + 1 + axis] = if stays && length.saturating_mul(points as u64) <= NEAR_SPAN {
+                    stride
+                } else if points == 1 {
+                    OPEN
+                } else if digits[operand] < DIGITS && points <= 1 << (DIGIT_BITS - 1) && !must_stay {
+                    (digits[operand], offsets[operand]) = (digits[operand] + 1, offsets[operand] * points);
+                    unit(digits[operand] - 1)
+                } else {
+                    return None;
+                };
+            }
+        }
+        for &own in &order[starts[2]..] {
+            form.axes.push(Axis { extent: 2, role: own_axes.get(own).map_or(Role::Parallel, |axis| axis.role) });
+        }
+        Some((form, order))
+    }
+
+    /// The piece that its code is generated for.
+    pub fn piece(&self) -> Piece {
+        let ([lanes, rows, outer], rank) = (self.starts, self.axes.len());
+        let access = |(operand, numbers): (usize, &[i64])| Access {
+            buffer: BufferId(numbers[0] as u32),
+            offset: 0,
+            strides: numbers[1..].into(),
+            gather: self.gathers.get(operand).copied().flatten(),
+        };
+        let kernel = Kernel {
+            axes: self.axes.clone(),
+            operands: self.accesses.chunks(1 + rank).enumerate().map(access).collect(),
+            body: self.body.clone(),
+            combine: self.combine,
+            write: self.write,
+            guard: self.guard,
+            origin: Origin::default(),
+        };
+        Piece {
+            kernel,
+            depth: (0..lanes).collect(),
+            lanes: (lanes..rows).collect(),
+            rows: (rows..outer).collect(),
+            outer: (outer..rank).collect(),
+            terms: self.terms.clone(),
+            is_brief: true,
+            repeated_lanes: self.has_repeated_lanes.into(),
+            lookaheads: Vec::new(),
         }
     }
-    piece.repeated_lanes = piece.repeated_lanes.min(1);
-    piece.kernel.axes.iter_mut().zip(extents).for_each(|(axis, extent)| axis.extent = extent);
-    for (operand, access) in piece.kernel.operands.iter_mut().enumerate() {
-        access.strides.copy_from_slice(&strides[operand * rank..][..rank]);
-        access.offset = 0;
-        access.gather.iter_mut().for_each(|gather| gather.extent = 0);
-    }
-    Some(measures)
 }
 
 #[cfg(test)]
@@ -260,8 +292,8 @@ mod tests {
             let pieces: Vec<_> = (30..150).flat_map(|n| pieces(text, n)).collect();
             let mut forms = FxHashSet::default();
             for (piece, registers) in &pieces {
-                let mut form = piece.clone();
-                let measures = make_form(&mut form, *registers, true).expect("plain work has a form");
+                let (form, order) = Form::of(piece, *registers, true).expect("plain work has a form");
+                let form = form.piece();
                 let last_of_tile = |piece: &Piece, operand: usize| {
                     let (access, axes) = (&piece.kernel.operands[operand], piece.rows.iter().chain(&piece.lanes));
                     axes.map(|&axis| (piece.kernel.axes[axis].extent as i64 - 1) * access.strides[axis]).sum::<i64>()
@@ -269,7 +301,7 @@ mod tests {
                 for operand in 0..piece.kernel.operands.len() {
                     let (near, far) = split_offset(&form.kernel, operand, 1, last_of_tile(&form, operand));
                     assert_eq!(
-                        near + far.map_or(0, |(far, scale)| scale * measures.value(far)),
+                        near + far.map_or(0, |(far, scale)| scale * far.value(piece, |axis| order[axis])),
                         last_of_tile(piece, operand)
                     );
                 }

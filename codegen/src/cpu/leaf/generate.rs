@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::code::{Address, Amount, Arithmetic, Code, Inst, Op, Reg};
 use super::emit::{Emit, bits_type};
-use super::form::{Distance, Measures, Number, Walk, is_open};
+use super::form::{Distance, Number, Walk, is_open};
 use super::recipe::{Recipe, Step};
 use crate::cpu::lanes::{self, Offset, Sources};
 use crate::cpu::records::link;
@@ -172,7 +172,7 @@ impl Generator<'_> {
         };
         match self.code.record {
             Some(_) if !is_known => Amount::Word(self.place_of(number)),
-            _ => Amount::Fixed(Measures::of(self.piece).value(number)),
+            _ => Amount::Fixed(number.value(self.piece, |axis| axis)),
         }
     }
 

@@ -16,5 +16,5 @@ mod transfer;
 mod verify;
 
 pub(super) use convert::needs_doubles;
-pub(super) use form::{Number, make_form};
+pub(super) use form::{Form, Number};
 pub(super) use generate::generate;

@@ -19,7 +19,7 @@ use crate::kernel::Kernel;
 pub(super) use patches::Patches;
 pub(super) use pieces::{Piece, STAGING};
 pub(super) use tasks::most_tasks;
-pub(super) use terms::Rest;
+pub(super) use terms::{Rest, Terms};
 pub(super) use tile::TILES;
 use tile::Tile;
 pub(super) use variants::Variants;
@@ -65,6 +65,8 @@ pub(super) struct Schedule {
     thrift: Thrift,
     tile: Tile,
     pub patches: Patches,
+    /// A rough time on one core.
+    pub cycles: f64,
 }
 
 impl Schedule {
@@ -73,8 +75,9 @@ impl Schedule {
     pub fn new(kernel: Kernel, isa: Isa, threads: Option<usize>, thrift: Thrift) -> Self {
         let registers = Registers::of(&kernel, isa);
         let tile = tile::choose(&kernel, registers, true, thrift);
-        let patches = patches::choose(&kernel, &tile, registers, threads, thrift);
-        Self { kernel, registers, thrift, tile, patches }
+        let cycles = tile.cycles.max(target::cycles(&kernel));
+        let patches = patches::choose(&kernel, &tile, cycles, registers, threads, thrift);
+        Self { kernel, registers, thrift, tile, patches, cycles }
     }
 
     pub fn is_brief(&self) -> bool {
@@ -83,12 +86,7 @@ impl Schedule {
 
     /// Whether all its runs in a call take less time than generating a leaf.
     pub fn is_slight(&self) -> bool {
-        self.cycles() * f64::from(self.thrift.runs) < SLIGHT_CYCLES
-    }
-
-    /// A rough time on one core.
-    pub fn cycles(&self) -> f64 {
-        self.tile.cycles.max(target::cycles(&self.kernel))
+        self.cycles * f64::from(self.thrift.runs) < SLIGHT_CYCLES
     }
 }
 
@@ -119,12 +117,12 @@ type Axes = smallvec::SmallVec<[usize; 8]>;
 
 /// `axes` from the one along which `operand` moves least, with those along which it stands still before all.
 fn by_stride(kernel: &Kernel, operand: usize, axes: impl Iterator<Item = usize>) -> Axes {
-    let mut axes: Axes = axes.collect();
-    let access = &kernel.operands[operand];
+    let (mut sorted, access) = (Axes::new(), &kernel.operands[operand]);
+    axes.for_each(|axis| sorted.push(axis));
     let stride = |axis: usize| match access.strides[axis] {
         0 if kernel.moves(access, axis) => i64::MAX,
         stride => stride.abs(),
     };
-    axes.sort_unstable_by_key(|&axis| (stride(axis), Reverse(axis)));
-    axes
+    sorted.sort_unstable_by_key(|&axis| (stride(axis), Reverse(axis)));
+    sorted
 }

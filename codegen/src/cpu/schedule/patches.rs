@@ -11,7 +11,7 @@ use super::lookahead::{self, is_far};
 use super::tasks::{MIN_TASK_CYCLES, Sharing, fewest_tasks};
 use super::tile::Tile;
 use super::{Axes, MIN_PARALLEL_CYCLES, Registers, Thrift, by_stride};
-use crate::cpu::target::{self, FEW_THREADS, SECOND_LEVEL_BYTES};
+use crate::cpu::target::{FEW_THREADS, SECOND_LEVEL_BYTES};
 use crate::kernel::{Kernel, RESULT, Role};
 
 pub(super) type Extents = SmallVec<[usize; 6]>;
@@ -125,12 +125,12 @@ struct Traffic<'a> {
 pub(super) fn choose(
     kernel: &Kernel,
     tile: &Tile,
+    cycles: f64,
     registers: Registers,
     threads: Option<usize>,
     thrift: Thrift,
 ) -> Patches {
     let (operands, axes) = (0..kernel.operands.len(), 0..kernel.axes.len());
-    let cycles = tile.cycles.max(target::cycles(kernel));
     let is_parallel = threads.is_some() && cycles >= MIN_PARALLEL_CYCLES;
     let is_cached = kernel.traffic() <= PATCH_BYTES && kernel.points_of(Role::Reduced) <= MAX_DEPTH;
     if is_cached && !is_parallel {

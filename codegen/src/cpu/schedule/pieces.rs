@@ -1,5 +1,7 @@
 //! Cuts one patch of a kernel into pieces: loop nests in which every tile is whole.
 
+use std::cmp::Reverse;
+
 use smallvec::SmallVec;
 
 use super::lookahead::Lookahead;
@@ -41,6 +43,18 @@ impl Piece {
     }
 }
 
+impl AsMut<Kernel> for Piece {
+    fn as_mut(&mut self) -> &mut Kernel {
+        &mut self.kernel
+    }
+}
+
+impl AsMut<Self> for Kernel {
+    fn as_mut(&mut self) -> &mut Self {
+        self
+    }
+}
+
 impl Schedule {
     /// The bytes that all packed operands of a patch take.
     pub fn staging_bytes(&self) -> usize {
@@ -55,36 +69,48 @@ impl Schedule {
         (bytes + bytes / PADDED_PANEL_BYTES * ALIGNMENT).next_multiple_of(ALIGNMENT)
     }
 
-    /// For a patch with these `extents`: the pieces that pack the held operand, and those that do the rest.
-    pub fn pieces(&self, extents: &[usize], accumulate: bool) -> (Vec<Piece>, Vec<Piece>) {
+    /// Gives `each` piece of a patch with these `extents`, and whether it packs the held operand.
+    pub(super) fn pieces(&self, extents: &[usize], accumulate: bool, each: &mut dyn FnMut(&Piece, bool)) {
         let mut patch = self.kernel.clone();
         patch.axes.iter_mut().zip(extents).for_each(|(axis, &extent)| axis.extent = extent);
         if accumulate {
             patch.write = Write::Accumulate;
         }
-        // Orders come from the whole kernel, so that a packed patch has one layout whichever patch reads it.
-        let in_place = (0..patch.operands.len()).rev().filter(|operand| !self.tile.staged.contains(operand));
-        let footprint = |&operand: &usize| {
-            let own = (0..extents.len()).filter(|&axis| self.kernel.moves(&self.kernel.operands[operand], axis));
-            own.map(|axis| self.patches.usual_extents[axis]).product::<usize>()
-        };
-        let far = self.patches.held.filter(|_| self.patches.is_held_far);
-        let lead = far.or(in_place.clone().max_by_key(footprint)).unwrap_or(RESULT);
-        let lead_read =
-            in_place.filter(|&operand| operand != RESULT).max_by_key(footprint).or(self.tile.staged.first().copied());
-        let patches = self.patches.count(&self.kernel, &Axes::from_iter(0..extents.len()));
-        let thrift = if self.thrift.is_brief { self.thrift } else { self.thrift.times(patches) };
-        let mut tiled = Tiled::new(patch, &self.tile, lead, lead_read.unwrap_or(RESULT), thrift, self.registers);
+        let patches = || self.patches.count(&self.kernel, &Axes::from_iter(0..extents.len()));
+        let thrift = if self.thrift.is_brief { self.thrift } else { self.thrift.times(patches()) };
+        let mut tiled = Tiled::new(patch, &self.tile, self.leads(), thrift, self.registers);
 
-        let (mut held, mut rest, mut start) = (Vec::new(), Vec::new(), 0);
+        let mut start = 0;
         for &operand in &self.tile.staged {
-            tiled.pack(operand, start, if self.patches.held == Some(operand) { &mut held } else { &mut rest });
+            tiled.pack(operand, start, &mut |piece| each(piece, self.patches.held == Some(operand)));
             start += self.packed_bytes(operand);
         }
-        let whole_tiles = rest.len();
-        tiled.finish(&mut rest);
-        self.look_ahead(&mut rest[whole_tiles], extents);
-        (held, rest)
+        let mut looks_ahead = !self.is_brief();
+        tiled.finish(&mut |piece| {
+            // The first has the whole tiles.
+            if !std::mem::take(&mut looks_ahead) {
+                return each(piece, false);
+            }
+            let mut piece = piece.clone();
+            self.look_ahead(&mut piece, extents);
+            each(&piece, false);
+        });
+    }
+
+    /// The operands whose memory order the parallel loops follow, and the reduced ones. They come from the whole kernel,
+    /// so that a packed patch has one layout whichever patch reads it.
+    fn leads(&self) -> [usize; 2] {
+        let (kernel, staged) = (&self.kernel, &self.tile.staged[..]);
+        let footprint = |access: &Access| {
+            let own = self.patches.usual_extents.iter().enumerate().filter(|&(axis, _)| kernel.moves(access, axis));
+            own.map(|(_, extent)| extent).product::<usize>()
+        };
+        let in_place = kernel.operands.iter().enumerate().skip(1).filter(|(operand, _)| !staged.contains(operand));
+        let read = in_place.map(|(operand, access)| (footprint(access), Reverse(operand))).max();
+        let largest = read.max(Some((footprint(kernel.result()), Reverse(RESULT))));
+        let [largest, read] = [largest, read].map(|found| found.map(|(_, Reverse(operand))| operand));
+        let far = self.patches.held.filter(|_| self.patches.is_held_far);
+        [far.or(largest), read.or(staged.first().copied())].map(|lead| lead.unwrap_or(RESULT))
     }
 }
 
@@ -134,18 +160,19 @@ impl Edge {
 
 impl Tiled {
     /// Loops follow the memory order of `lead`, and reduced ones that of `lead_read`.
+    #[inline]
     fn new(
         mut kernel: Kernel,
         tile: &Tile,
-        lead: usize,
-        lead_read: usize,
+        [lead, lead_read]: [usize; 2],
         thrift: Thrift,
         registers: Registers,
     ) -> Self {
         let (rank, reduces_lanes) = (kernel.axes.len(), tile.reduces_lanes(&kernel));
         let (step, lanes) = if reduces_lanes { (&tile.lanes[..], &[][..]) } else { (&[][..], &tile.lanes[..]) };
-        let other_depth =
+        let mut depth =
             by_stride(&kernel, lead_read, kernel.axes_of(Role::Reduced).filter(|&axis| tile.count(axis) == 1));
+        step.iter().rev().for_each(|&(axis, _)| depth.insert(0, axis));
 
         let (split, mut edges) = (|| lanes.iter().chain(&tile.rows), SmallVec::new());
         for (place, &(axis, count)) in split().enumerate() {
@@ -157,20 +184,23 @@ impl Tiled {
                 edges.push(may_overlap.then(|| edge.overlapping(&kernel, lanes, registers)).flatten().unwrap_or(edge));
             }
         }
+        let (mut in_lanes, mut rows) = (Axes::new(), Axes::new());
         for &(axis, count) in split() {
+            (if in_lanes.len() < lanes.len() { &mut in_lanes } else { &mut rows }).push(kernel.axes.len());
             kernel.axes[axis].extent = kernel.axes[axis].extent.div_ceil(count);
             kernel.axes.push(Axis { extent: count, ..kernel.axes[axis] });
             for access in &mut kernel.operands {
-                access.strides.push(access.strides[axis]);
-                access.strides[axis] = access.strides[axis].wrapping_mul(count as i64);
+                let stride = access.strides[axis];
+                access.strides[axis] = stride.wrapping_mul(count as i64);
+                access.strides.push(stride);
             }
         }
         let piece = Piece {
             outer: by_stride(&kernel, lead, (0..rank).filter(|&axis| kernel.axes[axis].role != Role::Reduced)),
-            rows: (rank + lanes.len()..kernel.axes.len()).collect(),
-            lanes: (rank..rank + lanes.len()).collect(),
-            depth: step.iter().map(|&(axis, _)| axis).chain(other_depth).collect(),
-            terms: Terms { step: step.into(), in_lanes: reduces_lanes, ..Terms::default() },
+            rows,
+            lanes: in_lanes,
+            depth,
+            terms: Terms { step: SmallVec::from_slice(step), in_lanes: reduces_lanes, ..Terms::default() },
             is_brief: thrift.is_brief,
             repeated_lanes: 0,
             lookaheads: Vec::new(),
@@ -179,8 +209,8 @@ impl Tiled {
         Self { piece, edges, packed: 0, thrift, registers }
     }
 
-    /// Has the tile read `operand` from `start` bytes into the staging buffer, and adds the `copies` that put it there.
-    fn pack(&mut self, operand: usize, start: usize, copies: &mut Vec<Piece>) {
+    /// Has the tile read `operand` from `start` bytes into the staging buffer, and gives `each` copy that puts it there.
+    fn pack(&mut self, operand: usize, start: usize, each: &mut dyn FnMut(&Piece)) {
         let Piece { kernel, outer, rows, lanes, depth, terms, .. } = &mut self.piece;
         let (source, dtype) = (kernel.operands[operand].clone(), kernel.dtype_of(operand));
         let (mut strides, mut next) = (Strides::from_elem(0, kernel.axes.len()), 1);
@@ -207,7 +237,7 @@ impl Tiled {
         };
         let edges: SmallVec<[Edge; 2]> =
             self.edges.iter().copied().filter(|edge| source.strides[edge.within] != 0).collect();
-        let copy = Kernel {
+        let mut copy = Kernel {
             axes: kernel.axes.iter().zip(&source.strides).map(own).collect(),
             operands: vec![packed, source],
             body: Body::read(1, dtype),
@@ -216,60 +246,55 @@ impl Tiled {
             guard: None,
             origin: kernel.origin,
         };
-        regular_parts(copy, &edges, 1 << RESULT, 0, &mut |part, _| {
-            let part = merge_axes(&part);
+        regular_parts(&mut copy, &edges, 1 << RESULT, 0, &mut |part, _| {
+            let part = merge_axes(part);
             let tile = tile::choose(&part, self.registers, false, self.thrift);
             // The source is far and the copy near, so the loops follow the source.
-            Tiled::new(part, &tile, 1, 1, self.thrift, self.registers).finish(copies);
+            Tiled::new(part, &tile, [1, 1], self.thrift, self.registers).finish(each);
         });
     }
 
-    fn finish(self, pieces: &mut Vec<Piece>) {
-        let Piece { kernel, outer, rows, lanes, depth, terms, is_brief, .. } = self.piece;
-        regular_parts(kernel, &self.edges, self.packed, 0, &mut |kernel, repeated_lanes| {
-            let outer = outer.iter().copied().filter(|&axis| kernel.axes[axis].extent > 1).collect();
-            let [rows, lanes, depth] = [&rows, &lanes, &depth].map(|axes| Axes::from_slice(axes));
-            let mut piece = Piece {
-                kernel,
-                outer,
-                rows,
-                lanes,
-                depth,
-                terms: terms.clone(),
-                is_brief,
-                repeated_lanes,
-                lookaheads: Vec::new(),
-            };
-            piece.terms = Terms::of(&piece, self.registers);
+    fn finish(&mut self, each: &mut dyn FnMut(&Piece)) {
+        let (outer, step) = (std::mem::take(&mut self.piece.outer), std::mem::take(&mut self.piece.terms.step));
+        regular_parts(&mut self.piece, &self.edges, self.packed, 0, &mut |piece, repeated_lanes| {
+            piece.outer.clear();
+            outer.iter().filter(|&&axis| piece.kernel.axes[axis].extent > 1).for_each(|&axis| piece.outer.push(axis));
+            (piece.terms, piece.repeated_lanes) = (Terms::of(piece, &step, self.registers), repeated_lanes);
             if let (Rest::Looped { points: last, overlaps: true }, [inner @ .., (axis, _)]) =
                 (piece.terms.rest, &piece.terms.step[..])
             {
                 piece.repeated_lanes = (last - piece.kernel.axes[*axis].extent % last) * points(inner);
             }
-            pieces.push(piece);
+            each(piece);
         });
     }
 }
 
-/// Separates whole tiles from the last one along each of the `edges`, and gives `each` part with its repeated lanes.
-/// The operands with a bit in `packed` have a panel of their own for an edge.
-fn regular_parts(
-    mut kernel: Kernel,
+/// Separates whole tiles from the last one along each of the `edges`. It turns `whole` into `each` part in turn, which
+/// comes with its repeated lanes. The operands with a bit in `packed` have a panel of their own for an edge.
+fn regular_parts<T: AsMut<Kernel>>(
+    whole: &mut T,
     edges: &[Edge],
     packed: u32,
     repeated_lanes: usize,
-    each: &mut dyn FnMut(Kernel, usize),
+    each: &mut dyn FnMut(&mut T, usize),
 ) {
-    let Some((edge, others)) = edges.split_first() else { return each(kernel, repeated_lanes) };
+    let Some((edge, others)) = edges.split_first() else { return each(whole, repeated_lanes) };
     if edge.whole > 0 {
-        let mut whole = kernel.clone();
-        whole.axes[edge.axis].extent = edge.whole;
+        whole.as_mut().axes[edge.axis].extent = edge.whole;
         regular_parts(whole, others, packed, repeated_lanes, each);
     }
-    (kernel.axes[edge.axis].extent, kernel.axes[edge.within].extent) = (1, edge.points);
-    for (operand, access) in kernel.operands.iter_mut().enumerate() {
-        let early = if packed >> operand & 1 == 1 { 0 } else { edge.overlap };
-        access.offset += access.strides[edge.axis] * edge.whole as i64 - access.strides[edge.within] * early as i64;
-    }
-    regular_parts(kernel, others, packed, repeated_lanes + edge.repeated_lanes, each);
+    let shift = |kernel: &mut Kernel, sign: i64| {
+        for (operand, access) in kernel.operands.iter_mut().enumerate() {
+            let early = if packed >> operand & 1 == 1 { 0 } else { edge.overlap };
+            let start = access.strides[edge.axis] * edge.whole as i64 - access.strides[edge.within] * early as i64;
+            access.offset += sign * start;
+        }
+    };
+    whole.as_mut().axes[edge.axis].extent = 1;
+    let count = std::mem::replace(&mut whole.as_mut().axes[edge.within].extent, edge.points);
+    shift(whole.as_mut(), 1);
+    regular_parts(whole, others, packed, repeated_lanes + edge.repeated_lanes, each);
+    shift(whole.as_mut(), -1);
+    whole.as_mut().axes[edge.within].extent = count;
 }

@@ -41,9 +41,9 @@ pub(in crate::cpu) struct Terms {
 }
 
 impl Terms {
-    /// For a `piece` whose own are only a step in lanes, or nothing.
-    pub(super) fn of(piece: &Piece, registers: Registers) -> Self {
-        let (kernel, in_lanes, width) = (&piece.kernel, piece.terms.in_lanes, registers.lanes);
+    /// For a `piece` whose tile has these reduced axes in `lanes`, if any.
+    pub(super) fn of(piece: &Piece, lanes: &[(usize, usize)], registers: Registers) -> Self {
+        let (kernel, in_lanes, width) = (&piece.kernel, !lanes.is_empty(), registers.lanes);
         if piece.depth.is_empty() {
             return Self::default();
         }
@@ -51,7 +51,7 @@ impl Terms {
         let (vectors, depth) =
             (count(&piece.rows) * count(&piece.lanes).div_ceil(width), kernel.points_of(Role::Reduced));
         let step: TileAxes = match in_lanes {
-            true => piece.terms.step.iter().map(|&(axis, points)| (axis, points.min(count(&[axis])))).collect(),
+            true => lanes.iter().map(|&(axis, points)| (axis, points.min(count(&[axis])))).collect(),
             false => unrolled(piece, vectors, registers),
         };
         let independent = if in_lanes { points(&step).div_ceil(width) } else { points(&step) };

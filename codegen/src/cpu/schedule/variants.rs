@@ -1,5 +1,6 @@
 //! The shapes that a kernel's patches can have. Each needs a leaf.
 
+use super::patches::Extents;
 use super::{Piece, Schedule};
 use crate::kernel::Role;
 
@@ -24,8 +25,9 @@ impl Variants {
     }
 
     /// The extents of a patch of this variant, and whether it accumulates.
-    fn patch(&self, schedule: &Schedule, variant: usize) -> (Vec<usize>, bool) {
-        let (mut extents, mut accumulates) = (schedule.patches.extents.to_vec(), variant >> self.ragged.len() == 1);
+    fn patch(&self, schedule: &Schedule, variant: usize) -> (Extents, bool) {
+        let (mut extents, mut accumulates) =
+            (Extents::from_slice(&schedule.patches.extents), variant >> self.ragged.len() == 1);
         for (_, &axis) in self.ragged.iter().enumerate().filter(|(bit, _)| variant >> bit & 1 == 1) {
             extents[axis] = schedule.kernel.axes[axis].extent % extents[axis];
             // The last of several patches is never the first, so that variant needs no code of its own.
@@ -36,17 +38,28 @@ impl Variants {
 }
 
 impl Schedule {
-    /// The pieces of a leaf for each variant, and then of one that packs the held operand for each, if there is one.
-    pub fn leaves(&self) -> Vec<Vec<Piece>> {
-        let variants = Variants::of(self);
-        let pieces = |variant: usize| {
-            let (extents, accumulates) = variants.patch(self, variant);
-            self.pieces(&extents, accumulates)
-        };
-        let (held, mut leaves): (Vec<_>, Vec<_>) = (0..variants.count()).map(pieces).unzip();
-        if self.patches.held.is_some() {
-            leaves.extend(held);
+    /// Its patches run a chain of pieces for each variant, and one more that packs the held operand, if there is one.
+    pub fn chains(&self) -> usize {
+        Variants::of(self).count() << u8::from(self.patches.held.is_some())
+    }
+
+    /// Gives `each` piece with the number of its chain.
+    pub fn for_each_piece(&self, each: &mut dyn FnMut(usize, &Piece)) {
+        if self.patches.is_single() {
+            return self.pieces(&self.patches.extents, false, &mut |piece, _| each(0, piece));
         }
-        leaves
+        let variants = Variants::of(self);
+        for variant in 0..variants.count() {
+            let (extents, accumulates) = variants.patch(self, variant);
+            let chain = |packs_held: bool| variant + usize::from(packs_held) * variants.count();
+            self.pieces(&extents, accumulates, &mut |piece, packs_held| each(chain(packs_held), piece));
+        }
+    }
+
+    /// The pieces of each chain.
+    pub fn leaves(&self) -> Vec<Vec<Piece>> {
+        let mut chains = vec![Vec::new(); self.chains()];
+        self.for_each_piece(&mut |chain, piece| chains[chain].push(piece.clone()));
+        chains
     }
 }

@@ -6,13 +6,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::clif::Walker;
 use super::functions::{Function, Functions};
 use super::joined::Joined;
 use super::records::{Base, call, entry, job, link, operand, plan, sharing, step};
 use super::recurrence::LoopCode;
-use super::routines::{GroupRoutines, RoutineId, Routines};
+use super::routines::{GroupRoutines, Record, RoutineId, Routines};
 use super::schedule::{MIN_PARALLEL_CYCLES, Piece, most_tasks};
 use super::target::Registers;
 use super::{Isa, Probe, workers};
@@ -124,8 +125,13 @@ impl Table {
 
 impl<'a> Builder<'a> {
     pub fn new(routines: &'a Routines, calls: &'a [GroupRoutines], machine: Machine, probe: Option<Probe>) -> Self {
-        let table = Table { workers: 1, ..Table::default() };
-        let mut builder = Self { routines, calls, machine, table, routine_records: Vec::new(), probe };
+        /// Enough for most kernels, with their calls and tasks.
+        const USUAL_WORDS: usize = 256;
+        const USUAL_FUNCTIONS: usize = 8;
+        let count = routines.ids().len();
+        let (words, functions) = (Vec::with_capacity(USUAL_WORDS * count), Vec::with_capacity(USUAL_FUNCTIONS * count));
+        let table = Table { words, functions, workers: 1, ..Table::default() };
+        let mut builder = Self { routines, calls, machine, table, routine_records: Vec::with_capacity(count), probe };
         builder.add(&[0; entry::WORDS]);
         builder.table.functions.push((entry::RUN_STEPS, Function::Walker(Walker::Steps)));
         builder.add_routines();
@@ -141,6 +147,7 @@ impl<'a> Builder<'a> {
         8 * self.table.words.len() as i64
     }
 
+    #[inline]
     pub fn add(&mut self, words: &[i64]) -> Range<i64> {
         let start = self.end();
         self.table.words.extend(words);
@@ -195,8 +202,9 @@ impl<'a> Builder<'a> {
         for id in self.routines.ids() {
             let (first, routine) = (self.table.words.len(), self.routines.get(id));
             self.routine_records.push(self.end());
-            self.table.words.extend(&routine.record().words);
-            let leaves = routine.record().leaves.iter().enumerate();
+            let Record { words, leaves } = routine.record();
+            self.table.words.extend(words);
+            let leaves = leaves.iter().enumerate();
             self.table.functions.extend(leaves.map(|(number, (word, _))| (first + word, Function::Leaf(id, number))));
             if !routine.schedule.patches.is_single() {
                 self.table.functions.push((first + link::FUNCTION, Function::Walker(Walker::Patches)));
@@ -218,7 +226,7 @@ impl<'a> Builder<'a> {
     /// Gives its record, and the scratch memory of its groups and scans.
     fn add_plan(&mut self, plan: &Plan, scratch: Scratch, workers: usize, reports_progress: bool) -> (i64, usize) {
         let scope = Scope { plan, workers, constants: self.add_constants(plan) };
-        let (mut steps, mut cycles, mut end_of_scans, mut sharers) = (Vec::new(), 0.0, 0, 1);
+        let (mut steps, mut cycles, mut end_of_scans, mut sharers) = (SmallVec::<[_; 4]>::new(), 0.0, 0, 1);
         for step in &plan.steps {
             let before = cycles;
             cycles += step.cycles();
@@ -269,7 +277,7 @@ impl<'a> Builder<'a> {
 
     /// Gives where the tasks start, their number, and their workers.
     fn add_tasks(&mut self, scope: &Scope, groups: &[Group]) -> (i64, usize, usize) {
-        let (mut tasks, mut cycles) = (Vec::new(), 0.0);
+        let (mut tasks, mut cycles) = (SmallVec::<[_; 16]>::new(), 0.0);
         let (own, rest) = self.calls.split_at(groups.len());
         self.calls = rest;
         for (group, calls) in groups.iter().zip(own) {
@@ -278,7 +286,7 @@ impl<'a> Builder<'a> {
             // A lone kernel's own tasks stand in for blocks.
             let (blocks, own_cycles, most) = if let [[routine, _]] = calls[..] {
                 let schedule = &self.routines.get(routine).schedule;
-                (schedule.patches.tasks(), schedule.cycles(), usize::MAX)
+                (schedule.patches.tasks(), schedule.cycles, usize::MAX)
             } else {
                 (group.blocks(), group.cycles, most_tasks(group.cycles, scope.workers))
             };

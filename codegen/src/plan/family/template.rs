@@ -1,6 +1,6 @@
 //! The kernels of a family, with their strides and offsets as steps along the dimensions of their buffers.
 
-use einjit_ir::{Op, Specialized};
+use einjit_ir::{Op, Shape, Specialized};
 use smallvec::SmallVec;
 
 use super::likeness::{Extents, Likeness};
@@ -95,7 +95,8 @@ impl Template {
             *extent = self.primes.iter().position(|prime| prime == extent).map_or(*extent, |at| likeness.open[at]);
         };
         let Graph { buffers, kernels, provenance, checks, .. } = &self.graph;
-        let (mut buffers, mut kernels) = (buffers.clone(), kernels.clone());
+        let copy = |old: &Buffer| Buffer { shape: Shape::from_slice(&old.shape), storage: old.storage.clone(), ..*old };
+        let (mut buffers, mut kernels) = (Vec::from_iter(buffers.iter().map(copy)), kernels.clone());
         for buffer in &mut buffers {
             buffer.shape.iter_mut().for_each(resize);
             if let Storage::Input(position) = buffer.storage
@@ -134,5 +135,7 @@ fn units(buffer: &Buffer, strides: &[&[isize]]) -> Strides {
     let (strides, is_complex) = (strides[position], buffer.shape.len() > strides[position].len());
     let unit =
         |(&stride, &extent): (&isize, &usize)| if extent == 1 { 0 } else { (stride as i64) << u8::from(is_complex) };
-    strides.iter().zip(&buffer.shape).map(unit).chain(is_complex.then_some(1)).collect()
+    let mut units = Strides::new();
+    strides.iter().zip(&buffer.shape).map(unit).chain(is_complex.then_some(1)).for_each(|unit| units.push(unit));
+    units
 }
