@@ -7,8 +7,8 @@ use einjit_runtime::{StandardFloats, Strides, row_major_strides};
 
 use crate::backend::{Backend, INTERPRETER, JIT, compile_on_device, find_backend};
 use crate::{
-    BackendArray, BackendProgram, Compiled, DType, Device, Dispatcher, Error, ErrorKind, Options, Result, Specialized,
-    Stage, Tensor, Value,
+    BackendArray, BackendProgram, Compiled, DType, Device, Dispatcher, Error, Options, Result, Specialized, Stage,
+    Tensor, Value,
 };
 
 /// Validates `program`, specializes it to `inputs`, and compiles it to a closure.
@@ -40,7 +40,7 @@ pub fn compile_for_strides(program: &Specialized, strides: &[&[isize]], options:
 }
 
 /// Like [`compile_with`], for a program that declares just the types and shapes of `inputs`. It copies nothing.
-pub fn compile_owned(program: BackendProgram, inputs: &[Tensor], options: &Options) -> Result<Compiled> {
+pub(crate) fn compile_owned(program: BackendProgram, inputs: &[Tensor], options: &Options) -> Result<Compiled> {
     let (start, _mode) = (Instant::now(), StandardFloats::enter());
     let strides: Vec<&[isize]> = inputs.iter().map(Tensor::strides).collect();
     let mut compiled = compile_specialized(&Specialized::of(program)?, inputs, &strides, options)?;
@@ -71,7 +71,7 @@ fn compile_or_fall_back<A: BackendArray>(
     let options = options.resolved()?;
     let backend = find_backend(options.backend.as_deref(), inputs)?;
     let mut compiled = match compile(&backend, &options) {
-        Err(error) if options.fallback && matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Internal) => {
+        Err(error) if options.falls_back_on(&error) => {
             let mut compiled = backend.interpreter.compile(program, inputs)?;
             let reason = fallback_reason(&error, &options);
             if options.warn {

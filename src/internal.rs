@@ -5,9 +5,9 @@ pub use crate::bugs::catch_bugs;
 pub use crate::cache::{Cache, Shared};
 #[cfg(feature = "cli")]
 pub use crate::cli::main;
-pub use crate::compile::{compile_for_strides, compile_owned};
+pub use crate::compile::compile_for_strides;
 pub use crate::compiled::program_of;
-pub use crate::device::cpu::{cpu_executable, memory_of};
+pub use crate::device::cpu::{compile_bare, cpu_executable, memory_of};
 #[cfg(feature = "cuda")]
 pub use crate::device::gpu::{check_can_compile, gpu_executable};
 pub use crate::expression::compiled_with_constants;

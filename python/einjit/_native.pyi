@@ -187,7 +187,6 @@ class Template:
 
 @final
 class ByShapes:
-    REUSED: str
     def __new__(cls, inputs: list[Any], compiled: Compiled) -> ByShapes: ...
     def get(self, inputs: list[Any]) -> Compiled | None: ...
     def run(

@@ -1,20 +1,22 @@
 //! The programs that one trace has given, found by the shapes of their inputs.
 
+use std::cell::OnceCell;
 use std::hash::BuildHasher;
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
 use einjit::internal::Shared;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use crate::adapters::shape_of;
+use crate::call::Call;
 use crate::compiled::Compiled;
 use crate::operands::Operands;
+use crate::order::Order;
 use crate::process::bytes_of;
 use crate::tape::Template;
 
@@ -26,15 +28,21 @@ type Extents = SmallVec<[usize; 16]>;
 
 struct Entry {
     owner: u64,
-    extents: Extents,
-    compiled: Py<PyAny>,
+    code: Code,
+}
+
+enum Code {
+    /// What the package has compiled. It takes inputs of any kind and layout.
+    Whole(Box<[usize]>, Py<PyAny>),
+    /// Only what runs, for NumPy's arrays in one layout.
+    Bare(Call),
 }
 
 /// Programs beyond the first few are in the cache that the process shares, until that or this is done with them.
 #[pyclass(frozen, module = "einjit._native")]
 pub struct ByShapes {
     number: u64,
-    own: [OnceLock<Box<Entry>>; OWN],
+    own: [OnceLock<Arc<Entry>>; OWN],
     added: AtomicUsize,
 }
 
@@ -48,15 +56,21 @@ impl ByShapes {
     }
 
     fn get(&self, inputs: &Bound<'_, PyList>) -> PyResult<Option<Py<PyAny>>> {
-        Ok(self.find(inputs.py(), &extents_of(inputs)?))
+        let extents = extents_of(inputs)?;
+        let whole = |entry: &Entry| match &entry.code {
+            Code::Whole(own, compiled) if entry.owner == self.number && **own == *extents => {
+                Some(compiled.clone_ref(inputs.py()))
+            }
+            _ => None,
+        };
+        Ok(self
+            .own()
+            .find_map(|entry| whole(entry))
+            .or_else(|| whole(&*Shared::get().find(self.hash(true, &extents))?)))
     }
 
-    /// The `cause` of a program that a template has given.
-    #[classattr]
-    const REUSED: &str = "new extents, for which the trace was reused";
-
     /// A whole call, if the `guards` hold and it has just the layouts that one of the programs was compiled for. With a
-    /// `template`, it may also have shapes that are new.
+    /// `template`, it may also have shapes or strides that are new.
     fn run<'py>(
         &self,
         guards: &Bound<'py, PyAny>,
@@ -64,72 +78,83 @@ impl ByShapes {
         template: Option<&Template>,
         arguments: &Bound<'py, PyTuple>,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let (py, mut operands, mut extents) = (guards.py(), Operands::default(), Extents::new());
-        if !operands.read_plain(arguments) {
+        let (py, mut operands) = (guards.py(), Operands::default());
+        if !(operands.read_plain(arguments) && operands.read_plain(captured)) {
             return Ok(None);
         }
-        operands.extents().for_each(|extent| extents.push(extent));
-        if !operands.read_plain(captured) {
-            return Ok(None);
+        let (hold, shared) = (|| guards.call0()?.is_truthy(), OnceCell::<Arc<Entry>>::new());
+        let known = self.own().find_map(|entry| self.call_in(py, entry, &operands)).or_else(|| {
+            let entry = Shared::get().find(self.hash(false, operands.layouts()))?;
+            self.call_in(py, shared.get_or_init(|| entry), &operands)
+        });
+        if let Some(call) = known {
+            return hold()?.then(|| call.run(py, &operands, None)).transpose();
         }
-        let (compiled, is_checked) = match (self.find(py, &extents), template) {
-            (None, Some(template)) if guards.call0()?.is_truthy()? => {
-                (self.compile(py, template, extents, &operands)?, true)
-            }
-            (found, _) => (found, false),
-        };
-        let compiled = compiled.as_ref().and_then(|compiled| compiled.bind(py).cast_exact::<Compiled>().ok());
-        match compiled.and_then(|compiled| compiled.get().call_for(&operands)) {
-            Some(call) if is_checked || guards.call0()?.is_truthy()? => call.run(py, &operands, None).map(Some),
-            _ => Ok(None),
-        }
+        let Some(entry) = self.compile(py, template, hold, &operands)? else { return Ok(None) };
+        self.call_in(py, &entry, &operands).map(|call| call.run(py, &operands, None)).transpose()
     }
 
     fn add(&self, inputs: &Bound<'_, PyList>, compiled: Bound<'_, PyAny>) -> PyResult<()> {
-        extents_of(inputs).map(|extents| self.insert(extents, compiled))
+        let (extents, bytes) = (extents_of(inputs)?, bytes_of(&compiled));
+        self.insert(self.hash(true, &extents), Code::Whole(extents[..].into(), compiled.unbind()), bytes);
+        Ok(())
     }
 }
 
 impl ByShapes {
-    /// `None` unless `operands` differ from the traced ones only in their extents, and the template takes those.
+    /// `None` unless `operands` have the traced types and ranks, the guards `hold`, and the template takes their extents.
     #[cold]
     fn compile(
         &self,
         py: Python<'_>,
-        template: &Template,
-        extents: Extents,
+        template: Option<&Template>,
+        hold: impl FnOnce() -> PyResult<bool>,
         operands: &Operands<'_>,
-    ) -> PyResult<Option<Py<PyAny>>> {
-        let first = &self.own[0].get().expect("it is made with one").compiled;
-        let Ok(first) = first.bind(py).cast_exact::<Compiled>().map(Bound::get) else { return Ok(None) };
+    ) -> PyResult<Option<Arc<Entry>>> {
+        let Some((template, first)) = template.zip(self.own().next().and_then(|first| first.compiled(py))) else {
+            return Ok(None);
+        };
         let (dtypes, shapes): (Vec<_>, Vec<_>) = operands.arrays().map(|(dtype, shape, _)| (dtype, shape)).unzip();
         let kinds = dtypes.into_iter().zip(shapes.iter().map(|shape| shape.len()));
-        let is_alike = first.inputs().map(|(dtype, shape)| (dtype, shape.len())).eq(kinds);
+        let is_alike = first.inputs().map(|(dtype, shape)| (dtype, shape.len())).eq(kinds) && hold()?;
         let Some(Ok(program)) = is_alike.then(|| template.source.program(&shapes)) else { return Ok(None) };
-        let compiled = Bound::new(py, first.alike(py, program, operands)?)?;
-        compiled.get()._set_cause(intern!(py, ByShapes::REUSED).clone().unbind());
-        self.insert(extents, compiled.clone().into_any());
-        Ok(Some(compiled.into_any().unbind()))
+        let call = Call::compile(py, program, operands, &first.options, &Order::RowMajor)?;
+        let bytes = call.bytes();
+        Ok(Some(self.insert(self.hash(false, operands.layouts()), Code::Bare(call), bytes)))
     }
 
-    fn insert(&self, extents: Extents, compiled: Bound<'_, PyAny>) {
-        let (bytes, entry) = (bytes_of(&compiled), Entry { owner: self.number, extents, compiled: compiled.unbind() });
-        match self.own.get(self.added.fetch_add(1, Relaxed)) {
-            Some(place) => drop(place.set(Box::new(entry))),
-            None => drop(Shared::get().insert(self.hash(&entry.extents), entry, bytes)),
+    #[inline]
+    fn call_in<'a>(&self, py: Python<'a>, entry: &'a Entry, operands: &Operands<'_>) -> Option<&'a Call> {
+        match &entry.code {
+            _ if entry.owner != self.number => None,
+            Code::Whole(..) => entry.compiled(py)?.call_for(operands),
+            Code::Bare(call) => call.fits(operands).then_some(call),
         }
     }
 
-    fn find(&self, py: Python<'_>, extents: &[usize]) -> Option<Py<PyAny>> {
-        let compiled = |entry: &Entry| {
-            (entry.owner == self.number && *entry.extents == *extents).then(|| entry.compiled.clone_ref(py))
-        };
-        let own = self.own.iter().map_while(OnceLock::get).find_map(|entry| compiled(entry));
-        own.or_else(|| compiled(&*Shared::get().find(self.hash(extents))?))
+    fn own(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        self.own.iter().map_while(OnceLock::get)
     }
 
-    fn hash(&self, extents: &[usize]) -> u64 {
-        FxBuildHasher.hash_one((self.number, extents))
+    fn insert(&self, hash: u64, code: Code, bytes: usize) -> Arc<Entry> {
+        let entry = Entry { owner: self.number, code };
+        match self.own.get(self.added.fetch_add(1, Relaxed)) {
+            Some(place) => place.get_or_init(|| Arc::new(entry)).clone(),
+            None => Shared::get().insert(hash, entry, bytes),
+        }
+    }
+
+    /// Of the extents of a whole program, or of the layouts of a bare one.
+    fn hash(&self, is_whole: bool, numbers: &[usize]) -> u64 {
+        FxBuildHasher.hash_one((self.number, is_whole, numbers))
+    }
+}
+
+impl Entry {
+    #[inline]
+    fn compiled<'a>(&'a self, py: Python<'a>) -> Option<&'a Compiled> {
+        let Code::Whole(_, compiled) = &self.code else { return None };
+        compiled.bind(py).cast_exact::<Compiled>().ok().map(Bound::get)
     }
 }
 

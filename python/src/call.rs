@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use einjit::{BackendArray, BackendProgram, Compiled, Instruction, Options, Tensor};
+use einjit::{BackendArray, BackendProgram, Compiled, DType, Instruction, Options, Tensor};
 use numpy::PyUntypedArray;
 use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
@@ -32,16 +32,6 @@ pub fn compile<A: BackendArray>(
     compile_by(py, is_long, move || einjit::compile_with(&program, &inputs, &options))
 }
 
-/// For a program that was made for just these `inputs`.
-pub fn compile_owned(
-    py: Python<'_>,
-    program: BackendProgram,
-    inputs: Vec<Tensor>,
-    options: Options,
-) -> PyResult<Compiled> {
-    compile_by(py, is_long(&program), move || einjit::internal::compile_owned(program, &inputs, &options))
-}
-
 /// Whether compiling it can take so long that it has to answer Ctrl-C.
 pub fn is_long(program: &BackendProgram) -> bool {
     let weight = |each: &Instruction| 1 + INSTRUCTIONS_PER_OPERAND * each.operands.len().saturating_sub(2);
@@ -54,9 +44,17 @@ pub fn compile_by<A: BackendArray>(
     is_long: bool,
     compile: impl FnOnce() -> einjit::Result<Compiled<A>> + Send + 'static,
 ) -> PyResult<Compiled<A>> {
-    let compiled = if is_long { abandonable(py, compile)? } else { py.detach(compile) }.or_raise()?;
+    let compiled = without_gil(py, is_long, compile)?;
     warn_of_fallback(py, &compiled)?;
     Ok(compiled)
+}
+
+pub fn without_gil<T: Send + 'static>(
+    py: Python<'_>,
+    is_long: bool,
+    work: impl FnOnce() -> einjit::Result<T> + Send + 'static,
+) -> PyResult<T> {
+    if is_long { abandonable(py, work)? } else { py.detach(work) }.or_raise()
 }
 
 pub fn warn_of_fallback(py: Python<'_>, compiled: &Compiled<impl BackendArray>) -> PyResult<()> {
@@ -75,18 +73,50 @@ pub struct Call {
 
 impl Call {
     /// Refuses operands that `compiled` does not take. Its results are row-major.
-    pub fn new(py: Python<'_>, compiled: Compiled, operands: &Operands<'_>) -> PyResult<Self> {
-        Self::of(py, Prepared::new(py, compiled, operands, Vec::new())?, &Order::RowMajor)
+    pub fn new(py: Python<'_>, compiled: &Compiled, operands: &Operands<'_>) -> PyResult<Self> {
+        Self::with_constants(py, (compiled, &[]), operands, &Order::RowMajor)
     }
 
-    /// For a program that has transposed its results into this `order`.
-    pub fn of(py: Python<'_>, prepared: Prepared, order: &Order) -> PyResult<Self> {
-        let results = prepared.compiled().outputs().map(|(dtype, shape)| ResultType::new(py, dtype, shape, order));
-        Ok(Self { results: results.collect::<PyResult<_>>()?, prepared })
+    /// Compiles a `program` that was made for just these `operands`, and has its results in this `order`.
+    pub fn compile(
+        py: Python<'_>,
+        program: BackendProgram,
+        operands: &Operands<'_>,
+        options: &Options,
+        order: &Order,
+    ) -> PyResult<Self> {
+        let (program, prepared) = Prepared::compile(py, program, operands, options)?;
+        let outputs = program.program().outputs().iter().map(|&output| (program.dtype(output), program.shape(output)));
+        Self::of(py, prepared, outputs, order)
     }
 
-    pub fn compiled(&self) -> &Compiled {
-        self.prepared.compiled()
+    /// For a program that takes `constants` after `operands`, and has transposed its results into this `order`.
+    pub fn with_constants(
+        py: Python<'_>,
+        (compiled, constants): (&Compiled, &[Tensor]),
+        operands: &Operands<'_>,
+        order: &Order,
+    ) -> PyResult<Self> {
+        Self::of(py, Prepared::new(py, compiled, operands, constants.to_vec())?, compiled.outputs(), order)
+    }
+
+    /// `outputs` are those of the program that was `prepared`.
+    fn of<'a>(
+        py: Python<'_>,
+        prepared: Prepared,
+        outputs: impl ExactSizeIterator<Item = (DType, &'a [usize])>,
+        order: &Order,
+    ) -> PyResult<Self> {
+        let mut results = Vec::with_capacity(outputs.len());
+        for (dtype, shape) in outputs {
+            results.push(ResultType::new(py, dtype, shape, order)?);
+        }
+        Ok(Self { prepared, results })
+    }
+
+    /// About how much memory it keeps alive.
+    pub fn bytes(&self) -> usize {
+        self.prepared.bytes() + size_of_val(&self.results[..])
     }
 
     /// Whether this can run on `operands`. Running on any others panics.

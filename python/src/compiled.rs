@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::sync::OnceLock;
 
 use einjit::internal::{Cache, program_of};
-use einjit::{BackendProgram, DType, GpuTensor, Options, Report, Specialized};
+use einjit::{DType, GpuTensor, Options, Report, Specialized};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -27,8 +27,7 @@ const OTHER_LAYOUTS: usize = 8;
 /// A program that `compile` made ready. Call it with a sequence of inputs, from any number of threads.
 #[pyclass(frozen, weakref, module = "einjit")]
 pub struct Compiled {
-    /// As it was given, unless it was made for the example inputs alone.
-    program: Option<Py<Program>>,
+    pub program: Py<Program>,
     pub options: Options,
     code: Code,
     /// For the layout of the example inputs, if they were NumPy's.
@@ -63,8 +62,8 @@ impl Compiled {
             return first.run(py, &operands, progress.as_ref());
         }
         let prepare = || match &self.code {
-            Code::Host(code) => Call::new(py, code.clone(), &operands),
-            Code::Gpu(_) => Call::new(py, self.function(py)?.get().code(py)?.0.clone(), &operands),
+            Code::Host(code) => Call::new(py, code, &operands),
+            Code::Gpu(_) => Call::new(py, &self.function(py)?.get().code(py)?.0, &operands),
         };
         let hash = FxBuildHasher.hash_one(operands.layouts());
         self.others.get_or_make(hash, |call| call.fits(&operands), prepare)?.run(py, &operands, progress.as_ref())
@@ -91,7 +90,7 @@ impl Compiled {
         Ok(entries)
     }
 
-    pub fn _set_cause(&self, cause: Py<PyString>) {
+    fn _set_cause(&self, cause: Py<PyString>) {
         self.cause.get_or_init(|| cause);
     }
 
@@ -135,7 +134,7 @@ impl Compiled {
             Some(operands) => Code::Gpu(made.gpu_code(py, &operands)?.clone()),
             None => Code::Host(made.code(py)?.0.clone()),
         };
-        Ok(Self { function, ..Self::new(Some(program), options, code, None) })
+        Ok(Self { function, ..Self::new(program, options, code, None) })
     }
 
     fn for_inputs(program: Py<Program>, inputs: &Bound<'_, PyAny>, options: Options) -> PyResult<Self> {
@@ -145,18 +144,11 @@ impl Compiled {
             return Self::for_types(py, program, &types_of(adapter, inputs)?, gpu_operands(adapter, inputs)?, options);
         }
         let compiled = call::compile(py, &program.get().0, &operands.tensors()?, &options)?;
-        let first = Call::new(py, compiled.clone(), &operands)?;
-        Ok(Self::new(Some(program), options, Code::Host(compiled), Some(first)))
+        let first = Call::new(py, &compiled, &operands)?;
+        Ok(Self::new(program, options, Code::Host(compiled), Some(first)))
     }
 
-    /// Compiles a `program` that was made for just these `operands`, with the options of this one.
-    pub fn alike(&self, py: Python<'_>, program: BackendProgram, operands: &Operands<'_>) -> PyResult<Self> {
-        let compiled = call::compile_owned(py, program, operands.tensors()?, self.options.clone())?;
-        let first = Call::new(py, compiled.clone(), operands)?;
-        Ok(Self::new(None, self.options.clone(), Code::Host(compiled), Some(first)))
-    }
-
-    fn new(program: Option<Py<Program>>, options: Options, code: Code, first: Option<Call>) -> Self {
+    fn new(program: Py<Program>, options: Options, code: Code, first: Option<Call>) -> Self {
         let (others, function) = (Cache::new(OTHER_LAYOUTS), PyOnceLock::new());
         Self { program, options, code, first, others, function, cause: OnceLock::new() }
     }
@@ -176,11 +168,6 @@ impl Compiled {
     /// About how much memory it keeps alive, if it runs on the host.
     pub fn bytes(&self) -> Option<usize> {
         if let Code::Host(code) = &self.code { Some(einjit::internal::memory_of(code)) } else { None }
-    }
-
-    pub fn program(&self, py: Python<'_>) -> PyResult<Py<Program>> {
-        let specialized = || Py::new(py, Program(self.specialized().with_composites().program().clone()));
-        self.program.as_ref().map_or_else(specialized, |given| Ok(given.clone_ref(py)))
     }
 
     fn specialized(&self) -> &Specialized {

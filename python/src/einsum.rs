@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use einjit::internal::{Shared, memory_of};
-use einjit::{BackendProgram, Builder, DType, ErrorKind, Options, Semiring, Specialized, TensorType};
+use einjit::internal::Shared;
+use einjit::{BackendProgram, Builder, DType, ErrorKind, Semiring, Specialized, TensorType};
 use numpy::{PyArrayDescr, PyUntypedArray};
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -15,14 +15,13 @@ use rustc_hash::FxBuildHasher;
 
 use crate::adapters::{NamedTypes, first_adapter, parse_types};
 use crate::arguments::{self, Path};
-use crate::call::{self, Call};
+use crate::call::Call;
 use crate::dlpack::{Lent, Place};
 use crate::errors::{OrRaise, exception};
 use crate::function::Function;
 use crate::openmp::on_openmp;
 use crate::operands::{Operands, dtype_of};
 use crate::order::Order;
-use crate::prepared::Prepared;
 
 /// A [`Function`] compiles later, so its size is a guess.
 const BYTES_PER_OPERAND: usize = 8_000;
@@ -61,18 +60,13 @@ impl Contraction<'_> {
     #[cold]
     fn entry(&self, py: Python<'_>, operands: &Operands<'_>) -> PyResult<((Contraction<'static>, Call), usize)> {
         let owned = Contraction { subscripts: self.subscripts.to_string().into(), choices: self.choices.clone() };
-        let call = self.compile(py, operands, arguments::options(None, None)?)?;
-        let bytes = memory_of(call.compiled());
-        Ok(((owned, call), bytes))
-    }
-
-    fn compile(&self, py: Python<'_>, operands: &Operands<'_>, options: Options) -> PyResult<Call> {
-        let inputs = operands.tensors()?;
-        let types = inputs.iter().map(|input| TensorType::new(input.dtype(), input.shape()));
-        let choices = self.choices.clone().unwrap_or_default();
+        let types = operands.arrays().map(|(dtype, shape, _)| TensorType::new(dtype, &shape));
+        let defaults = Choices::default();
+        let choices = self.choices.as_deref().unwrap_or(&defaults);
         let program = choices.program(&self.subscripts, types).or_raise()?;
-        let compiled = call::compile_owned(py, program, inputs, options)?;
-        Call::of(py, Prepared::new(py, compiled, operands, Vec::new())?, &choices.order)
+        let call = Call::compile(py, program, operands, &arguments::options(None, None)?, &choices.order)?;
+        let bytes = call.bytes() + self.subscripts.len();
+        Ok(((owned, call), bytes))
     }
 }
 

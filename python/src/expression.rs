@@ -26,7 +26,6 @@ use crate::errors::{OrRaise, exception};
 use crate::function::Function;
 use crate::operands::{Operands, dtype_of};
 use crate::order::Order;
-use crate::prepared::Prepared;
 use crate::progress::{Progress, Relay, report};
 
 /// An expression has fixed shapes, so only types and strides vary.
@@ -269,8 +268,7 @@ impl ContractExpression {
         let prepare = || {
             let typed = self.for_types(py, self.dtypes_of(&operands.types())?, order.clone())?;
             let (compiled, constants) = compiled_with_constants(&typed.expression);
-            let prepared = Prepared::new(py, compiled.clone(), operands, constants.to_vec())?;
-            Ok((order.clone(), Call::of(py, prepared, &order)?))
+            Ok((order.clone(), Call::with_constants(py, (compiled, constants), operands, &order)?))
         };
         let hash = FxBuildHasher.hash_one((&order, operands.layouts()));
         self.calls.get_or_make(hash, |(own, call)| *own == order && call.fits(operands), prepare)

@@ -184,13 +184,13 @@ impl Function {
         arrays.into_iter().for_each(|array| operands.push_lent(array));
         let prepare = || {
             let compile = || call::compile(py, self.program.program(), &operands.tensors()?, &self.options);
-            let (compiled, constants) = once(&self.code, || Ok((compile()?, Vec::new())))?.clone();
-            Prepared::new(py, compiled, &operands, constants)
+            let (compiled, constants) = once(&self.code, || Ok((compile()?, Vec::new())))?;
+            Prepared::new(py, compiled, &operands, constants.clone())
         };
         let hash = FxBuildHasher.hash_one(operands.layouts());
         let prepared = self.layouts.get_or_make(hash, |prepared| prepared.fits(&operands), prepare)?;
 
-        let types = || prepared.compiled().outputs();
+        let types = || self.code.get().expect("it was prepared from that").0.outputs();
         let allocations = types().map(|(dtype, shape)| Allocation::new(element_count(dtype, shape)? * dtype.size()));
         let allocations = allocations.collect::<einjit::Result<Vec<_>>>().or_raise()?;
         let outputs: SmallVec<[_; 8]> = allocations.iter().map(Allocation::as_ptr).collect();

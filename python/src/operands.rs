@@ -152,11 +152,6 @@ impl<'py> Operands<'py> {
         })
     }
 
-    /// Those of all arrays, in a row.
-    pub fn extents(&self) -> impl Iterator<Item = usize> {
-        self.axes().flatten().map(|(extent, _)| extent)
-    }
-
     /// The type, shape and strides of each array.
     pub fn arrays(&self) -> impl Iterator<Item = (DType, Shape, Strides)> {
         self.arrays.iter().zip(self.axes()).map(|(&(_, dtype, _), axes)| {

@@ -45,7 +45,7 @@ fn compiled_recipe<'py>(py: Python<'py>, run: &Compiled) -> PyResult<(Py<Program
     keywords.set_item("device", options.device.map_or("auto".to_owned(), |device| device.to_string()))?;
     keywords.set_item("fallback", options.fallback)?;
     let types = run.inputs().map(|(dtype, shape)| (dtype.numpy_name().to_owned(), shape.to_vec()));
-    Ok((run.program(py)?, types.collect(), keywords))
+    Ok((run.program.clone_ref(py), types.collect(), keywords))
 }
 
 /// What `contract_expression` was given.

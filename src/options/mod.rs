@@ -79,6 +79,11 @@ impl Options {
         self.resolved_in(|name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
     }
 
+    /// Whether the interpreter takes a program that a compiler has refused with `error`.
+    pub(crate) fn falls_back_on(&self, error: &Error) -> bool {
+        self.fallback && matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Internal)
+    }
+
     fn resolved_in(&self, environment: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let read = |name: &'static str| {
             let value = environment(name)?.trim().to_owned();

@@ -93,7 +93,7 @@ class Programs:
                 cause, expected = "new extents, for which it was traced once more as a check", program
                 break
             run = trace.first._compile_alike(program, inputs + captured)
-            run._set_cause(ByShapes.REUSED)
+            run._set_cause("new extents, for which the trace was reused")
             programs.add(inputs, run)
             self.shortcut = shortcut
             return run, captured, trace.fill

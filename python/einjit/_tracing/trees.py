@@ -33,7 +33,8 @@ Filler = Callable[[Iterator[Any]], Any]
 
 def is_library(module: Any) -> bool:
     """Whether the module of this name is one whose own variables are no part of a user's state."""
-    return str(module).partition(".")[0] in _LIBRARIES
+    # The methods that Python writes for a named tuple have a module of their own.
+    return str(module).partition(".")[0] in _LIBRARIES or str(module).startswith("namedtuple_")
 
 
 def digest(array: np.ndarray[Any, Any]) -> int:

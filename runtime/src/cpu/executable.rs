@@ -48,19 +48,19 @@ impl CpuExecutable {
     }
 
     /// Compiles `program` for inputs with these `strides`, counted in elements.
-    pub fn new(program: &Arc<Specialized>, strides: &[&[isize]], options: CpuOptions) -> Result<Self> {
+    pub fn new(program: &Specialized, strides: &[&[isize]], options: CpuOptions) -> Result<Self> {
         Self::load(program, Self::plan(program, strides, options)?, options)
     }
 
     /// Like [`Self::new`], with the same machine code, but its runs tell the timer how long each kernel takes.
-    pub fn timed(program: &Arc<Specialized>, strides: &[&[isize]], options: CpuOptions) -> Result<(Self, Arc<Timer>)> {
+    pub fn timed(program: &Specialized, strides: &[&[isize]], options: CpuOptions) -> Result<(Self, Arc<Timer>)> {
         let mut artifact = Self::plan(program, strides, options)?;
         let timer = Timer::new(artifact.describe(program), options.threads);
         artifact.add_probes(timer.probe(0));
         Ok((Self { _timer: Some(timer.clone()), ..Self::load(program, artifact, options)? }, timer))
     }
 
-    fn load(program: &Arc<Specialized>, mut artifact: Artifact, options: CpuOptions) -> Result<Self> {
+    fn load(program: &Specialized, mut artifact: Artifact, options: CpuOptions) -> Result<Self> {
         if Isa::select(Some(options.isa)) != options.isa {
             return Err(Error::new(ErrorKind::Unsupported, format!("this processor cannot run {}", options.isa)));
         }

@@ -10,15 +10,19 @@ use std::sync::Arc;
 
 use einjit_runtime::cpu::{Control, CpuExecutable, CpuOptions};
 use einjit_runtime::memory::Allocation;
-use einjit_runtime::{Strides, element_count};
+use einjit_runtime::{StandardFloats, Strides, element_count};
 use rustc_hash::FxHasher;
 use smallvec::SmallVec;
 
-use super::{DeviceBackend, Executable, OTHER_LAYOUTS, no_such_stage, normalize, slices};
+use super::{Device, DeviceBackend, Executable, OTHER_LAYOUTS, no_such_stage, normalize, slices};
+use crate::backend::JIT;
 use crate::bugs::catch_bugs;
 use crate::cache::Cache;
 use crate::compiled::{Signature, copy_results};
-use crate::{Compiled, DType, Isa, Op, Options, OutputBuffer, Report, Result, RunOptions, Specialized, Stage, Tensor};
+use crate::{
+    BackendProgram, Compiled, DType, Isa, Op, Options, OutputBuffer, Report, Result, RunOptions, Specialized, Stage,
+    Tensor,
+};
 
 type Operands = SmallVec<[*mut u8; 8]>;
 
@@ -58,7 +62,7 @@ struct Variant {
 }
 
 impl Variant {
-    fn new(program: &Arc<Specialized>, strides: Vec<Strides>, options: CpuOptions) -> Result<Self> {
+    fn new(program: &Specialized, strides: Vec<Strides>, options: CpuOptions) -> Result<Self> {
         let code = catch_bugs(|| CpuExecutable::new(program, &slices(&strides), options))?;
         Ok(Self { strides, code: Arc::new(code) })
     }
@@ -189,6 +193,25 @@ pub fn cpu_executable(compiled: &Compiled, strides: &[&[isize]]) -> Result<Optio
     let Some(program) = CpuProgram::of(compiled) else { return Ok(None) };
     let strides = normalize(&program.signature.program, strides)?;
     Ok(Some(program.code(strides.iter().map(Strides::as_slice))?.into_owned()))
+}
+
+/// `program` with only its machine code, for a caller that checks its operands itself. There is no code if `options`
+/// name another compiler, or if it is for [`compile_with`](crate::compile_with) to fall back.
+pub fn compile_bare(
+    program: BackendProgram,
+    strides: &[Strides],
+    options: &Options,
+) -> Result<(Specialized, Option<CpuExecutable>)> {
+    let _mode = StandardFloats::enter();
+    let (program, options) = (Specialized::of(program)?, options.resolved()?);
+    if options.backend.as_deref().is_some_and(|name| name != JIT) || options.device == Some(Device::Gpu) {
+        return Ok((program, None));
+    }
+    let strides = normalize(&program, &slices(strides))?;
+    match catch_bugs(|| CpuExecutable::new(&program, &slices(&strides), cpu_options(&options))) {
+        Err(error) if options.falls_back_on(&error) => Ok((program, None)),
+        code => Ok((program, Some(code?))),
+    }
 }
 
 /// About how many bytes `compiled` keeps alive.
