@@ -5,13 +5,13 @@ use std::sync::{Arc, OnceLock};
 
 use einjit_ir::Result;
 
-use super::Artifact;
 use super::clif::{self, Walker};
 use super::functions::{Function, Functions};
 use super::leaves::{Leaf, Style};
 use super::records::entry;
 use super::recurrence::LoopCode;
 use super::routines::Routine;
+use super::{Artifact, Isa, x86};
 
 /// Each of the walker's functions is installed for good when a program first needs it: its address, and its owner.
 static WALKERS: [OnceLock<(usize, Arc<dyn Any + Send + Sync>)>; Walker::ALL.len()] =
@@ -112,8 +112,11 @@ impl Artifact {
     }
 }
 
-/// Installs the parts of the walker that most programs need, unless the process has them.
-pub fn install_usual_walkers(install: Install) -> Result<()> {
+/// Does what a process's first compilation would have to: it installs the parts of the walker that most programs need.
+pub fn prepare_for_first_program(install: Install) -> Result<()> {
+    if Isa::select(None) != Isa::Baseline {
+        x86::load_tables();
+    }
     let usual = [Walker::Steps, Walker::Task, Walker::Patches].into_iter();
     // One by one, since a compilation may be about to look for the first.
     usual.filter(|walker| !walker.is_installed()).try_for_each(|walker| install_walkers([walker], install))

@@ -32,7 +32,7 @@ pub use clif::{position_independent_target, target};
 pub use export::Export;
 use functions::{Function, Functions};
 pub use isa::Isa;
-pub use link::{Install, Installed, Linked, install_usual_walkers};
+pub use link::{Install, Installed, Linked, prepare_for_first_program};
 pub use probe::Probe;
 use records::entry;
 use routines::{GroupRoutines, Requests, Routines};

@@ -4,6 +4,7 @@
 //! land on one element. Reshape, slice, select, broadcast, transpose and diagonal are only strides.
 
 mod body;
+mod flat;
 mod normal;
 mod verify;
 
@@ -13,6 +14,7 @@ use einjit_ir::{DType, Shape};
 use smallvec::SmallVec;
 
 pub(crate) use body::{Binary, Body, BodyBuilder, Id, Node, Unary, exact_reciprocal, float_bits};
+pub(crate) use flat::FlatKernel;
 pub(crate) use normal::{merge_axes, normal_form, normal_form_over};
 pub(crate) use verify::ensure;
 

@@ -13,7 +13,7 @@ use super::function::Function;
 use super::pool;
 use super::timer::Timer;
 use crate::StandardFloats;
-use crate::memory::Allocation;
+use crate::memory::{Allocation, usual_scratch};
 
 /// Scratch memory up to this size is on the caller's stack, which saves a tiny call an allocation.
 #[repr(align(64))]
@@ -23,6 +23,8 @@ struct SmallScratch(MaybeUninit<[u8; 8192]>);
 pub struct CpuExecutable {
     function: Function,
     scratch_bytes: usize,
+    /// What a call asks for to get that.
+    allocated_bytes: usize,
     kernels: usize,
     cycles: u64,
     threads: usize,
@@ -67,8 +69,10 @@ impl CpuExecutable {
         if is_profiled() {
             artifact.name_functions("einjit", &artifact.describe(program));
         }
+        let scratch_bytes = artifact.scratch_bytes();
         Ok(Self {
-            scratch_bytes: artifact.scratch_bytes(),
+            scratch_bytes,
+            allocated_bytes: if options.memory_limit.is_some() { scratch_bytes } else { usual_scratch(scratch_bytes) },
             kernels: artifact.kernels(),
             cycles: artifact.cycles(),
             threads: artifact.threads(),
@@ -91,7 +95,7 @@ impl CpuExecutable {
     pub unsafe fn run(&self, operands: &[*mut u8], control: Option<&Control>) -> Result<()> {
         let mut small = SmallScratch(MaybeUninit::uninit());
         let large = if self.scratch_bytes > size_of::<SmallScratch>() {
-            Some(Allocation::new(self.scratch_bytes)?)
+            Some(Allocation::new(self.allocated_bytes)?)
         } else {
             None
         };

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use einjit_codegen::Check;
-use einjit_codegen::cpu::{Artifact, CANCELLED, FIRST_CHECK, Linked, install_usual_walkers};
+use einjit_codegen::cpu::{Artifact, CANCELLED, FIRST_CHECK, Linked, prepare_for_first_program};
 use einjit_ir::Result;
 
 use super::control::{Control, cancelled};
@@ -35,7 +35,7 @@ pub fn prepare_in_background() {
     static HAS_STARTED: AtomicBool = AtomicBool::new(false);
     if !HAS_STARTED.swap(true, Relaxed) {
         // Whatever fails here is tried again by the first compilation, which reports it.
-        let _ = std::thread::Builder::new().spawn(|| install_usual_walkers(code::install));
+        let _ = std::thread::Builder::new().spawn(|| prepare_for_first_program(code::install));
     }
 }
 

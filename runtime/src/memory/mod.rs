@@ -79,6 +79,13 @@ impl Drop for Allocation {
     }
 }
 
+/// What to allocate for so many `bytes` that are freed after one call. Calls of many sizes then reuse one piece, whose pages
+/// cost nothing until they are touched.
+pub(crate) fn usual_scratch(bytes: usize) -> usize {
+    const USUAL: usize = HUGE_PAGE - ALIGNMENT;
+    if (KEPT_FROM..USUAL).contains(&bytes) { USUAL } else { bytes }
+}
+
 #[cold]
 fn retry_after_release<T>(bytes: usize, allocate: impl FnOnce() -> Option<T>) -> Result<T> {
     release_kept();

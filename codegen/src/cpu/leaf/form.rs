@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::cpu::schedule::{Piece, Rest, STAGING, Terms};
 use crate::cpu::target::Registers;
-use crate::kernel::{Access, Axis, Body, BufferId, Combine, Gather, Kernel, MAX_OPERANDS, Origin, Role, Write};
+use crate::kernel::{Axis, FlatKernel, Kernel, MAX_OPERANDS, Role};
 
 /// An offset, from its lowest bits: elements that are the same in every piece, and a signed digit for each open stride.
 const NEAR_BITS: u32 = 20;
@@ -118,22 +118,15 @@ fn unit(digit: usize) -> i64 {
 /// For each axis of a form, that of one of its pieces.
 pub(in crate::cpu) type Order = SmallVec<[usize; 12]>;
 
-/// All that a form's code follows from. It is flat, since each piece of each new shape looks one up.
+/// All that a form's code follows from.
 #[derive(PartialEq, Eq, Hash)]
 pub(in crate::cpu) struct Form {
     pub registers: Registers,
-    body: Body,
-    combine: Combine,
-    write: Write,
-    guard: Option<usize>,
-    terms: Terms,
-    has_repeated_lanes: bool,
+    kernel: FlatKernel,
     /// Its axes are the reduced ones, the lanes, the rows and the outer ones. The last three start here.
     starts: [usize; 3],
-    axes: SmallVec<[Axis; 8]>,
-    /// For each operand, its buffer and then its strides.
-    accesses: SmallVec<[i64; 32]>,
-    gathers: Vec<Option<Gather>>,
+    terms: Terms,
+    has_repeated_lanes: bool,
 }
 
 impl Form {
@@ -156,90 +149,64 @@ impl Form {
         let lone = [kernel.axes.len()];
         (if piece.outer.is_empty() { &lone } else { &piece.outer[..] }).iter().for_each(|&axis| order.push(axis));
 
-        let has_gathers = operands.iter().any(|access| access.gather.is_some());
-        let without_extent = |access: &Access| access.gather.map(|gather| Gather { extent: 0, ..gather });
-        let mut form = Self {
-            registers,
-            body: kernel.body.clone(),
-            combine: kernel.combine,
-            write: kernel.write,
-            guard: kernel.guard,
-            terms: Terms { step: SmallVec::new(), ..*terms },
-            has_repeated_lanes: piece.repeated_lanes > 0,
-            starts,
-            axes: SmallVec::new(),
-            accesses: SmallVec::from_elem(OPEN, operands.len() * (1 + order.len())),
-            gathers: if has_gathers { operands.iter().map(without_extent).collect() } else { Vec::new() },
-        };
-        let (accesses, width, own_axes) = (&mut form.accesses[..], 1 + order.len(), &kernel.axes[..]);
-        (0..).step_by(width).zip(operands).for_each(|(at, access)| accesses[at] = access.buffer.0.into());
-
-        // The step's axes are the first reduced ones.
-        let lanes = if terms.in_lanes { 0..step.len() } else { starts[0]..starts[1] };
-        let (mut digits, mut offsets) = ([0; MAX_OPERANDS], [1; MAX_OPERANDS]);
+        let (mut flat, own_axes) = (FlatKernel::like(kernel, order.len(), OPEN, |buffer| buffer), &kernel.axes[..]);
+        flat.gathers.iter_mut().flatten().for_each(|gather| gather.extent = 0);
+        // For each axis but the outer ones: the piece's, and the points along it that offsets tell apart.
+        let (mut inner, mut new_terms) = (SmallVec::<[_; 8]>::new(), Terms { step: SmallVec::new(), ..*terms });
         for (axis, &own) in order[..starts[2]].iter().enumerate() {
             let Axis { extent, role } = own_axes[own];
+            // The step's axes are the first reduced ones.
             let taken = step.get(axis).map(|&(_, points)| points);
-            taken.into_iter().for_each(|points| form.terms.step.push((axis, points)));
+            taken.into_iter().for_each(|points| new_terms.step.push((axis, points)));
             let (taken, has_open_rest) = (taken.unwrap_or(1), terms.rest != Rest::Straight && axis + 1 == step.len());
             let repeats = extent > 1 && (has_open_rest || (axis < starts[0] && extent >= 2 * taken));
-            // The points along it that offsets tell apart.
-            let points = if repeats { taken } else { extent };
-            let rest = if has_open_rest { 1 } else { extent % taken };
-            form.axes.push(Axis { extent: if repeats { 2 * taken + rest } else { extent }, role });
-            for (operand, access) in operands.iter().enumerate() {
-                let stride = if extent > 1 { access.strides[own] } else { 0 };
+            let rest = || if has_open_rest { 1 } else { extent % taken };
+            flat.axes.push(Axis { extent: if repeats { 2 * taken + rest() } else { extent }, role });
+            inner.push((own, if repeats { taken } else { extent }));
+        }
+        for &own in &order[starts[2]..] {
+            flat.axes.push(Axis { extent: 2, role: own_axes.get(own).map_or(Role::Parallel, |axis| axis.role) });
+        }
+
+        let lanes = if terms.in_lanes { 0..step.len() } else { starts[0]..starts[1] };
+        let (has_gathers, inner) = (!flat.gathers.is_empty(), &inner[..]);
+        for (operand, (access, new)) in operands.iter().zip(flat.strides_mut()).enumerate() {
+            let (strides, mut digits, mut offsets) = (&access.strides[..], 0, 1);
+            let near = if access.buffer == STAGING { PACKED_STRIDE } else { NEAR_STRIDE };
+            // An address has room for an index or for an open offset, and not for both.
+            let is_indexed = has_gathers && (access.gather.is_some() || kernel.is_index(operand));
+            for (axis, (&(own, points), new)) in inner.iter().zip(new).enumerate() {
+                let stride = if own_axes[own].extent > 1 { strides[own] } else { 0 };
                 let length = stride.unsigned_abs();
-                let continues =
-                    |inner: usize| access.strides[inner].checked_mul(own_axes[inner].extent as i64) == Some(stride);
+                let continues = |last: usize| strides[last].checked_mul(own_axes[last].extent as i64) == Some(stride);
                 let is_telling = match lanes.contains(&axis) {
-                    true => length <= registers.lanes as u64 || (axis > lanes.start && continues(order[axis - 1])),
-                    false => length <= if access.buffer == STAGING { PACKED_STRIDE } else { NEAR_STRIDE },
+                    true => length <= registers.lanes as u64 || (axis > lanes.start && continues(inner[axis - 1].0)),
+                    false => length <= near,
                 };
                 // A short step over the terms mostly follows from the tile.
                 let is_step = points == 1 && length <= PACKED_STRIDE && length.is_power_of_two();
-                // An address has room for an index or for an open offset, and not for both.
-                let is_indexed = has_gathers && points > 1 && (access.gather.is_some() || kernel.is_index(operand));
-                let must_stay = is_indexed || (!is_slight && points > 1 && offsets[operand] * points > HELD_OFFSETS);
-                let stays = is_telling || is_step || must_stay;
-                accesses[operand * width + 1 + axis] = if stays && length.saturating_mul(points as u64) <= NEAR_SPAN {
+                let must_stay = points > 1 && (is_indexed || (!is_slight && offsets * points > HELD_OFFSETS));
+                *new = if (is_telling || is_step || must_stay) && length.saturating_mul(points as u64) <= NEAR_SPAN {
                     stride
                 } else if points == 1 {
                     OPEN
-                } else if digits[operand] < DIGITS && points <= 1 << (DIGIT_BITS - 1) && !must_stay {
-                    (digits[operand], offsets[operand]) = (digits[operand] + 1, offsets[operand] * points);
-                    unit(digits[operand] - 1)
+                } else if digits < DIGITS && points <= 1 << (DIGIT_BITS - 1) && !must_stay {
+                    (digits, offsets) = (digits + 1, offsets * points);
+                    unit(digits - 1)
                 } else {
                     return None;
                 };
             }
         }
-        for &own in &order[starts[2]..] {
-            form.axes.push(Axis { extent: 2, role: own_axes.get(own).map_or(Role::Parallel, |axis| axis.role) });
-        }
-        Some((form, order))
+        let has_repeated_lanes = piece.repeated_lanes > 0;
+        Some((Self { registers, kernel: flat, starts, terms: new_terms, has_repeated_lanes }, order))
     }
 
     /// The piece that its code is generated for.
     pub fn piece(&self) -> Piece {
-        let ([lanes, rows, outer], rank) = (self.starts, self.axes.len());
-        let access = |(operand, numbers): (usize, &[i64])| Access {
-            buffer: BufferId(numbers[0] as u32),
-            offset: 0,
-            strides: numbers[1..].into(),
-            gather: self.gathers.get(operand).copied().flatten(),
-        };
-        let kernel = Kernel {
-            axes: self.axes.clone(),
-            operands: self.accesses.chunks(1 + rank).enumerate().map(access).collect(),
-            body: self.body.clone(),
-            combine: self.combine,
-            write: self.write,
-            guard: self.guard,
-            origin: Origin::default(),
-        };
+        let ([lanes, rows, outer], rank) = (self.starts, self.kernel.axes.len());
         Piece {
-            kernel,
+            kernel: self.kernel.kernel(),
             depth: (0..lanes).collect(),
             lanes: (lanes..rows).collect(),
             rows: (rows..outer).collect(),

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::classes::typical;
 use super::cost::{Model, VectorCosts};
 use super::{Axes, Registers, Thrift, by_stride};
-use crate::kernel::{Kernel, RESULT, Role};
+use crate::kernel::{FlatKernel, Kernel, RESULT, Role};
 use crate::memo::Memo;
 
 /// More rows hide no more latency, and their runs of addresses crowd the first-level cache and its prefetchers.
@@ -53,7 +53,7 @@ pub(in crate::cpu) struct Outline {
     cycles_per_point: f64,
 }
 
-pub(in crate::cpu) static TILES: Memo<(Kernel, Registers, bool, Thrift), Outline> = Memo::new();
+pub(in crate::cpu) static TILES: Memo<(FlatKernel, Registers, bool, Thrift), Outline> = Memo::new();
 
 pub(super) fn choose(kernel: &Kernel, registers: Registers, may_stage: bool, thrift: Thrift) -> Tile {
     let may_stage = may_stage && !kernel.is_copy() && kernel.guard.is_none() && !registers.is_narrow();
@@ -61,9 +61,9 @@ pub(super) fn choose(kernel: &Kernel, registers: Registers, may_stage: bool, thr
         return search(&Model::new(kernel, registers, may_stage, thrift)).0;
     }
     let Ok(outline) = TILES.get_or_make((typical(kernel), registers, may_stage, thrift), |(typical, ..)| {
-        let bytes =
-            size_of::<(Kernel, Outline)>() + size_of_val(&typical.operands[..]) + size_of_val(typical.body.nodes());
-        Ok::<_, Infallible>((search(&Model::new(typical, registers, may_stage, thrift)).1, bytes))
+        let typical = typical.kernel();
+        let bytes = size_of::<(FlatKernel, Outline)>() + size_of_val(typical.body.nodes());
+        Ok::<_, Infallible>((search(&Model::new(&typical, registers, may_stage, thrift)).1, bytes))
     });
     let mut tile = Tile { lanes: take(kernel, &outline.order, outline.points), ..Tile::default() };
     // A tile that takes an odd length whole has code for that length alone. Only the rows of a product gain from that.
@@ -74,7 +74,7 @@ pub(super) fn choose(kernel: &Kernel, registers: Registers, may_stage: bool, thr
     {
         *count -= *count % registers.lanes;
     }
-    tile.rows = outline.rows.iter().map(|&(axis, count)| (axis, count.min(kernel.axes[axis].extent))).collect();
+    outline.rows.iter().for_each(|&(axis, count)| tile.rows.push((axis, count.min(kernel.axes[axis].extent))));
     let divides = |&(axis, count): &(usize, usize)| kernel.axes[axis].extent.is_multiple_of(count);
     let is_free = |axis: &usize| tile.lanes.iter().all(|taken| taken.0 != *axis);
     if !tile.rows.iter().rev().skip(1).all(divides) || !tile.rows.iter().all(|taken| is_free(&taken.0)) {
@@ -85,8 +85,9 @@ pub(super) fn choose(kernel: &Kernel, registers: Registers, may_stage: bool, thr
         let moving = tile.lanes.iter().filter(|taken| kernel.moves(&kernel.operands[operand], taken.0)).count();
         moving == 0 || moving == tile.lanes.len()
     };
-    let staged = outline.staged.iter().copied().filter(fills_lanes_alike).collect();
-    Tile { staged, cycles: outline.cycles_per_point * kernel.points(), ..tile }
+    outline.staged.iter().copied().filter(fills_lanes_alike).for_each(|operand| tile.staged.push(operand));
+    tile.cycles = outline.cycles_per_point * kernel.points();
+    tile
 }
 
 fn search(model: &Model) -> (Tile, Outline) {

@@ -31,6 +31,11 @@ pub(super) struct Assembler {
     error: Option<IcedError>,
 }
 
+/// The first encoder of a process takes as long as a few dozen leaves.
+pub(in crate::cpu) fn load_tables() {
+    drop(Encoder::new(64));
+}
+
 /// Adds to the four bytes at `position`.
 fn add_to(code: &mut [u8], position: usize, value: i32) {
     let bytes: &mut [u8; 4] = code[position..].first_chunk_mut().expect("the instruction has four more bytes");

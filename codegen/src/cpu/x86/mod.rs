@@ -22,7 +22,7 @@ use super::leaf::code::{Address, Amount, Code, Inst};
 use crate::kernel::{MAX_OPERANDS, Unary};
 use allocate::Allocator;
 use assemble::Assembler;
-pub(super) use assemble::disassemble;
+pub(super) use assemble::{disassemble, load_tables};
 pub(super) use detect::detector;
 use masks::Masks;
 use numbers::Numbers;
