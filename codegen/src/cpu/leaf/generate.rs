@@ -156,7 +156,7 @@ impl Generator<'_> {
 
     /// Where `number` is in a form's record.
     pub fn place_of(&mut self, number: Number) -> i64 {
-        let word = self.numbers.iter().position(|&old| old == number).unwrap_or_else(|| {
+        let word = self.numbers.iter().rposition(|old| *old == number).unwrap_or_else(|| {
             self.numbers.push(number);
             self.numbers.len() - 1
         });

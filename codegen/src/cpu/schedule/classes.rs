@@ -1,6 +1,6 @@
 //! Brief kernels of one size class share the search for a tile, which takes longer than they run.
 
-use super::Axes;
+use super::axes_from;
 use crate::classes::{stands_for_itself, typical_extent};
 use crate::kernel::{Axis, BufferId, FlatKernel, Kernel};
 
@@ -11,15 +11,12 @@ const FARTHEST: u64 = 1 << 40;
 /// where they were.
 #[inline]
 pub(super) fn typical(kernel: &Kernel) -> FlatKernel {
-    let (axes, mut extents) = (&kernel.axes[..], Axes::new());
+    let (axes, extents) = (&kernel.axes[..], axes_from(kernel.axes.iter().map(|axis| typical_extent(axis.extent))));
     let mut typical = FlatKernel::like(kernel, axes.len(), 0, |_| BufferId(0));
-    for axis in axes {
-        extents.push(typical_extent(axis.extent));
-        typical.axes.push(Axis { extent: extents[extents.len() - 1], ..*axis });
-    }
+    axes.iter().zip(&extents).for_each(|(axis, &extent)| typical.axes.push(Axis { extent, ..*axis }));
     for (access, new) in kernel.operands.iter().zip(typical.strides_mut()) {
-        let (strides, mut order) = (&access.strides[..], Axes::new());
-        (0..strides.len()).filter(|&axis| strides[axis] != 0).for_each(|axis| order.push(axis));
+        let strides = &access.strides[..];
+        let mut order = axes_from((0..strides.len()).filter(|&axis| strides[axis] != 0));
         order.sort_unstable_by_key(|&axis| strides[axis].unsigned_abs());
         // The stride that would continue the axes so far: in the kernel, and in the typical one.
         let (mut adjacent, mut typically_adjacent) = (1, 1);

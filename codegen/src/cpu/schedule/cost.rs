@@ -8,7 +8,7 @@ use crate::cpu::lanes;
 use crate::cpu::target::{
     self, CYCLES_PER_INSTRUCTION, FAR_BYTES, FIRST_LEVEL_BYTES, FIRST_LEVEL_WAYS, SHORT_BODY_COST,
 };
-use crate::kernel::{Combine, Kernel, MAX_OPERANDS, RESULT, Role, Write};
+use crate::kernel::{Access, Combine, Kernel, MAX_OPERANDS, RESULT, Role, Write};
 
 /// Cycles from one step of a running total to the next, with a little slack.
 const ADD_LATENCY: f64 = 4.5;
@@ -85,21 +85,46 @@ pub(super) struct Model<'a> {
     pub registers: Registers,
     pub thrift: Thrift,
     per_instruction: f64,
-    may_stage: bool,
     packing_per_element: f64,
     points: f64,
     pub depth: f64,
     /// Instructions per vector of terms.
     arithmetic: f64,
     pub most_vectors: usize,
-    footprints: SmallVec<[f64; MAX_OPERANDS]>,
-    /// The bytes of each operand's elements, and of all that it touches.
-    sizes: SmallVec<[f64; MAX_OPERANDS]>,
-    bytes: SmallVec<[f64; MAX_OPERANDS]>,
-    /// Each operand's own axes, in memory order.
-    pub layouts: SmallVec<[Axes; 3]>,
+    pub operands: Vec<Operand>,
+    /// The extent of each reduced axis, and 1 for the others.
+    terms: Axes,
+    /// For each axis, a bit for each operand that moves along it. Axes that agree in this play the same part.
+    pub signatures: Axes,
     /// The product of the axes that every operand has.
     batches: f64,
+}
+
+pub(super) struct Operand {
+    /// Its own axes in memory order, and how far apart its elements are along each.
+    pub layout: Axes,
+    strides: SmallVec<[u64; 8]>,
+    footprint: f64,
+    /// The terms that each element takes part in.
+    uses: f64,
+    /// The bytes of an element, and of all that it touches.
+    size: f64,
+    bytes: f64,
+    /// Whether it may be packed for some tiles, and whether it then always is.
+    may_stage: bool,
+    is_cheap_to_stage: bool,
+}
+
+/// How the lanes or the rows of a tile divide a kernel, given that the last tile may be short.
+#[derive(Clone, Copy)]
+pub(super) struct Division {
+    /// The points of a whole tile.
+    whole: usize,
+    /// The mean number of vectors or rows in a tile, and of points.
+    groups: f64,
+    points: f64,
+    /// The vectors or rows of a whole tile and of a short one, which both have code of their own.
+    code: usize,
 }
 
 /// What one row of a tile costs an operand.
@@ -124,26 +149,30 @@ impl<'a> Model<'a> {
             Combine::Shift => cost + 1,
             Combine::Max | Combine::Min => cost + 2,
         };
-        let layout = |operand: usize| {
-            by_stride(
-                kernel,
-                operand,
-                (0..kernel.axes.len()).filter(|&axis| kernel.moves(&kernel.operands[operand], axis)),
-            )
+        let (points, has_deep_terms) = (kernel.points(), kernel.axes_of(Role::Reduced).count() > 1);
+        let operand = |(operand, access): (usize, &Access)| {
+            let layout = by_stride(kernel, operand, (0..kernel.axes.len()).filter(|&axis| kernel.moves(access, axis)));
+            let strides: SmallVec<_> = layout.iter().map(|&axis| access.strides[axis].unsigned_abs()).collect();
+            let (footprint, size) = (kernel.footprint(access), kernel.dtype_of(operand).size() as f64);
+            let (uses, bytes) = (points / footprint, kernel.distinct_elements(access) * size);
+            // Without reuse, packing only pays as the transposition of one operand among others.
+            let may_pay = uses > 1.0 || (strides.first() == Some(&1) && kernel.operands.len() > 2);
+            let may_stage = may_stage && may_pay && access.gather.is_none() && !kernel.is_index(operand);
+            let is_cheap_to_stage = uses >= USES_OF_ALWAYS_PACKED && bytes > FAR_BYTES && has_deep_terms;
+            Operand { layout, strides, footprint, uses, size, bytes, may_stage, is_cheap_to_stage }
         };
-        let sizes: SmallVec<_> =
-            (0..kernel.operands.len()).map(|operand| kernel.dtype_of(operand).size() as f64).collect();
+        let signature =
+            |axis| kernel.operands.iter().fold(0, |bits, access| bits << 1 | usize::from(kernel.moves(access, axis)));
         Self {
             kernel,
             registers,
             thrift,
             per_instruction: thrift.cycles_per_instruction(),
-            may_stage,
             packing_per_element: match lookahead::pays(kernel, registers, thrift) {
                 true => FETCHED_PACKING_CYCLES_PER_ELEMENT,
                 false => PACKING_CYCLES_PER_ELEMENT,
             },
-            points: kernel.points(),
+            points,
             depth,
             arithmetic: f64::from(arithmetic),
             most_vectors: match (registers.lanes, cost) {
@@ -153,15 +182,9 @@ impl<'a> Model<'a> {
                 (_, 0..=SHORT_BODY_COST) => VECTOR_TILE.max(registers.accumulators(cost)),
                 _ => registers.count / 4,
             },
-            footprints: kernel.operands.iter().map(|access| kernel.footprint(access)).collect(),
-            bytes: kernel
-                .operands
-                .iter()
-                .zip(&sizes)
-                .map(|(access, size)| kernel.distinct_elements(access) * size)
-                .collect(),
-            sizes,
-            layouts: (0..kernel.operands.len()).map(layout).collect(),
+            operands: kernel.operands.iter().enumerate().map(operand).collect(),
+            terms: kernel.axes.iter().map(|axis| if axis.role == Role::Reduced { axis.extent } else { 1 }).collect(),
+            signatures: (0..kernel.axes.len()).map(signature).collect(),
             batches: kernel
                 .axes_of(Role::Parallel)
                 .filter(|&axis| kernel.is_batch(axis))
@@ -178,7 +201,12 @@ impl<'a> Model<'a> {
             if moving == 0 {
                 return RowCost { accesses: 1.0, moving };
             }
+            let is_run = matches!(lanes[..], [(axis, _)] if kernel.operands[operand].strides[axis] == 1)
+                && kernel.operands[operand].gather.is_none();
             let accesses = |vector: usize| {
+                if is_run && (operand != RESULT || (vector + 1) * width <= points) {
+                    return 1;
+                }
                 let offsets =
                     lanes::offsets_of(kernel, operand, lanes, vector * width..points.min((vector + 1) * width));
                 if operand == RESULT {
@@ -200,45 +228,32 @@ impl<'a> Model<'a> {
         (0..kernel.operands.len()).map(row_cost).collect()
     }
 
-    /// No choice of rows for the lanes of `tile` takes fewer cycles: its arithmetic, and its stores if they are known.
-    pub fn least_cycles(&self, tile: &Tile, costs: Option<&[RowCost]>) -> f64 {
-        let (vectors, lane_points) = self.mean(&tile.lanes, self.registers.lanes);
+    /// No choice of rows for the `lanes` of `tile` takes fewer cycles: its arithmetic, and its stores if they are known.
+    pub fn least_cycles(&self, tile: &Tile, lanes: Division, costs: Option<&[RowCost]>) -> f64 {
+        let (vectors, lane_points) = (lanes.groups, lanes.points);
         let transposed = (self.registers.lanes / self.registers.square()) as f64;
         let stores = costs.map_or(1.0, |costs| costs[RESULT].accesses.min(transposed));
         let finish = if tile.reduces_lanes(self.kernel) { MERGE_CYCLES / 2.0 } else { stores * vectors / lane_points };
         self.points * (vectors / lane_points * CYCLES_PER_INSTRUCTION * self.arithmetic + finish / self.depth)
     }
 
-    /// The same with the least that the code of such a tile is worth.
-    pub fn least_price(&self, tile: &Tile, costs: Option<&[RowCost]>) -> f64 {
-        self.least_cycles(tile, costs) + self.code_price(tile)
-    }
-
-    /// What the arithmetic and the stores in the code of `tile` are worth.
-    pub fn code_price(&self, tile: &Tile) -> f64 {
+    /// What the arithmetic and the stores in the code of such a tile are worth.
+    pub fn code_price(&self, [lanes, rows]: [Division; 2]) -> f64 {
         let ends = if self.depth > 1.0 { 2.0 } else { 1.0 };
-        self.per_instruction * self.code_vectors(tile) * (self.arithmetic + ends)
+        self.per_instruction * (lanes.code * rows.code) as f64 * (self.arithmetic + ends)
     }
 
-    /// The vectors of a whole tile and of each kind of short one, which all have code of their own.
-    fn code_vectors(&self, tile: &Tile) -> f64 {
-        let groups = |axes: &[(usize, usize)], per: usize| {
-            let Some((&(axis, count), inner)) = axes.split_last() else { return 1 };
-            let (left, inner) = (self.kernel.axes[axis].extent % count, points(inner));
-            (count * inner).div_ceil(per) + (left * inner).div_ceil(per)
+    /// For a tile that takes the points of `axes` in groups of `per`.
+    #[inline]
+    pub fn division(&self, axes: &[(usize, usize)], per: usize) -> Division {
+        let Some((&(axis, count), inner)) = axes.split_last() else {
+            return Division { whole: 1, groups: 1.0, points: 1.0, code: 1 };
         };
-        (groups(&tile.lanes, self.registers.lanes) * groups(&tile.rows, 1)) as f64
-    }
-
-    /// The mean number of groups of `per` points in a tile over `axes`, and the mean number of points, given that
-    /// the last tile may be short.
-    fn mean(&self, axes: &[(usize, usize)], per: usize) -> (f64, f64) {
-        let Some((&(axis, count), inner)) = axes.split_last() else { return (1.0, 1.0) };
         let (extent, inner) = (self.kernel.axes[axis].extent, points(inner));
-        let groups = (extent / count) as f64 * (count * inner).div_ceil(per) as f64
-            + (extent % count * inner).div_ceil(per) as f64;
-        let tiles = extent.div_ceil(count) as f64;
-        (groups / tiles, extent as f64 * inner as f64 / tiles)
+        let (whole, short) = ((count * inner).div_ceil(per), (extent % count * inner).div_ceil(per));
+        let (groups, tiles) = ((extent / count) as f64 * whole as f64 + short as f64, extent.div_ceil(count) as f64);
+        let points = extent as f64 * inner as f64 / tiles;
+        Division { whole: count * inner, groups: groups / tiles, points, code: whole + short }
     }
 
     /// Memory instructions and shuffles per vector, transposing squares of rows where that is cheaper.
@@ -261,24 +276,21 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// The cycles per element that a tile waits for `operand` where it lies, given how many `tiles` use each element.
-    fn stall(&self, tile: &Tile, operand: usize, tiles: f64) -> f64 {
-        let (kernel, size) = (self.kernel, self.sizes[operand]);
-        let bytes = self.bytes[operand];
+    /// The cycles per element that a tile waits for `operand` where it lies, given how many `tiles` use each element. Over
+    /// all its terms, the tile takes so many `counts` of each axis.
+    fn stall(&self, tile: &Tile, counts: &[usize], operand: usize, tiles: f64) -> f64 {
+        let (kernel, &Operand { ref layout, ref strides, size, bytes, .. }) = (self.kernel, &self.operands[operand]);
         if bytes <= NEAR_BYTES {
             return 0.0;
         }
         // What one tile touches over all its terms: `streams` runs of `run` elements, a multiple of `spacing` apart.
         let (mut run, mut streams, mut spacing, mut span) = (1, 1.0, CACHE_PERIOD, 0.0);
-        for &axis in &self.layouts[operand] {
-            let count =
-                if kernel.axes[axis].role == Role::Reduced { kernel.axes[axis].extent } else { tile.count(axis) };
-            let stride = kernel.operands[operand].strides[axis].unsigned_abs();
+        for (count, &stride) in layout.iter().map(|&axis| counts[axis]).zip(strides).filter(|&(count, _)| count > 1) {
             span += stride as f64 * (count - 1) as f64 * size;
             // A shorter stride is that of windows, which overlap.
             if (1..=run).contains(&stride) {
                 run = run.saturating_add(stride.saturating_mul(count as u64 - 1));
-            } else if count > 1 {
+            } else {
                 streams *= count as f64;
                 spacing = spacing.min(1 << (stride.wrapping_mul(size as u64) | CACHE_PERIOD).trailing_zeros());
             }
@@ -311,10 +323,14 @@ impl<'a> Model<'a> {
     }
 
     /// Fills in what `tile` packs and its cycles.
-    pub fn estimate(&self, tile: &mut Tile, costs: &[RowCost]) {
+    pub fn estimate(&self, tile: &mut Tile, divisions @ [of_lanes, of_rows]: [Division; 2], costs: &[RowCost]) {
         let (kernel, registers) = (self.kernel, self.registers);
         let reduces_lanes = tile.reduces_lanes(kernel);
-        let ((vectors, lane_points), (rows, _)) = (self.mean(&tile.lanes, registers.lanes), self.mean(&tile.rows, 1));
+        let (vectors, lane_points, rows) = (of_lanes.groups, of_lanes.points, of_rows.groups);
+        let mut counts = Axes::from_slice(&self.terms);
+        let counts = &mut counts[..];
+        tile.rows.iter().for_each(|&(axis, count)| counts[axis] = count);
+        tile.lanes.iter().filter(|_| !reduces_lanes).for_each(|&(axis, count)| counts[axis] = count);
         let steps = self.points / (lane_points * rows);
         let tiles = self.points / self.depth / if reduces_lanes { rows } else { rows * lane_points };
 
@@ -324,40 +340,30 @@ impl<'a> Model<'a> {
         for (operand, access) in
             kernel.operands.iter().enumerate().skip(1).filter(|&(operand, _)| kernel.guard != Some(operand))
         {
-            let cost = costs[operand];
+            let (cost, own @ &Operand { uses, footprint, .. }) = (costs[operand], &self.operands[operand]);
             let own_rows: usize =
                 tile.rows.iter().filter(|&&(axis, _)| kernel.moves(access, axis)).map(|&(_, count)| count).product();
             let own_vectors = if cost.moving > 0 { vectors } else { 1.0 };
-            let count =
-                own_vectors * if own_rows > 1 { own_rows as f64 * rows / points(&tile.rows) as f64 } else { 1.0 };
+            let count = own_vectors * if own_rows > 1 { own_rows as f64 * rows / of_rows.whole as f64 } else { 1.0 };
             let (mut accesses, mut mixes) = self.access_cost(tile, operand, cost);
-            let uses = self.points / self.footprints[operand];
             let elements = count * if cost.moving > 0 { lane_points / vectors } else { 1.0 };
-            let mut wait = elements * self.stall(tile, operand, uses * elements / (lane_points * rows));
+            let mut wait = elements * self.stall(tile, counts, operand, uses * elements / (lane_points * rows));
             if cost.moving > 0 && own_rows == 1 && uses > rows && !reduces_lanes && !self.thrift.is_brief {
                 // Its runs seldom start where a line does.
-                let lines = lane_points * self.sizes[operand] / LINE_BYTES + 1.0;
+                let lines = lane_points * own.size / LINE_BYTES + 1.0;
                 let spills = lines * LINE_BYTES * self.depth.min(PATCH_DEPTH) > NEAR_BYTES;
                 wait += if spills { lines * SPILLED_LINE_CYCLES } else { 0.0 };
             }
-            // Without reuse, packing only pays as the transposition of one operand among others.
-            let is_adjacent = self.layouts[operand].first().is_some_and(|&axis| access.strides[axis].abs() == 1);
-            if self.may_stage
-                && (uses > 1.0 || (is_adjacent && kernel.operands.len() > 2))
-                && access.gather.is_none()
-                && !kernel.is_index(operand)
-                && (cost.moving == 0 || cost.moving == tile.lanes.len())
-            {
+            if own.may_stage && (cost.moving == 0 || cost.moving == tile.lanes.len()) {
                 let repeats = if cost.moving == 0 { (uses / USES_PER_PACKING).max(1.0) } else { 1.0 };
                 let is_straight = cost.moving > 0 && cost.accesses < NEARLY_PLAIN_ACCESSES;
                 let per_vector = PACKING_CYCLES_PER_VECTOR / registers.lanes as f64;
                 let per_element = if is_straight { per_vector } else { self.packing_per_element + per_vector };
-                let staging = STAGING_OVERHEAD + self.footprints[operand] * per_element * repeats;
+                let staging = STAGING_OVERHEAD + footprint * per_element * repeats;
                 let saved = count * CYCLES_PER_INSTRUCTION * (accesses - 1.0 + SHUFFLE_IN_LOAD * mixes);
-                let is_cheap = uses >= USES_OF_ALWAYS_PACKED
-                    && self.bytes[operand] > FAR_BYTES
-                    && kernel.axes_of(Role::Reduced).count() > 1;
-                if is_cheap || staging + self.per_instruction * STAGING_INSTRUCTIONS < steps * (wait + saved) {
+                if own.is_cheap_to_stage
+                    || staging + self.per_instruction * STAGING_INSTRUCTIONS < steps * (wait + saved)
+                {
                     tile.staged.push(operand);
                     staging_cycles += staging;
                     (accesses, mixes, wait) = (1.0, 0.0, 0.0);
@@ -366,12 +372,12 @@ impl<'a> Model<'a> {
             waiting += wait + count * if cost.moving > 0 { VECTOR_LOAD_CYCLES } else { BROADCAST_CYCLES };
             loads += count * accesses;
             shuffles += count * mixes;
-            if own_rows < points(&tile.rows) || cost.moving == 0 {
+            if own_rows < of_rows.whole || cost.moving == 0 {
                 kept += 1;
             }
         }
 
-        let (full_vectors, full_rows) = (points(&tile.lanes).div_ceil(registers.lanes), points(&tile.rows));
+        let (full_vectors, full_rows) = (of_lanes.whole.div_ceil(registers.lanes), of_rows.whole);
         let totals = full_rows * if reduces_lanes { 1 } else { full_vectors };
         // Operands that several totals share wait in registers, and are loaded again if there are too few.
         let waiting_registers = if reduces_lanes || kept < 2 { kept } else { full_vectors.min(full_rows) + kept - 1 };
@@ -399,14 +405,14 @@ impl<'a> Model<'a> {
             // Each patch of terms after the first loads the tile and stores it again.
             let reloads =
                 2.0 * (self.depth / PATCH_DEPTH).ceil() - if kernel.write == Write::Accumulate { 0.5 } else { 1.0 };
-            (vectors * (stores + SHUFFLE_IN_STORE * mixes) + lane_points * self.stall(tile, RESULT, 1.0))
+            (vectors * (stores + SHUFFLE_IN_STORE * mixes) + lane_points * self.stall(tile, counts, RESULT, 1.0))
                 * rows
                 * reloads
         };
         let overhead = TILE_OVERHEAD + if steps / tiles > UNROLLED_STEPS { DEPTH_OVERHEAD } else { 0.0 };
         tile.cycles = steps * step + tiles * (finish + overhead) + staging_cycles;
-        let moving = (loads + shuffles) * self.code_vectors(tile) / (vectors * rows);
+        let moving = (loads + shuffles) * (of_lanes.code * of_rows.code) as f64 / (vectors * rows);
         let staging = tile.staged.len() as f64 * STAGING_INSTRUCTIONS;
-        tile.price = tile.cycles + self.code_price(tile) + self.per_instruction * (moving + staging);
+        tile.price = tile.cycles + self.code_price(divisions) + self.per_instruction * (moving + staging);
     }
 }

@@ -115,10 +115,17 @@ impl fmt::Display for Schedule {
 
 type Axes = smallvec::SmallVec<[usize; 8]>;
 
+/// Quicker than `collect` on so few.
+#[inline]
+fn axes_from(axes: impl Iterator<Item = usize>) -> Axes {
+    let mut all = Axes::new();
+    axes.for_each(|axis| all.push(axis));
+    all
+}
+
 /// `axes` from the one along which `operand` moves least, with those along which it stands still before all.
 fn by_stride(kernel: &Kernel, operand: usize, axes: impl Iterator<Item = usize>) -> Axes {
-    let (mut sorted, access) = (Axes::new(), &kernel.operands[operand]);
-    axes.for_each(|axis| sorted.push(axis));
+    let (mut sorted, access) = (axes_from(axes), &kernel.operands[operand]);
     let stride = |axis: usize| match access.strides[axis] {
         0 if kernel.moves(access, axis) => i64::MAX,
         stride => stride.abs(),

@@ -99,7 +99,8 @@ impl Patches {
 }
 
 fn ragged(kernel: &Kernel, extents: &[usize]) -> impl Iterator<Item = usize> {
-    (0..extents.len()).filter(|&axis| !kernel.axes[axis].extent.is_multiple_of(extents[axis]))
+    let pairs = kernel.axes.iter().zip(extents).enumerate();
+    pairs.filter(|(_, (axis, patch))| !axis.extent.is_multiple_of(**patch)).map(|(axis, _)| axis)
 }
 
 /// Patches of whole tiles, about half as long along `axis`, if there are such.
@@ -115,7 +116,12 @@ struct Traffic<'a> {
     tile: &'a Tile,
     /// Each operand's own axes, in memory order.
     orders: SmallVec<[Axes; 3]>,
+    /// The bytes of each operand's elements, and of all that it touches.
     sizes: SmallVec<[f64; 4]>,
+    whole_bytes: SmallVec<[f64; 4]>,
+    /// The kernel's extents, and for each axis whether the held operand's sweep goes along it.
+    whole: Extents,
+    swept: SmallVec<[bool; 8]>,
     held: Option<usize>,
     is_held_far: bool,
     /// The inputs whose next patch is fetched ahead.
@@ -140,12 +146,20 @@ pub(super) fn choose(
     let own_axes = |operand: usize| {
         by_stride(kernel, operand, axes.clone().filter(|&axis| kernel.moves(&kernel.operands[operand], axis)))
     };
+    let held = held_operand(kernel, tile);
+    let sizes: SmallVec<_> = operands.clone().map(|operand| kernel.dtype_of(operand).size() as f64).collect();
+    let is_swept = |axis: usize| {
+        kernel.axes[axis].role == Role::Parallel && held.is_some_and(|held| !kernel.moves(&kernel.operands[held], axis))
+    };
     let traffic = Traffic {
         kernel,
         tile,
+        whole: kernel.axes.iter().map(|axis| axis.extent).collect(),
+        swept: axes.clone().map(is_swept).collect(),
         orders: operands.clone().map(own_axes).collect(),
-        sizes: operands.clone().map(|operand| kernel.dtype_of(operand).size() as f64).collect(),
-        held: held_operand(kernel, tile),
+        whole_bytes: kernel.operands.iter().zip(&sizes).map(|(access, size)| kernel.footprint(access) * size).collect(),
+        sizes,
+        held,
         fetched: operands.clone().skip(1).filter(|&operand| looks_ahead && is_far(kernel, operand)).collect(),
         is_held_far: tile.staged.len() == 2
             && !looks_ahead
@@ -168,7 +182,7 @@ pub(super) fn choose(
         let (parallel, combined): (Vec<usize>, _) = by_stride(kernel, largest.unwrap_or(RESULT), cut)
             .into_iter()
             .partition(|&axis| kernel.axes[axis].role == Role::Parallel);
-        let (sweep, outer): (Vec<usize>, _) = parallel.into_iter().partition(|&axis| traffic.is_swept(axis));
+        let (sweep, outer): (Vec<usize>, _) = parallel.into_iter().partition(|&axis| traffic.swept[axis]);
         Patches {
             held: traffic.held.filter(|held| tile.staged.contains(held) && !sweep.is_empty()),
             extents,
@@ -184,8 +198,7 @@ pub(super) fn choose(
     };
     let Some(threads) = threads.filter(|_| is_parallel) else { return arrange(usual.clone()) };
     let held_elements = traffic.held.map_or(0.0, |held| kernel.footprint(&kernel.operands[held]));
-    let whole: Extents = kernel.axes.iter().map(|axis| axis.extent).collect();
-    let traffic = &|extents: &[usize]| traffic.cost(extents, &whole);
+    let traffic = &|extents: &[usize]| traffic.cost(extents);
     Sharing { kernel, tile, is_brief, threads, cycles, held_elements, arrange: &arrange, traffic }.cut(usual.clone())
 }
 
@@ -205,11 +218,6 @@ fn held_operand(kernel: &Kernel, tile: &Tile) -> Option<usize> {
 }
 
 impl Traffic<'_> {
-    fn is_swept(&self, axis: usize) -> bool {
-        self.kernel.axes[axis].role == Role::Parallel
-            && self.held.is_some_and(|held| !self.orders[held].contains(&axis))
-    }
-
     fn bytes(&self, operand: usize, extents: &[usize]) -> f64 {
         self.orders[operand].iter().map(|&axis| extents[axis] as f64).product::<f64>() * self.sizes[operand]
     }
@@ -252,25 +260,32 @@ impl Traffic<'_> {
     }
 
     /// The bytes that the whole kernel moves with these patches, overheads included.
-    fn cost(&self, extents: &[usize], whole: &[usize]) -> f64 {
-        let count = |axis: usize| whole[axis].div_ceil(extents[axis]) as f64;
-        let mut cost = PATCH_START_BYTES * (0..whole.len()).map(count).product::<f64>();
+    fn cost(&self, extents: &[usize]) -> f64 {
+        let whole = &self.whole[..];
+        // The axes that are cut, with their patches.
+        let mut cuts = SmallVec::<[(usize, f64); 8]>::new();
+        for (axis, (&whole, &patch)) in
+            whole.iter().zip(extents).enumerate().filter(|(_, (whole, patch))| whole > patch)
+        {
+            cuts.push((axis, whole.div_ceil(patch) as f64));
+        }
+        let count =
+            |along: &dyn Fn(usize) -> bool| cuts.iter().filter(|cut| along(cut.0)).map(|cut| cut.1).product::<f64>();
+        let mut cost = PATCH_START_BYTES * count(&|_| true);
         for (operand, access) in self.kernel.operands.iter().enumerate() {
-            let repeats = |&axis: &usize| {
-                !(self.kernel.moves(access, axis) || (self.held == Some(operand) && self.is_swept(axis)))
-            };
-            let passes: f64 = (0..whole.len()).filter(repeats).map(count).product();
-            let bytes = self.bytes(operand, whole);
+            let is_held = self.held == Some(operand);
+            let passes = count(&|axis| !(self.kernel.moves(access, axis) || (is_held && self.swept[axis])));
+            let bytes = self.whole_bytes[operand];
             let weight = match operand {
                 RESULT => 2.0,
                 _ if self.tile.staged.contains(&operand) => 2.0,
                 _ if bytes <= RESIDENT_BYTES => 0.05,
                 _ => 1.0,
             };
-            let sweep = || (0..whole.len()).filter(|&axis| self.is_swept(axis)).map(count).product::<f64>();
-            if self.is_held_far && self.held == Some(operand) {
+            let sweep = || count(&|axis| self.swept[axis]);
+            if self.is_held_far && is_held {
                 cost += 0.5 * bytes * sweep();
-            } else if self.held == Some(operand) && self.fetched.contains(&operand) {
+            } else if is_held && self.fetched.contains(&operand) {
                 // Each patch of a sweep fetches it again.
                 cost += passes * bytes * sweep();
             }
@@ -281,15 +296,15 @@ impl Traffic<'_> {
     }
 
     /// How many terms of each total one patch may take.
-    fn most_depth(&self, registers: Registers, whole: &[usize]) -> f64 {
+    fn most_depth(&self, registers: Registers) -> f64 {
         let kernel = self.kernel;
         if self.tile.reduces_lanes(kernel) {
             return MAX_DEPTH * registers.lanes as f64;
         }
-        let tile: Extents = (0..whole.len()).map(|axis| self.tile.count(axis)).collect();
+        let tile: Extents = (0..self.whole.len()).map(|axis| self.tile.count(axis)).collect();
         let tile_points: f64 = tile.iter().map(|&count| count as f64).product();
         let is_streamed_in_rows = |operand: usize| {
-            let (access, bytes) = (&kernel.operands[operand], self.bytes(operand, whole));
+            let (access, bytes) = (&kernel.operands[operand], self.whole_bytes[operand]);
             let nearest = kernel.axes_of(Role::Reduced).map(|axis| access.strides[axis].abs()).min().unwrap_or(0);
             let is_read_once = kernel.points() / kernel.footprint(access)
                 <= tile_points * self.sizes[operand] / self.bytes(operand, &tile);
@@ -306,12 +321,11 @@ impl Traffic<'_> {
 
     /// For a kernel that fits in cache, and is cut only for threads. That takes far fewer steps from the top.
     fn shrink(&self, most_points: f64) -> Extents {
-        let whole: Extents = self.kernel.axes.iter().map(|axis| axis.extent).collect();
-        let mut extents = whole.clone();
+        let mut extents = self.whole.clone();
         while extents.iter().map(|&extent| extent as f64).product::<f64>() > most_points {
             let halves =
                 self.kernel.axes_of(Role::Parallel).filter_map(|axis| halved(self.kernel, self.tile, &extents, axis));
-            let costs = halves.map(|half| (self.cost(&half, &whole), half));
+            let costs = halves.map(|half| (self.cost(&half), half));
             let Some((_, half)) = costs.min_by(|a, b| a.0.total_cmp(&b.0)) else { break };
             extents = half;
         }
@@ -319,51 +333,54 @@ impl Traffic<'_> {
     }
 
     fn grow(&self, registers: Registers, most_points: f64) -> Extents {
-        let kernel = self.kernel;
-        let whole: Extents = kernel.axes.iter().map(|axis| axis.extent).collect();
+        let (kernel, whole) = (self.kernel, &self.whole[..]);
         let budget = PATCH_BYTES * (registers.lanes * registers.size / 32).max(1) as f64;
-        let most_depth = self.most_depth(registers, &whole);
+        let most_depth = self.most_depth(registers);
+        let allowances: SmallVec<[f64; 4]> =
+            (0..kernel.operands.len()).map(|operand| self.allowance(operand)).collect();
         let bytes = |extents: &[usize]| {
-            (0..kernel.operands.len())
-                .map(|operand| self.bytes(operand, extents) / self.allowance(operand))
+            allowances
+                .iter()
+                .enumerate()
+                .map(|(operand, allowance)| self.bytes(operand, extents) / allowance)
                 .sum::<f64>()
         };
         let points = |extents: &[usize], role| kernel.axes_of(role).map(|axis| extents[axis] as f64).product::<f64>();
         // Only the parallel axes can give threads work.
-        let most_results = most_points / kernel.points() * points(&whole, Role::Parallel);
+        let most_results = most_points / kernel.points() * points(whole, Role::Parallel);
         let units: Extents = (0..whole.len()).map(|axis| self.unit(axis, registers)).collect();
         let mut extents = units.clone();
         let row = self.tile.lanes.first().filter(|_| most_depth == MAX_STREAMS).map_or(0, |&(axis, _)| whole[axis]);
         let streamed = (row as f64).min(STREAMED_RUN_BYTES / registers.size as f64);
-        let for_few_threads = points(&whole, Role::Parallel) / FEW_THREADS as f64;
+        let for_few_threads = points(whole, Role::Parallel) / FEW_THREADS as f64;
         let most_results = most_results.max(points(&extents, Role::Parallel)).max(streamed.min(for_few_threads));
-        let fits = |extents: &[usize]| {
-            bytes(extents) <= budget
-                && points(extents, Role::Reduced) <= most_depth
-                && points(extents, Role::Parallel) <= most_results
-                && ragged(kernel, extents).count() <= MAX_RAGGED_AXES
+        let size_if_fit = |extents: &[usize]| {
+            let is_short =
+                points(extents, Role::Reduced) <= most_depth && points(extents, Role::Parallel) <= most_results;
+            let size = is_short.then(|| bytes(extents));
+            size.filter(|&size| size <= budget && ragged(kernel, extents).count() <= MAX_RAGGED_AXES)
         };
-        if fits(&whole) {
-            return whole;
+        if size_if_fit(whole).is_some() {
+            return whole.into();
         }
+        let (mut cost, mut size) = (self.cost(&extents), bytes(&extents));
         loop {
-            let (cost, size) = (self.cost(&extents, &whole), bytes(&extents));
             let longer = |axis: usize| {
-                let lengths = [2.0, 1.25]
-                    .into_iter()
-                    .filter_map(|factor| longer_patch(whole[axis], extents[axis], units[axis], factor));
-                let with = |length: usize| {
-                    Extents::from_iter(
-                        (0..whole.len()).map(|other| if other == axis { length } else { extents[other] }),
-                    )
-                };
-                let grown = lengths.chain([whole[axis]]).map(with).find(|grown| *grown != extents && fits(grown))?;
-                Some(((cost - self.cost(&grown, &whole)) / ((bytes(&grown) / size).ln() + 0.05), grown))
+                let (mut grown, old) = (Extents::from_slice(&extents), extents[axis]);
+                let lengths =
+                    [2.0, 1.25].into_iter().filter_map(|factor| longer_patch(whole[axis], old, units[axis], factor));
+                let new_size = lengths.chain([whole[axis]]).filter(|&length| length != old).find_map(|length| {
+                    grown[axis] = length;
+                    size_if_fit(&grown)
+                })?;
+                let new_cost = self.cost(&grown);
+                Some(((cost - new_cost) / ((new_size / size).ln() + 0.05), (axis, grown[axis]), (new_cost, new_size)))
             };
-            match (0..whole.len()).filter_map(longer).max_by(|a, b| a.0.total_cmp(&b.0)) {
-                Some((_, grown)) => extents = grown,
-                None => return extents,
-            }
+            let Some((_, (axis, length), new)) = (0..whole.len()).filter_map(longer).max_by(|a, b| a.0.total_cmp(&b.0))
+            else {
+                return extents;
+            };
+            (extents[axis], (cost, size)) = (length, new);
         }
     }
 }

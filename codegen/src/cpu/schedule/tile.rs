@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::classes::typical;
 use super::cost::{Model, VectorCosts};
-use super::{Axes, Registers, Thrift, by_stride};
+use super::{Axes, Registers, Thrift, axes_from, by_stride};
 use crate::kernel::{FlatKernel, Kernel, RESULT, Role};
 use crate::memo::Memo;
 
@@ -115,25 +115,17 @@ fn search(model: &Model) -> (Tile, Outline) {
 #[derive(Default)]
 struct RowOrders(Axes, Vec<Axes>);
 
-/// Which operands move along `axis`. Axes that agree in this play the same part in a contraction.
-fn signature(kernel: &Kernel, axis: usize) -> u32 {
-    kernel.operands.iter().fold(0, |bits, access| bits << 1 | u32::from(kernel.moves(access, axis)))
-}
-
 /// For each operand, `axes` in its memory order: all that it has, and those of each signature.
 fn orders(model: &Model, axes: &[usize]) -> Vec<Axes> {
     let (kernel, mut orders) = (model.kernel, Vec::<Axes>::new());
     for (operand, access) in kernel.operands.iter().enumerate() {
-        let own = model.layouts[operand].iter().copied();
-        let order: Axes = own.filter(|axis| access.strides[*axis] != 0 && axes.contains(axis)).collect();
-        let signatures: SmallVec<[u32; 8]> = order.iter().map(|&axis| signature(kernel, axis)).collect();
-        let alike = |wanted: &u32| {
-            order.iter().zip(&signatures).filter(|(_, own)| *own == wanted).map(|(&axis, _)| axis).collect()
-        };
-        let firsts = if operand == RESULT { &signatures[..] } else { &signatures[..signatures.len().min(1)] };
-        for mut order in firsts.iter().map(alike).chain([order.clone()]) {
+        let own = model.operands[operand].layout.iter().copied();
+        let order = &axes_from(own.filter(|axis| access.strides[*axis] != 0 && axes.contains(axis)))[..];
+        let firsts = if operand == RESULT { order } else { &order[..order.len().min(1)] };
+        for wanted in firsts.iter().map(|&first| Some(model.signatures[first])).chain([None]) {
+            let is_alike = |axis: &usize| wanted.is_none_or(|wanted| model.signatures[*axis] == wanted);
             // No tile has room for more axes.
-            order.truncate(8);
+            let order = axes_from(order.iter().copied().filter(is_alike).take(8));
             if !order.is_empty() && !orders.contains(&order) {
                 orders.push(order);
             }
@@ -197,20 +189,24 @@ fn try_rows(model: &Model, lanes: &TileAxes, vector_costs: &mut VectorCosts, row
     };
     let is_product = model.depth > 1.0 && kernel.body.cost() == 1;
     let margin = if model.thrift.is_brief && is_product { BRIEF_MARGIN } else { 1.0 };
-    if most_rows == 0 || margin * model.least_price(&tile, None) >= best.price {
+    let [of_lanes, one_row] = [model.division(lanes, width), model.division(&[], 1)];
+    let is_hopeless =
+        |cycles: f64, best: &Tile| margin * (cycles + model.code_price([of_lanes, one_row])) >= best.price;
+    if most_rows == 0 || is_hopeless(model.least_cycles(&tile, of_lanes, None), best) {
         return;
     }
     let costs = model.row_costs(lanes, vector_costs);
-    if margin * model.least_price(&tile, Some(&costs)) >= best.price {
+    let least = model.least_cycles(&tile, of_lanes, Some(&costs));
+    if is_hopeless(least, best) {
         return;
     }
 
-    let free: Axes = kernel.axes_of(Role::Parallel).filter(|&axis| tile.count(axis) == 1).collect();
-    let least = model.least_cycles(&tile, Some(&costs));
+    let free = axes_from(kernel.axes_of(Role::Parallel).filter(|&axis| tile.count(axis) == 1));
     let mut consider = |rows: TileAxes| {
-        tile.rows = rows;
-        if margin * (least + model.code_price(&tile)) < best.price {
-            model.estimate(&mut tile, &costs);
+        let divisions = [of_lanes, model.division(&rows, 1)];
+        if margin * (least + model.code_price(divisions)) < best.price {
+            tile.rows = rows;
+            model.estimate(&mut tile, divisions, &costs);
             if tile.price < best.price {
                 *best = tile.clone();
             }
