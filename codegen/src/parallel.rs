@@ -6,9 +6,6 @@ use std::sync::{Mutex, PoisonError};
 /// Calls `body(task, worker)` once for each of so many tasks, on up to so many threads, and waits for all.
 pub type ParallelFor = fn(threads: usize, tasks: usize, body: &(dyn Fn(usize, usize) + Sync));
 
-/// With fewer, moving the work to another core's caches costs what sharing it saves.
-const FEWEST_ITEMS: usize = 4;
-
 /// The threads that a compilation may use.
 #[derive(Clone, Copy)]
 pub struct Crew {
@@ -29,7 +26,7 @@ impl Crew {
         f: impl Fn(T) -> U + Sync,
     ) -> Vec<U> {
         let items = items.into_iter();
-        if self.threads <= 1 || items.len() < FEWEST_ITEMS {
+        if self.threads <= 1 || items.len() <= 1 {
             return items.map(f).collect();
         }
         let slots: Vec<_> = items.map(|item| Mutex::new((Some(item), None))).collect();

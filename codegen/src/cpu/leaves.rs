@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use einjit_ir::{Error, ErrorKind, Result};
 
@@ -16,6 +16,8 @@ use crate::memo::Memo;
 
 /// Each installation takes whole pages, and has a few forms.
 const SHARE_OF_PAGE_BYTES: usize = 2_048;
+/// Those of its machine code, on average.
+const BYTES_PER_INSTRUCTION: usize = 8;
 
 pub(super) static FORMS: Memo<Form, Leaf> = Memo::new();
 
@@ -36,14 +38,14 @@ pub(super) struct Leaf {
     pub style: Style,
     /// What its record holds.
     numbers: Vec<Number>,
-    /// That of a form, which has to be generated before its record can be written.
-    code: Option<Result<Vec<u8>>>,
+    /// A form has to be generated before its record can be written. That is kept until it is emitted.
+    code: Mutex<Option<Code>>,
     pub installed: OnceLock<Installed>,
 }
 
 impl Leaf {
     pub fn new(pieces: Vec<Piece>, registers: Registers, style: Style) -> Self {
-        Self { pieces, registers, style, numbers: Vec::new(), code: None, installed: OnceLock::new() }
+        Self { pieces, registers, style, numbers: Vec::new(), code: Mutex::new(None), installed: OnceLock::new() }
     }
 
     /// A leaf that computes `piece`. The numbers that it reads are added to `record`.
@@ -55,11 +57,10 @@ impl Leaf {
         let Ok(leaf) = FORMS.get_or_make(form, |form| {
             let leaf = Self::new(vec![form.piece()], form.registers, Style::Form);
             let (code, numbers) = generate(&leaf.pieces, registers, true);
-            let code = leaf.emit_code(code, None);
             let operands = size_of_val(&leaf.pieces[0].kernel.operands[..]);
             let own = size_of::<(Form, Piece)>() + operands + size_of_val(&numbers[..]);
-            let bytes = own + 2 * code.as_ref().map_or(0, Vec::len) + SHARE_OF_PAGE_BYTES;
-            Ok::<_, Infallible>((Self { numbers, code: Some(code), ..leaf }, bytes))
+            let bytes = own + BYTES_PER_INSTRUCTION * code.instructions.len() + SHARE_OF_PAGE_BYTES;
+            Ok::<_, Infallible>((Self { numbers, code: Mutex::new(Some(code)), ..leaf }, bytes))
         });
         let order = &order[..];
         record.extend(leaf.numbers.iter().map(|number| number.value(piece, |axis| order[axis])));
@@ -73,13 +74,8 @@ impl Leaf {
 
     /// Its machine code.
     pub fn emit(&self, listing: Option<&mut Listing>) -> Result<Vec<u8>> {
-        match &self.code {
-            Some(code) if listing.is_none() => code.clone(),
-            _ => self.emit_code(generate(&self.pieces, self.registers, self.style == Style::Form).0, listing),
-        }
-    }
-
-    fn emit_code(&self, mut code: Code, listing: Option<&mut Listing>) -> Result<Vec<u8>> {
+        let generated = self.code.try_lock().ok().and_then(|mut code| code.take());
+        let mut code = generated.unwrap_or_else(|| generate(&self.pieces, self.registers, self.style == Style::Form).0);
         if cfg!(debug_assertions) {
             code.verify().map_err(|cause| Error::new(ErrorKind::Internal, format!("a leaf is wrong: {cause}")))?;
         }

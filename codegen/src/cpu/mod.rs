@@ -140,6 +140,8 @@ impl Artifact {
         let machine = Machine { crew: if is_quick { Crew::ALONE } else { crew }, ..machine };
         let routines = Routines::new(requests, isa, machine.crew).with_records(machine.crew);
         let table = table::build(&plan, &routines, &calls, machine, None);
+        // Any new code is worth sharing, if the run is going to wake the threads anyway.
+        let machine = if plan.cycles() < schedule::MIN_PARALLEL_CYCLES { machine } else { Machine { crew, ..machine } };
         Ok(Self { plan, routines, calls, table, machine, names: Vec::new() })
     }
 
