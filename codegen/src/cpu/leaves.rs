@@ -72,10 +72,14 @@ impl Leaf {
         self.pieces.iter().all(Piece::packs)
     }
 
+    pub fn take_code(&self) -> Option<Code> {
+        self.code.try_lock().ok()?.take()
+    }
+
     /// Its machine code.
     pub fn emit(&self, listing: Option<&mut Listing>) -> Result<Vec<u8>> {
-        let generated = self.code.try_lock().ok().and_then(|mut code| code.take());
-        let mut code = generated.unwrap_or_else(|| generate(&self.pieces, self.registers, self.style == Style::Form).0);
+        let mut code =
+            self.take_code().unwrap_or_else(|| generate(&self.pieces, self.registers, self.style == Style::Form).0);
         if cfg!(debug_assertions) {
             code.verify().map_err(|cause| Error::new(ErrorKind::Internal, format!("a leaf is wrong: {cause}")))?;
         }

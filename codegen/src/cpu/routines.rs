@@ -106,6 +106,16 @@ impl Record {
     }
 }
 
+impl Drop for Record {
+    fn drop(&mut self) {
+        // The process keeps its forms, and those of a plan that was only looked at have never been emitted.
+        self.leaves
+            .iter()
+            .filter(|(_, leaf)| leaf.installed.get().is_none())
+            .for_each(|(_, leaf)| drop(leaf.take_code()));
+    }
+}
+
 impl Routine {
     fn find_or_make(Request { hash, purpose, kernel }: Request, isa: Isa) -> Arc<Self> {
         let hash = FxBuildHasher.hash_one((hash, isa));

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::cpu::schedule::{Piece, Rest, STAGING, Terms};
 use crate::cpu::target::Registers;
-use crate::kernel::{Axis, FlatKernel, Kernel, MAX_OPERANDS, Role};
+use crate::kernel::{Axis, FlatKernel, Kernel, MAX_OPERANDS, RESULT, Role};
 
 /// An offset, from its lowest bits: elements that are the same in every piece, and a signed digit for each open stride.
 const NEAR_BITS: u32 = 20;
@@ -24,62 +24,71 @@ const MOST_SCALE: i64 = 8;
 const HELD_OFFSETS: usize = 12;
 /// Up to this stride, neighbouring rows and terms can share a load or a shuffle.
 const NEAR_STRIDE: u64 = 4;
-/// Packed operands have their strides from the tile, up to this.
+/// A tile reads packed operands with strides that follow from its own shape, up to this.
 const PACKED_STRIDE: u64 = 64;
 
 /// A loop goes along an axis of its piece, so many points at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::cpu) struct Walk {
-    pub axis: usize,
-    pub step: usize,
+    pub axis: u16,
+    pub step: u16,
 }
 
 /// A distance along an axis: so many points, plus multiples of those that whole rounds take, and of all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(in crate::cpu) struct Distance {
-    pub points: i64,
-    pub walked: i64,
-    pub extents: i64,
+    pub points: i32,
+    pub walked: i8,
+    pub extents: i8,
 }
 
-/// What a word of a leaf's record holds.
+/// An operand of a piece, and the size of its elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::cpu) struct Elements {
+    pub operand: u8,
+    pub size: u8,
+}
+
+/// What a word of a leaf's record holds. It is small, since each new shape reads a hundred that are not in cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::cpu) enum Number {
     /// The whole rounds of a loop, and those of a loop that takes so many of the points that are left after them.
     Rounds(Walk),
-    Left(Walk, usize),
-    /// These are in bytes of an operand, whose elements have the size that follows it.
-    Start(usize, i64),
-    Move(usize, i64, Walk, Distance),
+    Left(Walk, u16),
+    /// These are in bytes.
+    Start(Elements),
+    Move(Elements, Walk, Distance),
     /// A multiple of the stride along each of some axes.
-    Offset(usize, i64, [(u16, i16); DIGITS]),
+    Offset(Elements, [(u16, i16); DIGITS]),
     /// One word of a vector with lanes of this size. It has zeros in the piece's repeated lanes, and ones in the others.
-    Mask(usize, usize),
+    Mask(u8, u8),
 }
 
 impl Number {
     /// Its value for `piece`, which has the axis `own(axis)` for each that this names.
     #[inline]
     pub fn value(self, piece: &Piece, own: impl Fn(usize) -> usize) -> i64 {
+        let access = |of: Elements| &piece.kernel.operands[usize::from(of.operand)];
         // The loop that a lone tile's form adds is no axis of the piece.
-        let extent = |axis: usize| piece.kernel.axes.get(own(axis)).map_or(1, |axis| axis.extent);
-        let stride = |operand: usize, axis: usize| *piece.kernel.operands[operand].strides.get(own(axis)).unwrap_or(&0);
+        let extent = |axis: u16| piece.kernel.axes.get(own(axis.into())).map_or(1, |axis| axis.extent as i64);
+        let stride = |of: Elements, axis: u16| *access(of).strides.get(own(axis.into())).unwrap_or(&0);
         match self {
-            Self::Rounds(Walk { axis, step }) => (extent(axis) / step) as i64,
-            Self::Left(Walk { axis, step }, points) => (extent(axis) % step / points) as i64,
-            Self::Start(operand, size) => piece.kernel.operands[operand].offset.wrapping_mul(size),
-            Self::Move(operand, size, Walk { axis, step }, Distance { points, walked, extents }) => {
-                let extent = extent(axis) as i64;
-                let walked = if walked == 0 { 0 } else { walked * (extent - extent % step as i64) };
-                (points + walked + extents * extent).wrapping_mul(stride(operand, axis)).wrapping_mul(size)
+            Self::Rounds(Walk { axis, step }) => extent(axis) / i64::from(step),
+            Self::Left(Walk { axis, step }, points) => extent(axis) % i64::from(step) / i64::from(points),
+            Self::Start(of) => access(of).offset.wrapping_mul(of.size.into()),
+            Self::Move(of, Walk { axis, step }, Distance { points, walked, extents }) => {
+                let extent = extent(axis);
+                let walked = if walked == 0 { 0 } else { i64::from(walked) * (extent - extent % i64::from(step)) };
+                let points = i64::from(points) + walked + i64::from(extents) * extent;
+                points.wrapping_mul(stride(of, axis)).wrapping_mul(of.size.into())
             }
-            Self::Offset(operand, size, multiples) => {
+            Self::Offset(of, multiples) => {
                 let terms = multiples.iter().filter(|(_, times)| *times != 0);
-                let terms = terms.map(|&(axis, times)| stride(operand, axis.into()).wrapping_mul(times.into()));
-                terms.fold(0, i64::wrapping_add).wrapping_mul(size)
+                let terms = terms.map(|&(axis, times)| stride(of, axis).wrapping_mul(times.into()));
+                terms.fold(0, i64::wrapping_add).wrapping_mul(of.size.into())
             }
             Self::Mask(word, size) => {
-                let zeros = (piece.repeated_lanes * size).saturating_sub(8 * word).min(8);
+                let zeros = (piece.repeated_lanes * usize::from(size)).saturating_sub(8 * usize::from(word)).min(8);
                 u64::MAX.checked_shl(8 * zeros as u32).unwrap_or(0) as i64
             }
         }
@@ -91,9 +100,9 @@ pub(super) fn is_open(stride: i64) -> bool {
     stride >= 1 << NEAR_BITS
 }
 
-/// Splits an offset of `operand` in a `form`, in elements, into the part that all its pieces share and the rest. That is
+/// Splits an offset of an operand of a `form`, in elements, into the part that all its pieces share and the rest. That is
 /// a number times a scale that an address can apply, so that many offsets share a number.
-pub(super) fn split_offset(form: &Kernel, operand: usize, size: i64, mut offset: i64) -> (i64, Option<(Number, i64)>) {
+pub(super) fn split_offset(form: &Kernel, of: Elements, mut offset: i64) -> (i64, Option<(Number, i64)>) {
     let mut take = |bits: u32| {
         let digit = offset << (i64::BITS - bits) >> (i64::BITS - bits);
         offset = (offset - digit) >> bits;
@@ -105,10 +114,10 @@ pub(super) fn split_offset(form: &Kernel, operand: usize, size: i64, mut offset:
     }
     let shift = digits.iter().fold(MOST_SCALE, |bits, digit| bits | digit).trailing_zeros();
     let multiples = std::array::from_fn(|digit| {
-        let axis = form.operands[operand].strides.iter().position(|&stride| stride == unit(digit));
+        let axis = form.operands[usize::from(of.operand)].strides.iter().position(|&stride| stride == unit(digit));
         (axis.unwrap_or(0) as u16, (digits[digit] >> shift) as i16)
     });
-    (near, Some((Number::Offset(operand, size, multiples), 1 << shift)))
+    (near, Some((Number::Offset(of, multiples), 1 << shift)))
 }
 
 fn unit(digit: usize) -> i64 {
@@ -172,7 +181,7 @@ impl Form {
         let (has_gathers, inner) = (!flat.gathers.is_empty(), &inner[..]);
         for (operand, (access, new)) in operands.iter().zip(flat.strides_mut()).enumerate() {
             let (strides, mut digits, mut offsets) = (&access.strides[..], 0, 1);
-            let near = if access.buffer == STAGING { PACKED_STRIDE } else { NEAR_STRIDE };
+            let near = if access.buffer == STAGING && operand != RESULT { PACKED_STRIDE } else { NEAR_STRIDE };
             // An address has room for an index or for an open offset, and not for both.
             let is_indexed = has_gathers && (access.gather.is_some() || kernel.is_index(operand));
             for (axis, (&(own, points), new)) in inner.iter().zip(new).enumerate() {
@@ -266,7 +275,11 @@ mod tests {
                     axes.map(|&axis| (piece.kernel.axes[axis].extent as i64 - 1) * access.strides[axis]).sum::<i64>()
                 };
                 for operand in 0..piece.kernel.operands.len() {
-                    let (near, far) = split_offset(&form.kernel, operand, 1, last_of_tile(&form, operand));
+                    let (near, far) = split_offset(
+                        &form.kernel,
+                        Elements { operand: operand as u8, size: 1 },
+                        last_of_tile(&form, operand),
+                    );
                     assert_eq!(
                         near + far.map_or(0, |(far, scale)| scale * far.value(piece, |axis| order[axis])),
                         last_of_tile(piece, operand)

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::code::{Address, Amount, Arithmetic, Code, Inst, Op, Reg};
 use super::emit::{Emit, bits_type};
-use super::form::{Distance, Number, Walk, is_open};
+use super::form::{Distance, Elements, Number, Walk, is_open};
 use super::recipe::{Recipe, Step};
 use crate::cpu::lanes::{self, Offset, Sources};
 use crate::cpu::records::link;
@@ -15,11 +15,12 @@ use crate::kernel::{Body, Combine, Kernel, MAX_OPERANDS, RESULT, Write};
 
 /// Room for so many saves most leaves from growing.
 const USUAL_INSTRUCTIONS: usize = 256;
+const USUAL_NUMBERS: usize = 32;
 
 /// The code of one form comes with what its record has to hold.
 pub(in crate::cpu) fn generate(pieces: &[Piece], registers: Registers, is_form: bool) -> (Code, Vec<Number>) {
     let operands = pieces.iter().map(|piece| piece.kernel.operands.len()).max().unwrap_or(0);
-    let (instructions, mut numbers) = (Vec::with_capacity(USUAL_INSTRUCTIONS), Vec::new());
+    let (instructions, mut numbers) = (Vec::with_capacity(USUAL_INSTRUCTIONS), Vec::with_capacity(USUAL_NUMBERS));
     let (pointers, record) = (operands + usize::from(is_form), is_form.then_some(operands));
     let mut code = Code { registers, instructions, virtual_registers: 0, pointers, record };
     let mut known = FxHashMap::with_capacity_and_hasher(USUAL_INSTRUCTIONS / 4, Default::default());
@@ -67,7 +68,7 @@ pub(in crate::cpu) fn generate(pieces: &[Piece], registers: Registers, is_form: 
             is_in_rest: false,
         };
         for pointer in (0..operands).filter(|_| is_form) {
-            let bytes = generator.amount(Number::Start(pointer, generator.size(pointer)));
+            let bytes = generator.amount(Number::Start(generator.elements(pointer)));
             generator.boundary(Inst::Advance { pointer, bytes });
         }
         generator.loops(&piece.outer, &mut Generator::tile);
@@ -148,6 +149,10 @@ impl Generator<'_> {
         self.dtypes[operand].size() as i64
     }
 
+    pub fn elements(&self, operand: usize) -> Elements {
+        Elements { operand: operand as u8, size: self.size(operand) as u8 }
+    }
+
     fn shift(&mut self, axis: usize, points: i64) {
         for (operand, access) in self.kernel.operands.iter().enumerate() {
             self.bias[operand] += access.strides[axis] * points * self.size(operand);
@@ -165,8 +170,8 @@ impl Generator<'_> {
 
     fn amount(&mut self, number: Number) -> Amount {
         let is_known = match number {
-            Number::Move(operand, _, walk, Distance { walked: 0, extents: 0, .. }) => {
-                !is_open(self.kernel.operands[operand].strides[walk.axis])
+            Number::Move(Elements { operand, .. }, walk, Distance { walked: 0, extents: 0, .. }) => {
+                !is_open(self.kernel.operands[usize::from(operand)].strides[usize::from(walk.axis)])
             }
             _ => false,
         };
@@ -182,7 +187,8 @@ impl Generator<'_> {
         let Some(pointer) = self.code.record else {
             return self.op(dtype, Op::Blend(new, old, (1 << self.piece.repeated_lanes) - 1));
         };
-        let places: Vec<i64> = (0..lanes * size / 8).map(|word| self.place_of(Number::Mask(word, size))).collect();
+        let places: Vec<i64> =
+            (0..lanes * size / 8).map(|word| self.place_of(Number::Mask(word as u8, size as u8))).collect();
         let bits = if size == 4 { DType::U32 } else { DType::U64 };
         let mask = self.op(bits, Op::Load(Address { pointer, offset: places[0], index: None, dtype: bits }, lanes));
         self.op(dtype, Op::Select(mask, new, old))
@@ -190,8 +196,8 @@ impl Generator<'_> {
 
     fn advance(&mut self, walk: Walk, distance: Distance) {
         let operands = &self.kernel.operands;
-        for pointer in (0..operands.len()).filter(|&pointer| operands[pointer].strides[walk.axis] != 0) {
-            let bytes = self.amount(Number::Move(pointer, self.size(pointer), walk, distance));
+        for pointer in (0..operands.len()).filter(|&pointer| operands[pointer].strides[usize::from(walk.axis)] != 0) {
+            let bytes = self.amount(Number::Move(self.elements(pointer), walk, distance));
             self.boundary(Inst::Advance { pointer, bytes });
         }
     }
@@ -200,14 +206,14 @@ impl Generator<'_> {
         let may_skip = matches!(rounds, Number::Left(..));
         let rounds = self.amount(rounds);
         self.boundary(Inst::Loop(rounds, may_skip));
-        body(self, walk.step);
-        self.advance(walk, Distance { points: walk.step as i64, ..Distance::default() });
+        body(self, walk.step.into());
+        self.advance(walk, Distance { points: walk.step.into(), ..Distance::default() });
         self.boundary(Inst::EndLoop);
     }
 
     /// Runs `body` on each `step` points along `axis` and then on the `rest`, and ends where it began.
     pub fn repeat(&mut self, axis: usize, step: usize, rest: Rest, body: &mut dyn FnMut(&mut Self, usize)) {
-        let (extent, walk) = (self.kernel.axes[axis].extent, Walk { axis, step });
+        let (extent, walk) = (self.kernel.axes[axis].extent, Walk { axis: axis as u16, step: step as u16 });
         let left = extent % step;
         if extent / step == 1 && rest == Rest::Straight {
             body(self, step);
@@ -227,15 +233,15 @@ impl Generator<'_> {
                 Distance { walked: -1, ..Distance::default() }
             }
             Rest::Looped { points, overlaps } => {
-                let short = Walk { axis, step: points };
-                self.walk(Number::Left(walk, points), short, body);
+                let short = Walk { step: points as u16, ..walk };
+                self.walk(Number::Left(walk, short.step), short, body);
                 if overlaps {
-                    self.advance(short, Distance { points: -(points as i64), walked: -1, extents: 1 });
+                    self.advance(short, Distance { points: -(points as i32), walked: -1, extents: 1 });
                     self.is_in_rest = true;
                     body(self, points);
                     self.is_in_rest = false;
                 }
-                Distance { points: if overlaps { points as i64 } else { 0 }, walked: 0, extents: -1 }
+                Distance { points: if overlaps { points as i32 } else { 0 }, walked: 0, extents: -1 }
             }
         };
         self.advance(walk, back);

@@ -20,7 +20,8 @@ impl Generator<'_> {
         let (size, mut index) = (self.size(operand), self.kernel.operands[operand].gather.map(index));
         let mut bytes = self.bias[operand] + offset.element * size;
         if let Some(pointer) = self.code.record
-            && let (near, Some((far, scale))) = split_offset(self.kernel, operand, size, bytes / size)
+            && let (near, Some((far, scale))) =
+                split_offset(self.kernel, self.elements(operand), bytes >> size.trailing_zeros())
         {
             (bytes, index) = (near * size, Some(Index { pointer, offset: self.place_of(far), scale }));
         }
