@@ -85,6 +85,29 @@ def test_an_error_for_new_extents_points_at_its_expression():
         product(integers(2, 5), integers(3, 4))
 
 
+def test_an_index_error_for_new_extents_points_at_its_expression():
+    pick = einjit.jit(lambda x, indices: einjit.take(x, indices, axis=0))
+    for rows in range(2, 20):
+        assert_identical(pick(x := integers(rows, 3), np.array([1, 0])), x[[1, 0]])
+    with pytest.raises(IndexError, match=r"25(.|\n)*einjit.take\(x, indices"):
+        pick(integers(21, 3), np.array([25, 0]))
+
+
+@pytest.mark.parametrize("options", [{}, {"backend": "interpreter"}, {"threads": 1}, {"memory_limit": 1 << 20}])
+def test_new_extents_and_strides_give_the_bits_of_what_compiled_returns(options):
+    def function(x):
+        return einjit.softmax(x @ x.T, axis=1), x.sum(axis=0)
+
+    jitted, rng = einjit.jit(function, **options), np.random.default_rng(0)
+    for rows in [*range(2, 30), 3, 29]:
+        for x in rng.random((rows, 19)), rng.random((19, rows)).T, rng.random((rows, 40))[::-1, :38:2]:
+            results, compiled = jitted(x), jitted.compiled(x)
+            assert compiled.report["backend"] == options.get("backend", "jit")
+            np.testing.assert_allclose(results[1], x.sum(axis=0))
+            for got, expected in zip(results, compiled([x]), strict=True):
+                assert_identical(got, expected)
+
+
 def test_a_function_that_went_on_after_an_error_runs_again():
     def forgiving(a, b):
         try:
@@ -216,6 +239,19 @@ def test_memory_stays_flat_over_many_shapes(call):
         assert after - before < 4_000_000, (before, after)
     """
     run_alone(script, EINJIT_MEMORY_CACHE_BYTES="2000000")
+
+
+def test_shapes_of_many_sizes_share_one_piece_of_scratch_memory():
+    run_alone("""
+        layer, w = einjit.jit(lambda x, w: einjit.tanh(x @ w).T @ x[:, 0]), np.ones((64, 256))
+        sizes = {layer.compiled(np.ones((rows, 64)), w).report["peak_bytes"] for rows in range(50, 500, 30)}
+        assert max(sizes) > 4 * min(sizes) > 256 << 10, sizes
+        kept = set()
+        for rows in range(50, 500, 30):
+            assert np.allclose(layer(np.ones((rows, 64)), w), rows)
+            kept.add(einjit.cache_info().freed_bytes)
+        assert len(kept - {0}) == 1, kept
+    """)
 
 
 def test_what_a_module_does_as_it_loads_is_no_part_of_the_function_that_imports_it(tmp_path):
