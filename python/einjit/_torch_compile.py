@@ -16,9 +16,9 @@ from . import _native
 from ._dynamo.outlines import Outline, fixed, is_one_graph, joined, outline, remember, remembered
 from ._dynamo.sites import SITES, Site, site_called
 from ._errors import UnsupportedError
+from ._native import Guards
 from ._progress import Progress
 from ._torch import TorchAdapter, is_watched
-from ._tracing.guards import Guards
 from ._tracing.signature import Args, Kwargs, Signature
 
 

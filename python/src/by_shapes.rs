@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 use crate::adapters::shape_of;
 use crate::call::Call;
 use crate::compiled::Compiled;
+use crate::guards::Guards;
 use crate::operands::Operands;
 use crate::order::Order;
 use crate::process::bytes_of;
@@ -73,24 +74,24 @@ impl ByShapes {
     /// `template`, it may also have shapes or strides that are new.
     fn run<'py>(
         &self,
-        guards: &Bound<'py, PyAny>,
+        guards: &Guards,
         captured: &Bound<'py, PyList>,
         template: Option<&Template>,
         arguments: &Bound<'py, PyTuple>,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let (py, mut operands) = (guards.py(), Operands::default());
+        let (py, mut operands) = (arguments.py(), Operands::default());
         if !(operands.read_plain(arguments) && operands.read_plain(captured)) {
             return Ok(None);
         }
-        let (hold, shared) = (|| guards.call0()?.is_truthy(), OnceCell::<Arc<Entry>>::new());
+        let shared = OnceCell::<Arc<Entry>>::new();
         let known = self.own().find_map(|entry| self.call_in(py, entry, &operands)).or_else(|| {
             let entry = Shared::get().find(self.hash(false, operands.layouts()))?;
             self.call_in(py, shared.get_or_init(|| entry), &operands)
         });
         if let Some(call) = known {
-            return hold()?.then(|| call.run(py, &operands, None)).transpose();
+            return guards.hold(py)?.then(|| call.run(py, &operands, None)).transpose();
         }
-        let Some(entry) = self.compile(py, template, hold, &operands)? else { return Ok(None) };
+        let Some(entry) = self.compile(py, template, guards, &operands)? else { return Ok(None) };
         self.call_in(py, &entry, &operands).map(|call| call.run(py, &operands, None)).transpose()
     }
 
@@ -102,13 +103,13 @@ impl ByShapes {
 }
 
 impl ByShapes {
-    /// `None` unless `operands` have the traced types and ranks, the guards `hold`, and the template takes their extents.
+    /// `None` unless `operands` have the traced types and ranks, the `guards` hold, and the template takes their extents.
     #[cold]
     fn compile(
         &self,
         py: Python<'_>,
         template: Option<&Template>,
-        hold: impl FnOnce() -> PyResult<bool>,
+        guards: &Guards,
         operands: &Operands<'_>,
     ) -> PyResult<Option<Arc<Entry>>> {
         let Some((template, first)) = template.zip(self.own().next().and_then(|first| first.compiled(py))) else {
@@ -116,7 +117,7 @@ impl ByShapes {
         };
         let (dtypes, shapes): (Vec<_>, Vec<_>) = operands.arrays().map(|(dtype, shape, _)| (dtype, shape)).unzip();
         let kinds = dtypes.into_iter().zip(shapes.iter().map(|shape| shape.len()));
-        let is_alike = first.inputs().map(|(dtype, shape)| (dtype, shape.len())).eq(kinds) && hold()?;
+        let is_alike = first.inputs().map(|(dtype, shape)| (dtype, shape.len())).eq(kinds) && guards.hold(py)?;
         let Some(Ok(program)) = is_alike.then(|| template.source.program(&shapes)) else { return Ok(None) };
         let call = Call::compile(py, program, operands, &first.options, &Order::RowMajor)?;
         let bytes = call.bytes();

@@ -70,6 +70,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<builder::Size>()?;
     module.add_class::<builder::Value>()?;
     module.add_class::<by_shapes::ByShapes>()?;
+    module.add_class::<guards::Guards>()?;
     module.add_class::<tape::Body>()?;
     module.add_class::<tape::Template>()?;
     backend::add_to(module)?;
@@ -85,7 +86,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(einsum::cached_einsum_function, module)?)?;
     module.add_function(wrap_pyfunction!(einsum::contract_lent, module)?)?;
     module.add_function(wrap_pyfunction!(function::function_of, module)?)?;
-    module.add_function(wrap_pyfunction!(guards::guards_hold, module)?)?;
     module.add_function(wrap_pyfunction!(openmp::find_openmp, module)?)?;
     module.add_function(wrap_pyfunction!(xla::offer_to_xla, module)?)?;
     module.add_function(wrap_pyfunction!(xla::xla_handler, module)?)?;

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from .._native import Guards
 from .bytecode import Names
-from .guards import Guards
 from .locations import Span
 from .trees import digest
 

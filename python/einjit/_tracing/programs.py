@@ -10,9 +10,8 @@ from .._backends import registry
 from .._backends.compiled import compile
 from .._errors import DTypeError
 from .._frameworks import adapter_for
-from .._native import ByShapes, Compiled, Template, prepare_in_background
+from .._native import ByShapes, Compiled, Guards, Template, prepare_in_background
 from .cache import Cache
-from .guards import Guards
 from .recording import Recording, record
 from .signature import Args, Kwargs
 from .transforms import Transformed
@@ -113,7 +112,7 @@ class Programs:
             if recording.is_general:
                 programs, is_proven = ByShapes(inputs, run), expected == template.program
                 is_plain = not (kwargs or trace.recapture) and all(type(x) is np.ndarray for x in args)
-                whole_call = partial(programs.run, guards.hold, captured, template if is_proven else None)
+                whole_call = partial(programs.run, guards, captured, template if is_proven else None)
                 shortcut = (whole_call, trace.fill) if is_plain else _NO_SHORTCUT
                 general = _General(trace, programs, template, is_proven, shortcut)
                 _remember(self._generals, form, general, run)

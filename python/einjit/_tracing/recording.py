@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import DTypeError, UnsupportedError
-from .._native import Template, Value
+from .._native import Guards, Template, Value
 from .dialects import NumPyDialect
-from .guards import Guards
 from .signature import Args, Kwargs
 from .state import State
 from .symbols import Symbol

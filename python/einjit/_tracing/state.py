@@ -20,10 +20,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._native import Guards
 from . import watch
 from .bytecode import Names, names_in, reflected_by
 from .contents import Contents
-from .guards import Guards
 from .locations import Span
 from .trees import is_library
 
@@ -149,9 +149,13 @@ class State:
         if (id(owner), name) in self._followed:
             return
         self._followed.add((id(owner), name))
-        is_slot = isinstance(namespace.get(name), MemberDescriptorType) and not isinstance(owner, type)
-        read = partial(getattr, owner, name, _ABSENT) if is_slot else partial(namespace.get, name, _ABSENT)
-        self._pending.append((self._guards.same(read), name))
+        if isinstance(namespace.get(name), MemberDescriptorType) and not isinstance(owner, type):
+            value = self._guards.same(partial(getattr, owner, name, _ABSENT))
+        elif type(namespace) is dict:
+            value = self._guards.item(namespace, name)
+        else:
+            value = self._guards.same(partial(namespace.get, name, _ABSENT))
+        self._pending.append((value, name))
 
     def _walk(self) -> None:
         while self._pending:
@@ -174,7 +178,10 @@ class State:
         items = list(chain(*views))
         self._pending += [(item, name) for item in items if type(item) not in _ATOMS]
         if is_new and not isinstance(container, tuple | frozenset):
-            self._guards.equal(partial(_identities, views, items) if items else partial(len, container))
+            if items:
+                self._guards.equal(partial(_identities, views, items))
+            else:
+                self._guards.length(container)
 
     def _visit(self, value: Any) -> None:
         kind, guards = type(value), self._guards
@@ -185,7 +192,7 @@ class State:
         elif isinstance(value, type):
             self._pending += [(base, None) for base in value.__bases__]
             if not is_library(value.__module__):
-                guards.equal(partial(len, vars(value)))
+                guards.length(vars(value))
                 self._add_owner(value, vars(value))
         elif isinstance(value, Iterator | random.Random) or kind.__module__.startswith("numpy.random"):
             guards.is_volatile = True
@@ -207,14 +214,14 @@ class State:
             with contextlib.suppress(ValueError):
                 if is_users and name in names_in(code).cells:
                     self._followed.add((id(cell), name))
-                    self._pending.append((self._guards.same(partial(getattr, cell, "cell_contents")), name))
+                    self._pending.append((self._guards.attribute(cell, "cell_contents"), name))
                 elif not is_users and callable(cell.cell_contents):
                     # A library's decorator.
                     self._pending.append((cell.cell_contents, None))
         if is_users:
             for name in "__code__", "__defaults__", "__kwdefaults__":
                 if getattr(function, name) is not None:
-                    self._pending.append((self._guards.same(partial(getattr, function, name)), None))
+                    self._pending.append((self._guards.attribute(function, name), None))
             self._add_owner(function, vars(function))
 
     def _visit_instance(self, instance: Any) -> None:
@@ -234,10 +241,10 @@ class State:
             self._add_owner(instance, slots)
         if kind.__dictoffset__ or kind.__module__ == "_thread":
             with contextlib.suppress(AttributeError):
-                namespace = self._guards.same(partial(getattr, instance, "__dict__"))
+                namespace = self._guards.attribute(instance, "__dict__")
                 self._guards.same(partial(type, instance))
                 # A new attribute may hide one of the class.
-                self._guards.equal(partial(len, namespace))
+                self._guards.length(namespace)
                 self._add_owner(instance, namespace)
 
     def _add_owner(self, owner: Any, namespace: Mapping[str, Any]) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.overrides import TorchFunctionMode
 
-from .guards import Guards
+from .._native import Guards
 from .symbols import Symbol
 from .trees import leaves, replace_leaves
 
