@@ -141,7 +141,7 @@ impl Variable {
 /// The bound on the cache that the process shares. It is read once.
 pub(crate) fn memory_cache_bytes() -> Result<usize> {
     const NAME: &str = "EINJIT_MEMORY_CACHE_BYTES";
-    /// About ten thousand einsums.
+    /// Some tens of thousands of einsums.
     const DEFAULT: usize = 128 << 20;
     static BYTES: OnceLock<Result<usize>> = OnceLock::new();
     let read = || match std::env::var_os(NAME).map(|value| value.to_string_lossy().trim().to_owned()) {

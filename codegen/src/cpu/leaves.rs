@@ -16,7 +16,7 @@ use crate::memo::Memo;
 
 /// Each installation takes whole pages, and has a few forms.
 const SHARE_OF_PAGE_BYTES: usize = 2_048;
-/// Those of its machine code, on average.
+/// About how much machine code each instruction of a leaf becomes.
 const BYTES_PER_INSTRUCTION: usize = 8;
 
 pub(super) static FORMS: Memo<Form, Leaf> = Memo::new();
@@ -72,6 +72,7 @@ impl Leaf {
         self.pieces.iter().all(Piece::packs)
     }
 
+    /// What was generated for a form, if that has not been emitted yet.
     pub fn take_code(&self) -> Option<Code> {
         self.code.try_lock().ok()?.take()
     }

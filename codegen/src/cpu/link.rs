@@ -60,9 +60,9 @@ impl Linked {
 
 impl Artifact {
     /// Every call in a process must pass the same `install`.
-    pub fn link(self, install: Install) -> Result<Linked> {
+    pub fn link(mut self, install: Install) -> Result<Linked> {
         self.routines.check_size()?;
-        let (mut words, places) = (Box::<[i64]>::from(&self.table.words[..]), &self.table.functions);
+        let (mut words, places) = (std::mem::take(&mut self.table.words).into_boxed_slice(), &self.table.functions);
         if !self.names.is_empty() {
             // Shared code would have another program's names.
             let functions = self.functions();

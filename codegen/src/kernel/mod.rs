@@ -70,15 +70,9 @@ impl Buffer {
     }
 }
 
-/// Quicker than `from_elem`, which calls `memset`.
-#[inline]
-fn zeros(rank: usize) -> Strides {
-    if rank <= 8 { Strides::from_buf_and_len([0; 8], rank) } else { Strides::from_elem(0, rank) }
-}
-
 #[inline]
 pub(crate) fn row_major(shape: &[usize]) -> Strides {
-    let mut strides = zeros(shape.len());
+    let mut strides = Strides::from_elem(0, shape.len());
     let mut next: i64 = 1;
     for (stride, &extent) in strides.iter_mut().zip(shape).rev() {
         *stride = if extent == 1 { 0 } else { next };

@@ -325,11 +325,12 @@ fn dependencies(kernel: &Kernel) -> &[Access] {
 fn aligned_axes(graph: &Graph, writer: &Kernel, reader: &Kernel, read: &Access) -> SmallVec<[Option<usize>; 6]> {
     let shape = &graph.buffer(read.buffer).shape;
     let locations = locate(writer.result(), &writer.axes, shape).zip(locate(read, &reader.axes, shape));
+    let Some((written, read)) = locations else { return SmallVec::from_elem(None, reader.axes.len()) };
+    let theirs: SmallVec<[_; 12]> =
+        writer.axes.iter().enumerate().map(|(at, &axis)| (written.walked_by(at), axis)).collect();
     let aligned = |axis: usize| {
-        let (written, read) = locations.as_ref()?;
-        let walk = read.walked_by(axis)?;
-        (0..writer.axes.len())
-            .find(|&their| written.walked_by(their) == Some(walk) && writer.axes[their] == reader.axes[axis])
+        let ours = (Some(read.walked_by(axis)?), reader.axes[axis]);
+        theirs.iter().position(|&their| their == ours)
     };
     (0..reader.axes.len()).map(aligned).collect()
 }

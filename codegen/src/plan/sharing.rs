@@ -55,15 +55,15 @@ pub(super) fn shared_axes(
     blocking: &Blocking,
 ) -> SharedAxes {
     let largest = largest_operand(kernel);
-    let is_streaming = room.is_some() || cycles < blocking.streaming_cycles_per_byte * bytes(kernel, largest);
+    let most_bytes = bytes(kernel, largest);
+    let is_streaming = room.is_some() || cycles < blocking.streaming_cycles_per_byte * most_bytes;
     let shared = |axis: usize| {
         let step = (largest.strides[axis].unsigned_abs() as usize).saturating_mul(kernel.body.dtype().size());
         let rows = kernel.axes_of(Role::Parallel).filter(|&other| other == axis || kernel.is_batch(other));
-        let row_bytes = bytes(kernel, largest) / rows.map(|axis| kernel.axes[axis].extent as f64).product::<f64>();
-        let most_rows = room.map_or(usize::MAX, |room| ((room / row_bytes) as usize).clamp(FEWEST_ROWS, MOST_ROWS));
-        let streams_a_factor = is_streaming
-            && bytes(kernel, largest) > blocking.most_bytes
-            && shared_operands(kernel, axis).next().is_some();
+        let row_bytes = || most_bytes / rows.map(|axis| kernel.axes[axis].extent as f64).product::<f64>();
+        let most_rows = room.map_or(usize::MAX, |room| ((room / row_bytes()) as usize).clamp(FEWEST_ROWS, MOST_ROWS));
+        let streams_a_factor =
+            is_streaming && most_bytes > blocking.most_bytes && shared_operands(kernel, axis).next().is_some();
         let run_bytes = blocking.least_run_bytes * if streams_a_factor { STREAMED_RUNS } else { 1 };
         let has_room_for_lines = room.is_none_or(|room| FEWEST_ROWS as f64 * step as f64 <= room);
         Some(SharedAxis {
@@ -73,7 +73,7 @@ pub(super) fn shared_axes(
             run_block: if step == 0 || room.is_some() { 1 } else { run_bytes.div_ceil(step) },
         })
     };
-    (0..kernel.axes.len()).filter_map(shared).collect()
+    kernel.axes_of(Role::Parallel).filter_map(shared).collect()
 }
 
 /// How many tasks `kernel` has alone, where its own schedule cuts it, whatever blocks of its `axes` it would take in a group.
@@ -99,7 +99,7 @@ fn shared_operands(kernel: &Kernel, axis: usize) -> impl Iterator<Item = (&Acces
     shared.map(move |access| (access, bytes(kernel, access) / batches))
 }
 
-/// The shortest block along `axis` that keeps `kernel` efficient, or `None` if it should not be cut there.
+/// The shortest block along a parallel `axis` that keeps `kernel` efficient, or `None` if it should not be cut there.
 fn min_block(
     kernel: &Kernel,
     axis: usize,
@@ -108,7 +108,7 @@ fn min_block(
     blocking: &Blocking,
 ) -> Option<usize> {
     let (extent, strides) = (kernel.axes[axis].extent, &kernel.result().strides);
-    if kernel.axes[axis].role != Role::Parallel || extent == 1 {
+    if extent == 1 {
         return None;
     }
     let is_long = |access: &Access| bytes(kernel, access) > (SHORT_LINES * blocking.line_bytes) as f64;

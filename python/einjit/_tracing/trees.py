@@ -33,8 +33,7 @@ Filler = Callable[[Iterator[Any]], Any]
 
 def is_library(module: Any) -> bool:
     """Whether the module of this name is one whose own variables are no part of a user's state."""
-    # The methods that Python writes for a named tuple have a module of their own.
-    return str(module).partition(".")[0] in _LIBRARIES or str(module).startswith("namedtuple_")
+    return str(module).partition(".")[0] in _LIBRARIES
 
 
 def digest(array: np.ndarray[Any, Any]) -> int:

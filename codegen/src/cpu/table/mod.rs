@@ -138,7 +138,8 @@ impl<'a> Builder<'a> {
         builder
     }
 
-    pub fn finish(self) -> Table {
+    pub fn finish(mut self) -> Table {
+        self.table.words.shrink_to_fit();
         self.table
     }
 
