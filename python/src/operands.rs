@@ -25,10 +25,46 @@ pub const INLINE_OPERANDS: usize = 8;
 #[derive(Default)]
 pub struct Operands<'py> {
     arrays: SmallVec<[(Bound<'py, PyAny>, DType, *mut u8); INLINE_OPERANDS]>,
-    /// For each array: its type, its rank, and then each axis's extent and stride in elements.
-    layouts: SmallVec<[usize; 8 * INLINE_OPERANDS]>,
+    layouts: Layouts,
     looks_for_adapter: bool,
     adapter: Option<Bound<'py, PyAny>>,
+}
+
+/// For each array: its type, its rank, and then each axis's extent and stride in elements.
+struct Layouts {
+    /// Its room is there from the start, since growing it would be a twentieth of a tiny call.
+    words: SmallVec<[usize; 8 * INLINE_OPERANDS]>,
+    used: usize,
+}
+
+impl Default for Layouts {
+    #[inline]
+    fn default() -> Self {
+        Self { words: SmallVec::from_buf([0; _]), used: 0 }
+    }
+}
+
+impl Layouts {
+    /// Adds an array whose `strides` count `2^shift` to an element, unless one is no multiple of that.
+    #[inline(always)]
+    fn push(&mut self, dtype: DType, shape: &[usize], strides: &[isize], shift: u32) -> bool {
+        let (end, mut stride_bits) = (self.used + 2 + 2 * shape.len(), 0);
+        if end > self.words.len() {
+            self.words.resize(end, 0);
+        }
+        let (head, axes) = self.words[self.used..end].split_at_mut(2);
+        head.copy_from_slice(&[dtype as usize, shape.len()]);
+        for ((&extent, &stride), axis) in shape.iter().zip(strides).zip(axes.chunks_exact_mut(2)) {
+            let stride = if extent > 1 { stride } else { 0 };
+            stride_bits |= stride;
+            axis.copy_from_slice(&[extent, (stride >> shift).cast_unsigned()]);
+        }
+        let is_whole = stride_bits.trailing_zeros() >= shift;
+        if is_whole {
+            self.used = end;
+        }
+        is_whole
+    }
 }
 
 impl<'py> Operands<'py> {
@@ -79,26 +115,14 @@ impl<'py> Operands<'py> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, object: Bound<'py, PyAny>) -> Result<(), Bound<'py, PyAny>> {
         // A subclass may mean more than its elements, as a mask does, so the package looks at it first.
         let array = object.cast_into_exact::<PyUntypedArray>().map_err(|error| error.into_inner())?;
         let Some(dtype) = dtype_of(&array.dtype()) else {
             return Err(array.into_any());
         };
-        let (start, shift) = (self.layouts.len(), dtype.size().trailing_zeros());
-        let (shape, mut stride_bits) = (array.shape(), 0);
-        // In one go, since each push would wait for the length that the last has stored.
-        self.layouts.resize(start + 2 + 2 * shape.len(), 0);
-        let (head, axes) = self.layouts[start..].split_at_mut(2);
-        head.copy_from_slice(&[dtype as usize, shape.len()]);
-        for ((&extent, &stride), axis) in shape.iter().zip(array.strides()).zip(axes.chunks_exact_mut(2)) {
-            let stride = if extent > 1 { stride } else { 0 };
-            stride_bits |= stride;
-            axis.copy_from_slice(&[extent, (stride >> shift).cast_unsigned()]);
-        }
-        if stride_bits.trailing_zeros() < shift {
-            self.layouts.truncate(start);
+        if !self.layouts.push(dtype, array.shape(), array.strides(), dtype.size().trailing_zeros()) {
             return Err(array.into_any());
         }
         let address = address_of(&array);
@@ -109,10 +133,7 @@ impl<'py> Operands<'py> {
     /// Adds an array from DLPack. It panics if that is in a device's memory.
     pub fn push_lent(&mut self, lent: Lent<'py>) {
         assert!(lent.place == Place::HOST);
-        self.layouts.extend([lent.dtype as usize, lent.shape.len()]);
-        for (&extent, &stride) in lent.shape.iter().zip(&lent.strides) {
-            self.layouts.extend([extent, if extent > 1 { stride.cast_unsigned() } else { 0 }]);
-        }
+        self.layouts.push(lent.dtype, &lent.shape, &lent.strides, 0);
         self.arrays.push((lent.capsule.into_any(), lent.dtype, lent.address));
     }
 
@@ -132,7 +153,7 @@ impl<'py> Operands<'py> {
     /// Equal for two lists of arrays exactly if their types, shapes and strides are.
     #[inline]
     pub fn layouts(&self) -> &[usize] {
-        &self.layouts
+        &self.layouts.words[..self.layouts.used]
     }
 
     /// The first element of each array.
