@@ -55,7 +55,7 @@ impl Leaf {
             return Arc::new(Self::new(vec![piece.clone()], registers, Style::Exact));
         };
         let Ok(leaf) = FORMS.get_or_make(form, |form| {
-            let leaf = Self::new(vec![form.piece()], form.registers, Style::Form);
+            let leaf = Self::new(vec![form.piece()], registers, Style::Form);
             let (code, numbers) = generate(&leaf.pieces, registers, true);
             let operands = size_of_val(&leaf.pieces[0].kernel.operands[..]);
             let own = size_of::<(Form, Piece)>() + operands + size_of_val(&numbers[..]);

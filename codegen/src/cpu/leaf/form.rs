@@ -130,7 +130,7 @@ pub(in crate::cpu) type Order = SmallVec<[usize; 12]>;
 /// All that a form's code follows from.
 #[derive(PartialEq, Eq, Hash)]
 pub(in crate::cpu) struct Form {
-    pub registers: Registers,
+    registers: Registers,
     kernel: FlatKernel,
     /// Its axes are the reduced ones, the lanes, the rows and the outer ones. The last three start here.
     starts: [usize; 3],

@@ -99,10 +99,10 @@ impl Cover {
 }
 
 impl Schedule {
-    /// `piece` has the whole tiles of a patch with these `extents`.
+    /// For work that is not brief. `piece` has the whole tiles of a patch with these `extents`.
     pub(super) fn look_ahead(&self, piece: &mut Piece, extents: &[usize]) {
         let (kernel, patches) = (&self.kernel, &self.patches);
-        let Some(&last_step) = piece.terms.step.last().filter(|_| !self.is_brief()) else { return };
+        let Some(&last_step) = piece.terms.step.last() else { return };
         if !piece.terms.in_lanes && kernel.result().gather.is_none() && is_far(kernel, RESULT) {
             let step = piece.outer.first().map(|&axis| piece.kernel.result().strides[axis]);
             piece.terms.fetched_result = piece.terms.fetched_result.or(step.map(|step| TILES_AHEAD * step));

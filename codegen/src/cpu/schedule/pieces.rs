@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::lookahead::Lookahead;
 use super::terms::{Rest, Terms};
 use super::tile::{self, Tile, points, points_in_vector};
-use super::{Axes, Registers, Schedule, Thrift, by_stride};
+use super::{Axes, Registers, Schedule, Thrift, axes_from, by_stride};
 use crate::kernel::{Access, Axis, Body, BufferId, Combine, Kernel, RESULT, Role, Strides, Write, merge_axes};
 use crate::plan::ALIGNMENT;
 
@@ -184,9 +184,7 @@ impl Tiled {
                 edges.push(may_overlap.then(|| edge.overlapping(&kernel, lanes, registers)).flatten().unwrap_or(edge));
             }
         }
-        let (mut in_lanes, mut rows) = (Axes::new(), Axes::new());
         for &(axis, count) in split() {
-            (if in_lanes.len() < lanes.len() { &mut in_lanes } else { &mut rows }).push(kernel.axes.len());
             kernel.axes[axis].extent = kernel.axes[axis].extent.div_ceil(count);
             kernel.axes.push(Axis { extent: count, ..kernel.axes[axis] });
             for access in &mut kernel.operands {
@@ -197,8 +195,8 @@ impl Tiled {
         }
         let piece = Piece {
             outer: by_stride(&kernel, lead, (0..rank).filter(|&axis| kernel.axes[axis].role != Role::Reduced)),
-            rows,
-            lanes: in_lanes,
+            rows: axes_from(rank + lanes.len()..kernel.axes.len()),
+            lanes: axes_from(rank..rank + lanes.len()),
             depth,
             terms: Terms { step: SmallVec::from_slice(step), in_lanes: reduces_lanes, ..Terms::default() },
             is_brief: thrift.is_brief,

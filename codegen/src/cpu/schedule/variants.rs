@@ -45,9 +45,6 @@ impl Schedule {
 
     /// Gives `each` piece with the number of its chain.
     pub fn for_each_piece(&self, each: &mut dyn FnMut(usize, &Piece)) {
-        if self.patches.is_single() {
-            return self.pieces(&self.patches.extents, false, &mut |piece, _| each(0, piece));
-        }
         let variants = Variants::of(self);
         for variant in 0..variants.count() {
             let (extents, accumulates) = variants.patch(self, variant);
